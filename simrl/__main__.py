@@ -1,0 +1,3 @@
+from simrl.cli.main import main
+
+main()

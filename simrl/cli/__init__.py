@@ -1,0 +1,1 @@
+"""The `simrl` command."""

@@ -1,0 +1,50 @@
+import asyncio
+from typing import Annotated
+
+import typer
+
+from simrl.cli.options import Json, Packs, ScenarioArgument
+from simrl.core.calls import to_json
+from simrl.core.errors import InputError
+from simrl.rollout.audit import audit
+from simrl.scenario.loading import load_scenario
+from simrl.scenario.perturbation import Perturbation
+
+
+def command(
+    scenario: ScenarioArgument,
+    packs: Packs = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds to try each task with.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Check that a scenario is valid, that each solution succeeds, and that doing nothing fails."""
+    loaded = load_scenario(scenario, packs or ())
+    audits = asyncio.run(audit(loaded, seeds))
+    if problems := [problem for result in audits for problem in result.problems]:
+        raise InputError(*problems)
+
+    tasks = {
+        result.task: f"unverified: {'; '.join(result.unverified)}"
+        if result.unverified
+        else f"verified on {result.draws} {'draw' if result.draws == 1 else 'draws'}"
+        for result in audits
+    }
+    perturbations = {perturbation.name: _describe(perturbation) for perturbation in loaded.perturbations}
+    if as_json:
+        print(to_json({"name": loaded.name, "tasks": tasks, "perturbations": perturbations}))
+        return
+    print(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}")
+    for title, lines in (("Perturbations", perturbations), ("Tasks", tasks)):
+        if lines:
+            print(f"\n{title}")
+        for name, line in lines.items():
+            print(f"  {name:<{max(map(len, lines))}}  {line}")
+
+
+def _describe(perturbation: Perturbation) -> str:
+    what = perturbation.effect.kind if perturbation.effect else "a sentence (needs a world model)"
+    tools = ", ".join(perturbation.tools or ["every tool"])
+    held_out = "; held out from training" if perturbation.split == "test" else ""
+    return (
+        f"{what} on {tools}, {perturbation.describe_schedule()}; the call {perturbation.describe_execution()}{held_out}"
+    )

@@ -1,0 +1,74 @@
+import asyncio
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from simrl.cli.options import Env, Json, Packs, ScenarioArgument, Seed, TaskId, Under
+from simrl.cli.person import Person, show_result, show_task, show_turn
+from simrl.core.calls import to_json
+from simrl.core.console import err, out
+from simrl.core.episode import Episode
+from simrl.envs.factory import EnvironmentSpec
+from simrl.rollout.episode import run_episode
+from simrl.rollout.scripted import ScriptedAgent, read_script
+from simrl.scenario.loading import load_scenario
+from simrl.scenario.tasks import make_task
+
+_TURN_KEYS = ("name", "arguments", "observation", "is_error", "executed", "perturbations", "truth")
+
+
+def command(
+    scenario: ScenarioArgument,
+    task_id: TaskId = None,
+    seed: Seed = 0,
+    episodes: Annotated[int, typer.Option(min=1, help="Play this many, with consecutive seeds.")] = 1,
+    env: Env = "grounded",
+    calls: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Replay JSON Lines of {name, arguments}; else you type them."),
+    ] = None,
+    packs: Packs = None,
+    condition: Under = "perturbed",
+    as_json: Json = False,
+) -> None:
+    """Take the policy's seat: type calls, or replay them from a file."""
+    loaded = load_scenario(scenario, packs or ())
+    perturbations = loaded.perturbations_for(condition)
+    script = read_script(calls) if calls else None
+    spec = EnvironmentSpec(loaded, env)
+    spec.check(perturbations)
+    console = err if as_json else out
+
+    async def play() -> None:
+        async with spec.opened() as environment:
+            for episode_seed in range(seed, seed + episodes):
+                task = make_task(loaded, task_id, episode_seed).under(perturbations)
+                agent = ScriptedAgent(script) if script else Person(task, console)
+                episode = await run_episode(environment, agent, task)
+                if as_json:
+                    print(to_json(_record(episode)), flush=True)
+                    continue
+                if script:
+                    show_task(task, console)
+                    for turn in episode.turns:
+                        console.print(f"> {turn.name} {to_json(turn.arguments)}", soft_wrap=True)
+                        show_turn(turn, console)
+                show_result(episode, console)
+
+    asyncio.run(play())
+
+
+def _record(episode: Episode) -> dict[str, Any]:
+    grade = episode.grade
+    return {
+        "task": episode.task,
+        "seed": episode.seed,
+        "status": episode.status,
+        "reward": episode.reward,
+        "success": grade and grade.success,
+        "model_derived": grade and grade.model_derived,
+        "failed_checks": grade.failed_checks if grade else [],
+        "failure": episode.failure,
+        "turns": [{key: getattr(turn, key) for key in _TURN_KEYS} for turn in episode.turns],
+    }

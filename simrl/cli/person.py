@@ -1,0 +1,76 @@
+"""A person at the terminal as the agent, and episodes as a person reads them."""
+
+import re
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from simrl.core.calls import Call, json_or_text
+from simrl.core.episode import Episode, Turn
+from simrl.rollout.episode import Action
+from simrl.scenario.tasks import Task
+
+_HELP = "Type `TOOL key=value ...` or `TOOL {JSON}`. End with `answer TEXT`, or with Ctrl-D."
+
+
+class Person:
+    def __init__(self, task: Task, console: Console) -> None:
+        self._console = console
+        show_task(task, console)
+        for tool in task.tools:
+            arguments = ", ".join(tool.parameters.get("properties", {}))
+            summary = tool.description.strip().partition("\n")[0]
+            console.print(_printable(f"  {tool.name}({arguments})  {summary}"), soft_wrap=True)
+        console.print(_HELP, style="dim")
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
+        for turn in turns:
+            show_turn(turn, self._console)
+        while True:
+            try:
+                if line := self._console.input("> ").strip():
+                    return _parse(line)
+            except EOFError:
+                return Action()
+            except ValueError:
+                self._console.print(_HELP, style="dim")
+
+
+def _parse(line: str) -> Action:
+    if isinstance(whole := json_or_text(line), dict):  # A line of a calls file.
+        if "answer" in whole:
+            return Action(answer=str(whole["answer"]))
+        return Action((Call.parse(str(whole.get("name", "")), whole.get("arguments")),))
+    name, _, rest = line.partition(" ")
+    if name == "answer":
+        return Action(answer=rest.strip())
+    if rest.lstrip().startswith("{"):
+        return Action((Call.parse(name, rest),))
+    pairs = (pair.split("=", 1) for pair in re.split(r"\s+(?=[\w-]+=)", rest.strip()) if pair)
+    return Action((Call(name, {key: json_or_text(value) for key, value in pairs}),))
+
+
+def show_task(task: Task, console: Console) -> None:
+    console.print(_printable(f"{task.id}, seed {task.seed}: {task.prompt}"), style="bold", soft_wrap=True)
+
+
+def show_turn(turn: Turn, console: Console) -> None:
+    console.print(_printable(turn.observation), style="red" if turn.is_error else None, soft_wrap=True)
+    if turn.perturbations:
+        executed = "executed" if turn.executed else "did not execute"
+        console.print(f"  ({', '.join(turn.perturbations)}; the call {executed})", style="yellow")
+
+
+def show_result(episode: Episode, console: Console) -> None:
+    if episode.grade is None:
+        console.print(_printable(f"The environment failed: {episode.failure}\n"), style="red", soft_wrap=True)
+        return
+    for check in episode.grade.failed_checks:
+        console.print(f"failed: {check}", style="red", soft_wrap=True)
+    derived = " (from a model-derived state)" if episode.grade.model_derived else ""
+    console.print(f"{episode.status}, reward {episode.grade.reward:g}{derived}\n", style="bold")
+
+
+def _printable(text: str) -> str:
+    """Escape sequences in a reply are shown, and never obeyed by the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda m: f"\\x{ord(m[0]):02x}", text)

@@ -1,0 +1,63 @@
+"""Tools, calls and observations."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A tool as the policy sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    output_schema: dict[str, Any] | None = None
+
+    def signature(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+    def as_function(self) -> dict[str, Any]:
+        """The shape that chat templates and the OpenAI API take."""
+        return {"type": "function", "function": self.signature()}
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a policy asked for. Nothing about it is known to be valid: `arguments` may be any JSON."""
+
+    name: str
+    arguments: Any = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, name: str, arguments: Any) -> "Call":
+        """Accept arguments as an object or, as the OpenAI API sends them, as the text of one."""
+        if isinstance(arguments, str):
+            arguments = json_or_text(arguments.strip() or "{}")
+        return cls(name, {} if arguments is None else arguments)
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    is_error: bool = False
+    structured: dict[str, Any] | None = None
+    """MCP's `structuredContent`, where a tool has an output schema and it is not just `text` parsed."""
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+STRICT_JSON = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return STRICT_JSON.decode(text)
+    except (ValueError, RecursionError):
+        return text

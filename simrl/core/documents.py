@@ -1,0 +1,178 @@
+"""YAML as plain data that remembers its lines.
+
+A plain scalar is a number, a boolean or null only where it is written as one in JSON (or as `.5`, `True`
+or `~`). So `NO`, `12:30`, `2026-01-05` and `01234` stay text, as typed. Keys are always text.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.tag import Tag
+
+from simrl.core.errors import InputError, Place, Problem
+from simrl.core.files import read_text
+
+MAX_YAML_BYTES = 4 * 2**20
+MAX_VALUES = 1_000_000
+MAX_DEPTH = 64
+
+_PLAIN = "tag:simrl:plain"
+_KNOWN_TAGS = {_PLAIN, *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
+_FLOAT = re.compile(r"-?((0|[1-9][0-9]{0,99})(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+
+
+class LocatedDict(dict[str, Any]):
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.places: dict[str, Place] = {}
+
+    def put(self, key: str, value: Any, place: Place) -> None:
+        self[key] = value
+        self.places[key] = place
+
+
+class LocatedList(list[Any]):
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.places: list[Place] = []
+
+    def add(self, value: Any, place: Place) -> None:
+        self.append(value)
+        self.places.append(place)
+
+    def located(self) -> Iterable[tuple[Any, Place]]:
+        return zip(self, self.places, strict=True)
+
+
+def located(value: Any, place: Place) -> Any:
+    """Plain data, with all of it said to stand at one place."""
+    if isinstance(value, dict):
+        mapping = LocatedDict(place)
+        for key, item in value.items():
+            mapping.put(key, located(item, place), place)
+        return mapping
+    if isinstance(value, list):
+        items = LocatedList(place)
+        for item in value:
+            items.add(located(item, place), place)
+        return items
+    return value
+
+
+def read_yaml(path: Path) -> Any:
+    text, file = read_text(path, MAX_YAML_BYTES), str(path)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver = _PlainResolver
+    try:
+        root = yaml.compose(text)
+    except MarkedYAMLError as error:
+        raise InputError(_syntax_problem(error, file)) from None
+    except ReaderError as error:
+        place = Place(file, text.count("\n", 0, error.position) + 1)
+        raise InputError.at(place, "a control character; save the file as UTF-8 text") from None
+    except RecursionError:
+        raise InputError.at(Place(file), f"nested more than {MAX_DEPTH} levels deep") from None
+    if root is None:
+        raise InputError.at(Place(file), "the file is empty")
+    builder = _Builder(file)
+    builder.measure(root, 0)
+    document = builder.build(root)
+    if builder.problems:
+        raise InputError(*builder.problems)
+    return document
+
+
+def _syntax_problem(error: MarkedYAMLError, file: str) -> Problem:
+    cause = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark:
+        cause += f" ({error.context} on line {error.context_mark.line + 1})"
+    if "mapping values are not allowed" in cause:
+        cause += "; put quotes around text that holds ': '"
+    elif "'\\t'" in cause:
+        cause += "; indent with spaces, not tabs"
+    return Problem(cause, Place(file, error.problem_mark.line + 1))
+
+
+class _PlainResolver(VersionedResolver):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is ScalarNode and implicit[0]:
+            return Tag(suffix=_PLAIN)
+        return super().resolve(kind, value, implicit)
+
+
+class _Builder:
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.problems: list[Problem] = []
+        self._sizes: dict[int, int] = {}
+
+    def place(self, node: Node) -> Place:
+        return Place(self.file, node.start_mark.line + 1)
+
+    def measure(self, node: Node, depth: int) -> int:
+        """Count the values that aliases expand to, without expanding them."""
+        if depth > MAX_DEPTH:
+            raise InputError.at(self.place(node), f"nested more than {MAX_DEPTH} levels deep")
+        if isinstance(node, ScalarNode):
+            return 1
+        if id(node) not in self._sizes:
+            children = node.value if isinstance(node, SequenceNode) else [value for _, value in node.value]
+            self._sizes[id(node)] = 1 + sum(self.measure(child, depth + 1) for child in children)
+        if self._sizes[id(node)] > MAX_VALUES:
+            raise InputError.at(self.place(node), f"expands to more than {MAX_VALUES:,} values")
+        return self._sizes[id(node)]
+
+    def build(self, node: Node) -> Any:
+        if node.tag not in _KNOWN_TAGS:
+            self.problems.append(Problem(f"the tag {node.tag} is not read; quote the text", self.place(node)))
+        if isinstance(node, MappingNode):
+            return self._mapping(node)
+        if isinstance(node, SequenceNode):
+            items = LocatedList(self.place(node))
+            for child in node.value:
+                items.add(self.build(child), self.place(child))
+            return items
+        return scalar(node.value) if node.tag == _PLAIN else node.value
+
+    def _mapping(self, node: MappingNode) -> LocatedDict:
+        mapping, merged = LocatedDict(self.place(node)), []
+        for key, child in node.value:
+            place, value = self.place(key), self.build(child)
+            if not isinstance(key, ScalarNode):
+                self.problems.append(Problem("a key must be text; quote values that start with {", place))
+            elif key.value == "<<" and key.tag == _PLAIN:
+                merged += value if isinstance(value, list) else [value]
+            elif key.value in mapping:
+                cause = f"the key {key.value!r} is repeated; it is also on line {mapping.places[key.value].line}"
+                self.problems.append(Problem(cause, place))
+            else:
+                mapping.put(key.value, value, place)
+        for base in merged:
+            if not isinstance(base, LocatedDict):
+                self.problems.append(Problem("`<<` takes mappings only", mapping.place))
+                continue
+            for name in (name for name in base if name not in mapping):
+                mapping.put(name, base[name], base.places[name])
+        return mapping
+
+
+def scalar(text: str) -> Any:
+    """The value of unquoted text."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text

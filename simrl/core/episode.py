@@ -1,0 +1,60 @@
+"""The record of what happened in an episode."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["done", "truncated", "env_failure"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One call, and what the policy was shown."""
+
+    name: str
+    arguments: Any
+    observation: str
+    is_error: bool = False
+    executed: bool = False
+    """The call reached the tool, and no perturbation undid it."""
+    perturbations: tuple[str, ...] = ()
+    truth: str | None = None
+    """The tool's own reply, where the policy was shown another."""
+    applied: dict[str, Any] | None = None
+    """The arguments that the tool really succeeded with, whatever the policy was told."""
+    structured: dict[str, Any] | None = None
+    counts: Mapping[str, float] = field(default_factory=dict)
+    """What the turn spent, by name: real calls, simulator tokens and so on."""
+
+
+@dataclass(frozen=True)
+class Grade:
+    reward: float
+    success: bool
+    failed_checks: tuple[str, ...] = ()
+    model_derived: bool = False
+    """There was no twin, so a model inferred the final state that the checks read."""
+    scores: Mapping[str, float] = field(default_factory=dict)
+    """Figures that checks report besides passing or failing."""
+    counts: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Episode:
+    task: str
+    seed: int
+    prompt: str
+    status: Status
+    turns: tuple[Turn, ...]
+    answer: str = ""
+    grade: Grade | None = None
+    """None when the environment failed."""
+    failure: str | None = None
+    perturbations: tuple[str, ...] = ()
+    """Each perturbation that fired, on a turn that failed too."""
+    counts: Mapping[str, float] = field(default_factory=dict)
+    """The sum over all turns and the grading."""
+
+    @property
+    def reward(self) -> float | None:
+        return self.grade.reward if self.grade else None

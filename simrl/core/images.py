@@ -1,0 +1,76 @@
+"""Building the image of a state from DDL, rows and files."""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import REAL, Column, Integer, MetaData, Numeric, Table, Text
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.schema import CreateTable
+
+from simrl.core.state import Row, SqlError, State
+
+_TRIGGER = re.compile(r"(\s|--[^\n]*|/\*.*?\*/)*+CREATE\s+TRIGGER\b", re.IGNORECASE | re.DOTALL)
+
+
+def build_image(schema: str, tables: Mapping[str, list[Row]], files: Mapping[str, str | None]) -> bytes:
+    """Tables that `schema` does not create get their types from their rows. Raises SqlError."""
+    statements = list(split_statements(schema))
+    with State() as state:
+        with state.transaction():
+            for statement in statements:
+                if not _TRIGGER.match(statement):
+                    state.define(statement)
+            declared = {row["name"].lower() for row in state.query("SELECT name FROM sqlite_master")}
+            for name, rows in tables.items():
+                if name.lower() not in declared:
+                    state.define(_infer_table(name, rows))
+            state.query("PRAGMA defer_foreign_keys = ON")  # Tables may come in any order.
+            for name, rows in tables.items():
+                try:
+                    state.insert(name, rows)
+                except SqlError as error:
+                    raise SqlError(f"table {name!r}: {error}") from None
+            state.files.update(files)
+            # Triggers come last: they describe what calls do, and the rows are the state as given.
+            for statement in filter(_TRIGGER.match, statements):
+                state.define(statement)
+        return state.image()
+
+
+def split_statements(script: str) -> Iterator[str]:
+    pending = ""
+    for piece in re.split(r"(?<=;)", script):
+        pending += piece
+        if sqlite3.complete_statement(pending):
+            yield pending.strip()
+            pending = ""
+    if pending.strip():
+        yield pending.strip()
+
+
+def _infer_table(name: str, rows: list[Row]) -> str:
+    kinds: dict[str, set[type]] = {}
+    for row in rows:
+        for column, value in row.items():
+            kinds.setdefault(column, set()).update(() if value is None else [type(value)])
+    if not kinds:
+        raise SqlError(f"table {name!r} has no rows to take its columns from; create it in state.schema")
+    return _create_table(name, tuple((column, _column_type(types)) for column, types in kinds.items()))
+
+
+def _column_type(types: set[type]) -> type:
+    if not types:
+        return Numeric  # All NULL: numbers written later stay numbers, and words stay words.
+    if types <= {int, bool}:
+        return Integer
+    return REAL if types <= {int, float} else Text
+
+
+@lru_cache(maxsize=256)
+def _create_table(name: str, columns: tuple[tuple[str, Any], ...]) -> str:
+    definitions = [Column(column, kind, primary_key=column == "id" and kind is Integer) for column, kind in columns]
+    ddl = CreateTable(Table(name, MetaData(), *definitions)).compile(dialect=sqlite.dialect())
+    return str(ddl).replace("\n\t", "").replace("\n)", ")").strip()

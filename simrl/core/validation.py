@@ -1,0 +1,134 @@
+"""From located data to pydantic models, with every mistake reported at its line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from simrl.core.documents import LocatedDict
+from simrl.core.errors import InputError, Place, Problem, suggest
+
+Name = Annotated[
+    str,
+    StringConstraints(min_length=1),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+]
+
+
+@dataclass(frozen=True)
+class _UnknownKey:
+    """Stands in for the value of an unknown key, so that pydantic's error carries the known ones."""
+
+    known: tuple[str, ...]
+
+
+class Model(BaseModel):
+    """A frozen part of a user's file or config, which knows where it was written."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    _places: dict[str, Place] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _locate(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(data, dict):
+            return handler(data)
+        known = tuple(field.alias or name for name, field in cls.model_fields.items())
+        model = handler({key: value if key in known else _UnknownKey(known) for key, value in data.items()})
+        if isinstance(data, LocatedDict):
+            model._places = {**data.places, "": data.place}
+        return model
+
+    def place(self, key: str = "") -> Place | None:
+        return self._places.get(key) or self._places.get("")
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    problem: Problem
+    path: tuple[str | int, ...]
+    """The keys and indices that lead to it in the data."""
+    is_unknown_key: bool
+
+
+def validate(model: type[M], data: Any, place: Place | None = None) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise InputError(*(mistake.problem for mistake in mistakes(error, data, place))) from None
+
+
+def mistakes(error: ValidationError, data: Any, place: Place | None = None) -> Iterator[Mistake]:
+    details = error.errors(include_url=False)
+    causes = [(detail["loc"][:-1], _cause(detail)) for detail in details]
+    for detail, (parent, cause) in zip(details, causes, strict=True):
+        if detail["type"] == "missing" and any(
+            other == parent and text.endswith(f"mean {detail['loc'][-1]!r}?") for other, text in causes
+        ):
+            continue  # One misspelling, already reported as an unknown key.
+        path, found = _follow(data, detail["loc"])
+        unknown = detail["type"] == "extra_forbidden"
+        keys = ".".join(key for key in (path[:-1] if unknown else path) if isinstance(key, str))
+        yield Mistake(Problem(f"{keys}: {cause}" if keys else cause, found or place), path, unknown)
+
+
+def _follow(data: Any, loc: tuple[str | int, ...]) -> tuple[tuple[str | int, ...], Place | None]:
+    """Walk the data as far as it goes. The other parts of `loc` are the tags of unions."""
+    path: list[str | int] = []
+    place = getattr(data, "place", None)
+    for part in loc:
+        keys = range(len(data)) if isinstance(data, list) else data if isinstance(data, dict) else ()
+        if part in keys:
+            path.append(part)
+            place = data.places[part] if hasattr(data, "places") else place
+            data = data[part]
+    return tuple(path), place
+
+
+def _cause(detail: ErrorDetails) -> str:
+    value, context = detail["input"], detail.get("ctx", {})
+    match detail["type"]:
+        case "extra_forbidden":
+            key = str(detail["loc"][-1])
+            return f"unknown key {key!r}{suggest(key, getattr(value, 'known', ()))}"
+        case "missing":
+            return f"the key {detail['loc'][-1]!r} is missing"
+        case "value_error":
+            return str(context["error"])
+        case "union_tag_invalid":
+            known = [tag.strip("' ") for tag in context["expected_tags"].split(",")]
+            return f"unknown kind {context['tag']!r}{suggest(context['tag'], known)}"
+        case "union_tag_not_found":
+            return f"the key {context['discriminator']} is missing"
+        case "too_short" | "string_too_short" if not value:
+            return "must not be empty"
+        case "string_type" if value is not None:
+            return f"expected text, not {_describe(value)}; put quotes around it"
+        case "model_type" | "dict_type" | "model_attributes_type":
+            return f"expected a mapping of keys to values, not {_describe(value)}"
+        case "tuple_type" | "list_type":
+            return f"expected a list, not {_describe(value)}"
+    if not detail["msg"].startswith("Input "):
+        return detail["msg"]
+    return f"{detail['msg'].removeprefix('Input ')}, not {_describe(value)}"
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return "an empty value" if value is None else repr(value)[:60]

@@ -1,0 +1,1 @@
+"""What answers a call, and the perturbations around it."""

@@ -1,0 +1,140 @@
+"""The environment of a scenario: validation, then faults over a backend, then a world model's words."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from simrl.core.calls import Call, Observation, to_json
+from simrl.core.episode import Grade, Turn
+from simrl.core.errors import EnvironmentFailure
+from simrl.envs.faults import Faults
+from simrl.envs.protocol import Backend, Draft, Meter, Narrator
+from simrl.rewards.grading import Judge, grade
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Task
+from simrl.scenario.tools import offer, pagination_of, validator, violation
+
+
+class ScenarioEnvironment:
+    def __init__(
+        self,
+        scenario: Scenario,
+        backend: Backend | None,
+        narrator: Narrator | None,
+        meter: Meter,
+        judge: Judge | None = None,
+    ) -> None:
+        self._scenario = scenario
+        self._backend = backend
+        self._narrator = narrator
+        self._parts: list[Backend | Narrator] = [part for part in (backend, narrator) if part]
+        self._meter = meter
+        self._judge = judge
+        self._specs = {tool.name: tool for tool in scenario.tools}
+        self._paging = {tool.name: pagination_of(tool, scenario) for tool in scenario.tools}
+        self._validators = {tool.name: validator(offer(tool, scenario).parameters) for tool in scenario.tools}
+
+    async def reset(self, task: Task) -> None:
+        self._task = task
+        self._faults = Faults(task, self._backend)
+        self._turns: list[Turn] = []
+        with self._charging_failures():
+            for part in self._parts:
+                await part.reset(task)
+
+    async def step(self, call: Call) -> Turn:
+        with self._charging_failures():
+            draft = await self._draft(call)
+        fired = tuple(fault.perturbation.name for fault in draft.faults)
+        with self._charging_failures(fired):
+            shown = await self._narrator.narrate(draft) if self._narrator else draft.reply
+            if shown is None:
+                raise EnvironmentFailure(
+                    f"{call.name!r} was not sent, so there is no reply for {', '.join(fired)} to change; "
+                    "let the call execute, or configure a world model"
+                )
+        shown = _within(shown, self._task.limits.observation_chars)
+        # With no backend, the world model's word is all there is; a refusal hides whether the call worked.
+        refused = any(fault.perturbation.refuses for fault in draft.faults)
+        succeeded = not draft.truth.is_error if draft.truth else refused or not shown.is_error
+        turn = Turn(
+            name=call.name,
+            arguments=call.arguments,
+            observation=shown.text,
+            is_error=shown.is_error,
+            executed=draft.executed,
+            perturbations=fired,
+            truth=draft.truth.text if draft.truth and draft.truth.text != shown.text else None,
+            applied=draft.sent if succeeded else None,
+            structured=shown.structured,
+            counts=self._spent(),
+        )
+        self._turns.append(turn)
+        return turn
+
+    async def grade(self, answer: str) -> Grade:
+        with self._charging_failures():
+            if self._backend:
+                final = await self._backend.state()
+                result = await grade(self._task, final, self._turns, answer, self._scenario.reward, self._judge)
+            else:
+                assert self._narrator is not None
+                with await self._narrator.derive_state(self._turns) as final:
+                    result = await grade(self._task, final, self._turns, answer, self._scenario.reward, self._judge)
+        return replace(result, model_derived=self._backend is None, counts=self._spent())
+
+    async def close(self) -> None:
+        for part in self._parts:
+            await part.close()
+
+    async def _draft(self, call: Call) -> Draft:
+        if cause := self._objection(call):
+            return Draft(call, Observation(cause, is_error=True), valid=False)
+        paging = self._paging[call.name]
+        if paging is None:
+            return await self._faults.answer(call)
+
+        name = paging.cursor_argument
+        cursor = call.arguments.get(name)
+        page = self._faults.pages.find(call.name, cursor)
+        is_the_tools = name in self._specs[call.name].properties and not page
+        if cursor and not page and not (is_the_tools and self._was_issued(call.name, cursor)):
+            return Draft(call, Observation(f"Unknown {name}: {to_json(cursor)}.", is_error=True), valid=False)
+        arguments = {key: value for key, value in call.arguments.items() if key != name or is_the_tools}
+        return replace(await self._faults.answer(Call(call.name, arguments), page), call=call)
+
+    def _objection(self, call: Call) -> str | None:
+        offered = [tool.name for tool in self._task.tools]
+        if not call.name:
+            return 'The tool call could not be read. It needs a "name" and "arguments".'
+        if call.name not in offered:
+            return f"Unknown tool {to_json(call.name)}. The tools are: {', '.join(offered)}."
+        if not isinstance(call.arguments, dict):
+            return f"Invalid arguments for {call.name}: expected one JSON object."
+        cause = violation(self._validators[call.name], call.arguments)
+        return cause and f"Invalid arguments for {call.name}: {cause}"
+
+    def _was_issued(self, tool: str, cursor: Any) -> bool:
+        return any(
+            turn.name == tool and not turn.is_error and to_json(cursor) in turn.observation for turn in self._turns
+        )
+
+    def _spent(self) -> dict[str, float]:
+        counts: dict[str, float] = dict(self._meter)
+        self._meter.clear()
+        return counts
+
+    @contextmanager
+    def _charging_failures(self, fired: tuple[str, ...] = ()) -> Iterator[None]:
+        try:
+            yield
+        except EnvironmentFailure as failure:
+            failure.counts, failure.perturbations = self._spent(), fired
+            raise
+
+
+def _within(observation: Observation, limit: int) -> Observation:
+    if len(observation.text) <= limit:
+        return observation
+    return Observation(f"{observation.text[:limit]}\n[cut at {limit:,} characters]", observation.is_error)

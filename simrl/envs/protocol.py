@@ -1,0 +1,86 @@
+"""What the episode loop talks to, and the two parts that an environment is made of."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from simrl.core.calls import Call, Observation
+from simrl.core.episode import Grade, Turn
+from simrl.core.state import State
+from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.tasks import Task
+
+Meter = Counter[str]
+"""What the parts of an environment spend. The environment empties it into each turn."""
+
+
+class Environment(Protocol):
+    """Runs one episode at a time, and any number of them in turn.
+
+    A wrong call is an observation. Any method may raise `EnvironmentFailure`, which ends the episode.
+    """
+
+    async def reset(self, task: Task) -> None: ...
+
+    async def step(self, call: Call) -> Turn: ...
+
+    async def grade(self, answer: str) -> Grade: ...
+
+    async def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """What holds the true state and answers valid calls from it: a twin or a real server."""
+
+    async def reset(self, task: Task) -> None: ...
+
+    async def call(self, call: Call) -> Observation: ...
+
+    async def rehearse(self, call: Call) -> Observation | None:
+        """The reply that a call would get, leaving no trace. None where that cannot be known."""
+
+    async def state(self) -> State:
+        """The state as it is now. It remains the backend's to close."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A perturbation that fired on one call."""
+
+    perturbation: Perturbation
+    executes: bool
+    seed: int
+    """For whatever else it must draw."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What code drew and a world model has to keep to: the items that fail, the next cursor."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A turn as far as code can take it."""
+
+    call: Call
+    reply: Observation | None
+    """With the effects applied and no sentence yet. None where nothing but a world model can answer."""
+    truth: Observation | None = None
+    faults: tuple[Fault, ...] = ()
+    executed: bool = False
+    sent: dict[str, Any] | None = None
+    """The arguments that the tool ran with. None if it did not run, as for a further page."""
+    valid: bool = True
+
+
+class Narrator(Protocol):
+    """A world model's part in an episode. It sees every turn, and decides which ones to write."""
+
+    async def reset(self, task: Task) -> None: ...
+
+    async def narrate(self, draft: Draft) -> Observation: ...
+
+    async def derive_state(self, turns: Sequence[Turn]) -> State:
+        """The final state, where there is no backend to read it from. The caller closes it."""
+
+    async def close(self) -> None: ...

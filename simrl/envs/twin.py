@@ -1,0 +1,67 @@
+"""The twin: a scenario's own SQL and Python, answering from the hidden state."""
+
+from typing import Any
+
+from simrl.core.calls import Call, Observation, to_json
+from simrl.core.errors import EnvironmentFailure, ToolError
+from simrl.core.state import SqlError, SqlLimitError, State
+from simrl.scenario.schema import Scenario, ToolSpec
+from simrl.scenario.tasks import Task
+from simrl.scenario.tools import method_name
+
+
+class Twin:
+    def __init__(self, scenario: Scenario) -> None:
+        self._tools = {tool.name: tool for tool in scenario.tools}
+        self._code = scenario.twin
+        self._state = State()
+        self._instance: Any = None
+
+    async def reset(self, task: Task) -> None:
+        self._state.close()
+        self._state, self._instance = State(task.image), None
+
+    async def call(self, call: Call) -> Observation:
+        return self._answer(call, commit=True)
+
+    async def rehearse(self, call: Call) -> Observation:
+        return self._answer(call, commit=False)
+
+    async def state(self) -> State:
+        return self._state
+
+    async def close(self) -> None:
+        self._state.close()
+
+    def _answer(self, call: Call, *, commit: bool) -> Observation:
+        tool = self._tools[call.name]
+        arguments = tool.defaults | call.arguments
+        try:
+            with self._state.transaction(commit=commit):
+                return self._run_sql(tool, arguments) if tool.sql else self._run_python(tool, arguments)
+        except SqlLimitError as error:
+            raise EnvironmentFailure(f"tool {tool.name!r}: {error}") from None
+        except (SqlError, ToolError) as error:
+            return Observation(str(error), is_error=True)
+
+    def _run_sql(self, tool: ToolSpec, arguments: dict[str, Any]) -> Observation:
+        values = dict.fromkeys(tool.properties) | arguments
+        results = [self._state.query(statement, values) for statement in tool.sql]
+        return Observation(to_json(results[-1]))
+
+    def _run_python(self, tool: ToolSpec, arguments: dict[str, Any]) -> Observation:
+        assert self._code is not None
+        # A schema lets undeclared arguments through unless it says otherwise, and a method would choke on them.
+        if tool.properties or "properties" in tool.parameters:
+            arguments = {name: value for name, value in arguments.items() if name in tool.properties}
+        try:
+            if self._instance is None:
+                self._instance = self._code.load()(self._state)
+            reply = getattr(self._instance, method_name(tool.name))(**arguments)
+            if isinstance(reply, Observation):
+                return reply
+            return Observation(reply if isinstance(reply, str) else to_json(reply))
+        except (SqlError, ToolError):
+            raise
+        except Exception as error:
+            raise EnvironmentFailure(f"the twin failed on {tool.name!r}: {self._code.blame(error)}") from None

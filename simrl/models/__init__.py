@@ -1,0 +1,1 @@
+"""Language models: clients, samplers and the tiny policy."""

@@ -1,0 +1,1 @@
+"""What an episode earned, read from state and never from claims."""

@@ -1,0 +1,139 @@
+"""Whether a check holds."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from simrl.core.calls import json_or_text
+from simrl.core.episode import Turn
+from simrl.core.state import State, storable
+from simrl.scenario.checks import AnswerCheck, CalledCheck, ExpectedAnswer, FileCheck, SqlCheck, UnchangedCheck
+from simrl.scenario.tasks import Task
+from simrl.scenario.variables import as_text
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a check may read."""
+
+    task: Task
+    initial: State
+    final: State
+    turns: Sequence[Turn]
+    answer: str
+
+
+def holds(check: SqlCheck | UnchangedCheck | FileCheck | CalledCheck | AnswerCheck, evidence: Evidence) -> bool:
+    match check:
+        case SqlCheck():
+            return _sql_holds(check, evidence)
+        case UnchangedCheck():
+            before, after = (
+                Counter(tuple(row.values()) for row in state.query(check.unchanged, evidence.task.vars))
+                for state in (evidence.initial, evidence.final)
+            )
+            return before == after
+        case FileCheck():
+            return _file_holds(check, evidence)
+        case CalledCheck():
+            count = sum(_is_such_a_call(turn, check) for turn in evidence.turns)
+            return count > 0 if check.times is None else count == check.times
+        case AnswerCheck():
+            return _answer_holds(check.answer, evidence.answer)
+
+
+def _sql_holds(check: SqlCheck, evidence: Evidence) -> bool:
+    rows = evidence.final.query(check.sql, evidence.task.vars)
+    cells = [cell for row in rows for cell in row.values()]
+    number = cells[0] if len(cells) == 1 and isinstance(cells[0], int | float) else math.nan
+    results = {
+        "equals": _rows_equal(rows, check.equals),
+        "at_least": number >= check.at_least,
+        "at_most": number <= check.at_most,
+    }
+    return all(results[comparison] for comparison in check.given)
+
+
+def _rows_equal(rows: list[dict[str, Any]], expected: Any) -> bool:
+    """A list is the rows in order; anything else is the only row. A row is a value, a list or a mapping."""
+    wanted = expected if isinstance(expected, list) else [expected]
+    return len(rows) == len(wanted) and all(map(_row_equals, rows, wanted))
+
+
+def _row_equals(row: dict[str, Any], expected: Any) -> bool:
+    if isinstance(expected, dict):
+        return row.keys() == expected.keys() and all(_cell_equals(row[key], expected[key]) for key in row)
+    cells = expected if isinstance(expected, list) else [expected]
+    return len(row) == len(cells) and all(map(_cell_equals, row.values(), cells))
+
+
+def _cell_equals(cell: Any, expected: Any) -> bool:
+    if isinstance(cell, float) and isinstance(expected, int | float):
+        return math.isclose(cell, expected, rel_tol=1e-12)  # 0.1 + 0.2 is 0.3, as far as a task is concerned.
+    return bool(cell == storable(expected))
+
+
+def _file_holds(check: FileCheck, evidence: Evidence) -> bool:
+    before, after = (_entry(state, check.file) for state in (evidence.initial, evidence.final))
+    text = after if isinstance(after, str) else None
+    results = {
+        "contains": text is not None and all(part in text for part in _texts(check.contains)),
+        "equals": text == as_text(check.equals),
+        "exists": (after is not None) == check.exists,
+        "unchanged": (before == after) == check.unchanged,
+    }
+    return all(results[comparison] for comparison in check.given)
+
+
+def _entry(state: State, path: str) -> str | dict[str, str] | None:
+    """A file's text, the files under a folder, or None."""
+    if (text := state.files.get(path)) is not None:
+        return text
+    inside = {name: state.files[name] for name in state.files if f"{name}/".startswith(f"{path}/")}
+    return {name: text for name, text in inside.items() if text is not None} if inside else None
+
+
+def _is_such_a_call(turn: Turn, check: CalledCheck) -> bool:
+    applied = turn.applied
+    return (
+        turn.name == check.called
+        and applied is not None
+        and all(key in applied and applied[key] == value for key, value in check.arguments.items())
+    )
+
+
+def _answer_holds(expected: ExpectedAnswer, answer: str) -> bool:
+    members = set(map(_normal, _texts(expected.set)))
+    results = {
+        "equals": _normal(answer) == _normal(as_text(expected.equals)),
+        "set": any(set(map(_normal, items)) - {""} == members for items in _readings(answer)),
+        "contains": all(_has_phrase(answer, phrase) for phrase in _texts(expected.contains)),
+    }
+    return all(results[comparison] for comparison in expected.given)
+
+
+def _readings(answer: str) -> list[list[str]]:
+    """An answer as a list: JSON, one item a line, or items between commas or semicolons."""
+    if isinstance(parsed := json_or_text(answer), list):
+        return [_texts(parsed)]
+    unbulleted = re.sub(r"^\s*[-*•]\s+", "", answer, flags=re.MULTILINE)
+    return [re.split(separators, unbulleted) for separators in (r"\n", r"[\n;]", r"[\n;,]")]
+
+
+def _has_phrase(answer: str, phrase: str) -> bool:
+    """Whole words and numbers only: 12 is not in 112, nor in 12.5."""
+    wanted = _normal(phrase)
+    before = r"(?<![a-z0-9])(?<!\d[.,](?=\d{3}\b))(?<!\d\.(?=\d))" if re.match(r"[a-z0-9]", wanted) else ""
+    after = r"(?![a-z0-9])(?!(?<=\d)(\.\d|,\d{3}\b))" if re.search(r"[a-z0-9]$", wanted) else ""
+    return re.search(before + re.escape(wanted) + after, _normal(answer)) is not None
+
+
+def _normal(text: str) -> str:
+    return " ".join(text.split()).casefold().removesuffix(".")
+
+
+def _texts(value: Any) -> list[str]:
+    return [as_text(item) for item in (value if isinstance(value, list) else [value])]

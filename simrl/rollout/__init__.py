@@ -1,0 +1,1 @@
+"""The episode loop, the agents that act in it, and the simulator pool."""

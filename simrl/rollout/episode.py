@@ -1,0 +1,67 @@
+"""The one episode loop, for training, evaluation, playing and serving."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from simrl.core.calls import Call
+from simrl.core.episode import Episode, Status, Turn
+from simrl.core.errors import EnvironmentFailure
+from simrl.envs.protocol import Environment
+from simrl.scenario.tasks import Task
+
+
+@dataclass(frozen=True)
+class Action:
+    """Calls to make in order or, with none, the final answer."""
+
+    calls: tuple[Call, ...] = ()
+    answer: str = ""
+    cut_off: bool = False
+    """The agent ran out of tokens, which ends the episode."""
+
+
+class Agent(Protocol):
+    """The acting side of one episode."""
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
+        """Given what came of the last action (nothing, the first time), choose the next."""
+
+
+async def run_episode(environment: Environment, agent: Agent, task: Task) -> Episode:
+    turns: list[Turn] = []
+    action = Action()
+    try:
+        await environment.reset(task)
+        status: Status | None = None
+        seen = 0
+        while status is None:
+            action = await agent.act(turns[seen:])
+            seen, room = len(turns), task.limits.calls - len(turns)
+            for call in action.calls[:room]:
+                turns.append(await environment.step(call))
+            if action.cut_off or len(action.calls) > room:
+                status = "truncated"
+            elif not action.calls:
+                status = "done"
+        grade, failure = await environment.grade(action.answer), None
+    except EnvironmentFailure as error:
+        status, grade, failure = "env_failure", None, error
+
+    counts: Counter[str] = Counter()
+    for part in (*turns, grade or failure):
+        counts.update(part.counts if part else {})
+    fired = [name for part in (*turns, failure) if part for name in part.perturbations]
+    return Episode(
+        task=task.id,
+        seed=task.seed,
+        prompt=task.prompt,
+        status=status,
+        turns=tuple(turns),
+        answer=action.answer,
+        grade=grade,
+        failure=str(failure) if failure else None,
+        perturbations=tuple(dict.fromkeys(fired)),
+        counts=dict(counts),
+    )

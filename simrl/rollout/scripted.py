@@ -1,0 +1,67 @@
+"""Agents with no model: a fixed script, and a scenario's teacher."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import RootModel
+
+from simrl.core.calls import Call, Observation
+from simrl.core.documents import located
+from simrl.core.draws import stream
+from simrl.core.episode import Turn
+from simrl.core.errors import InputError, Place, Problem
+from simrl.core.files import read_json_lines
+from simrl.core.validation import validate
+from simrl.rollout.episode import Action
+from simrl.scenario.code import Code
+from simrl.scenario.schema import AnswerStep, Step
+from simrl.scenario.tasks import Script, Task
+
+
+class ScriptedAgent:
+    def __init__(self, script: Script) -> None:
+        self._calls = iter(script.calls)
+        self._answer = script.answer
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
+        call = next(self._calls, None)
+        return Action((call,)) if call else Action(answer=self._answer)
+
+
+class TeacherAgent:
+    """Runs `teacher(task, rng)`, a generator that yields calls, is sent observations, and returns its answer."""
+
+    def __init__(self, teacher: Code, task: Task) -> None:
+        self._code = teacher
+        self._task = task
+        self._generator: Any = None
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
+        try:
+            if self._generator is None:
+                self._generator = self._code.load()(self._task, stream("teacher", self._task.id, self._task.seed))
+            call = self._generator.send(Observation(turns[-1].observation, turns[-1].is_error) if turns else None)
+        except StopIteration as stop:
+            return Action(answer="" if stop.value is None else str(stop.value))
+        except Exception as error:
+            raise self._code.blame(error) from None
+        if not isinstance(call, Call):
+            raise InputError.at(Place(self._code.file), f"a teacher yields simrl.Call objects, not {call!r}")
+        return Action((call,))
+
+
+def read_script(path: Path) -> Script:
+    """A calls file: JSON Lines of `{name, arguments}`, which may end with `{answer}`."""
+    steps: list[Step] = []
+    problems: list[Problem] = []
+    for place, record in read_json_lines(path):
+        try:
+            if steps and isinstance(steps[-1], AnswerStep):
+                raise InputError.at(place, "nothing may follow the answer")
+            steps.append(validate(RootModel[Step], located(record, place), place).root)
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return Script.of(steps, {})

@@ -1,0 +1,1 @@
+"""Scenario files: their schema, their tasks, and the compiler of simulator prompts."""

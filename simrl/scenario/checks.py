@@ -1,0 +1,113 @@
+"""The checks that a task may carry. `simrl.rewards` evaluates them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
+
+from simrl.core.calls import to_json
+from simrl.core.validation import Model, Name
+from simrl.scenario.hidden_state import WorkspacePath
+from simrl.scenario.variables import fill, fill_text
+
+
+class Comparing(Model):
+    comparisons: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="after")
+    def _compares_something(self) -> Self:
+        if self.comparisons and not self.given:
+            raise ValueError(f"say what to expect, with one of: {', '.join(self.comparisons)}")
+        return self
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The comparisons that were written. `equals: null` is one of them."""
+        return {name: getattr(self, name) for name in self.comparisons if name in self.model_fields_set}
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        """With `{var}` replaced. SQL is left alone: it takes its variables bound, as `:var`."""
+        return self.model_copy(update=fill(self.given, values))
+
+
+class BaseCheck(Comparing):
+    def __str__(self) -> str:
+        return to_json(self.model_dump(mode="json", by_alias=True, exclude_unset=True))
+
+
+class SqlCheck(BaseCheck):
+    comparisons = ("equals", "at_least", "at_most")
+    sql: Name
+    equals: Any = None
+    at_least: float = 0
+    at_most: float = 0
+
+
+class UnchangedCheck(BaseCheck):
+    unchanged: Name
+
+
+class FileCheck(BaseCheck):
+    comparisons = ("contains", "equals", "exists", "unchanged")
+    file: WorkspacePath
+    contains: Any = None
+    equals: Any = None
+    exists: bool = True
+    unchanged: bool = True
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        return super().filled(values).model_copy(update={"file": fill_text(self.file, values)})
+
+
+class ExpectedAnswer(Comparing):
+    comparisons = ("equals", "set", "contains")
+    equals: Any = None
+    set: Any = None
+    contains: Any = None
+
+
+class AnswerCheck(BaseCheck):
+    answer: ExpectedAnswer
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={"answer": self.answer.filled(values)})
+
+
+class CalledCheck(BaseCheck):
+    called: Name
+    arguments: dict[str, Any] = Field(default_factory=dict, alias="with")
+    times: NonNegativeInt | None = None
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={"arguments": fill(self.arguments, values)}) if self.arguments else self
+
+
+class RubricCheck(BaseCheck):
+    rubric: Name
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={"rubric": fill_text(self.rubric, values)})
+
+
+# `file` comes before `unchanged`, which is also one of its comparisons.
+_KINDS = ("sql", "file", "unchanged", "answer", "called", "rubric")
+
+
+def _kind(value: Any) -> str | None:
+    keys = type(value).model_fields if isinstance(value, BaseCheck) else value
+    return next((f"{kind} check" for kind in _KINDS if isinstance(keys, dict) and kind in keys), None)
+
+
+Check = Annotated[
+    Annotated[SqlCheck, Tag("sql check")]
+    | Annotated[FileCheck, Tag("file check")]
+    | Annotated[UnchangedCheck, Tag("unchanged check")]
+    | Annotated[AnswerCheck, Tag("answer check")]
+    | Annotated[CalledCheck, Tag("called check")]
+    | Annotated[RubricCheck, Tag("rubric check")],
+    Discriminator(
+        _kind,
+        custom_error_type="unknown_check",
+        custom_error_message=f"a check is a mapping with one of these keys: {', '.join(_KINDS)}",
+    ),
+]

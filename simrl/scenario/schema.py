@@ -1,0 +1,144 @@
+"""The scenario file, once its includes and paths are resolved."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
+
+from simrl.core.calls import Call
+from simrl.core.draws import digest
+from simrl.core.errors import InputError, suggest
+from simrl.core.validation import Model, Name
+from simrl.scenario.checks import Check
+from simrl.scenario.code import Code
+from simrl.scenario.hidden_state import StateSpec
+from simrl.scenario.perturbation import Perturbation, Split
+from simrl.scenario.real import Real
+from simrl.scenario.variables import Variable
+
+FORMAT_VERSION = 1
+
+Domain = Literal["mcp", "search", "terminal", "swe", "web", "os", "android"]
+Condition = Literal["clean", "perturbed", "heldout", "all"]
+
+
+class ToolSpec(Model):
+    name: Name
+    description: str = ""
+    parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    output_schema: dict[str, Any] | None = None
+    sql: Annotated[tuple[Name, ...], BeforeValidator(lambda sql: [sql] if isinstance(sql, str) else sql)] = ()
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        properties = self.parameters.get("properties")
+        return properties if isinstance(properties, dict) else {}
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        described = {name: schema for name, schema in self.properties.items() if isinstance(schema, dict)}
+        return {name: schema["default"] for name, schema in described.items() if "default" in schema}
+
+
+class CallStep(Model):
+    name: str
+    arguments: Any = Field(default_factory=dict)
+
+    @property
+    def call(self) -> Call:
+        return Call.parse(self.name, self.arguments)
+
+
+class AnswerStep(Model):
+    answer: Any
+
+
+def _step_form(value: Any) -> str:
+    is_answer = isinstance(value, AnswerStep) or (isinstance(value, dict) and "answer" in value)
+    return "the answer" if is_answer else "a call"
+
+
+Step = Annotated[
+    Annotated[CallStep, Tag("a call")] | Annotated[AnswerStep, Tag("the answer")], Discriminator(_step_form)
+]
+
+
+class Demonstration(CallStep):
+    """A call and its reply, which show a world model how the real system talks."""
+
+    observation: str
+    perturbation: Name | None = None
+    """The perturbation that it shows. It is left out wherever that one is off."""
+
+
+class TaskSpec(Model):
+    id: Name
+    prompt: str = ""
+    checks: tuple[Check, ...] = ()
+    vars: dict[str, Variable] = Field(default_factory=dict)
+    state: StateSpec | None = None
+    tools: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    solution: tuple[Step, ...] | None = None
+    split: Split | None = None
+    generator: Code | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> "TaskSpec":
+        if self.generator is None and not self.prompt.strip():
+            raise ValueError(f"task {self.id!r} needs a prompt")
+        if self.generator is None and not self.checks:
+            raise ValueError(f"task {self.id!r} needs checks: with none, every episode would succeed")
+        if any(isinstance(step, AnswerStep) for step in (self.solution or ())[:-1]):
+            raise ValueError(f"in the solution of {self.id!r}, only the last step may be an answer")
+        return self
+
+
+class Limits(Model):
+    calls: Annotated[PositiveInt, Field(le=10_000)] = 50
+    observation_chars: Annotated[int, Field(ge=100)] = 200_000
+
+
+class Reward(Model):
+    partial_credit: bool = False
+    """Pay for the share of checks that hold, and not only for all of them."""
+    call_cost: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the reward lost for each call beyond the number in the task's solution."""
+
+
+class Scenario(Model):
+    version: Literal[1] = 1
+    name: Name
+    domain: Domain = "mcp"
+    description: str = ""
+    tools: tuple[ToolSpec, ...] = Field(min_length=1)
+    state: StateSpec = Field(default_factory=StateSpec)
+    twin: Code | None = None
+    real: Real | None = None
+    template: str | None = None
+    """The text of the file that `template` names, to use in place of the domain's own."""
+    demonstrations: tuple[Demonstration, ...] = ()
+    perturbations: tuple[Perturbation, ...] = ()
+    vars: dict[str, Variable] = Field(default_factory=dict)
+    tasks: tuple[TaskSpec, ...] = Field(min_length=1)
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of drawn tasks kept for testing, where a task names no split."""
+    teacher: Code | None = None
+    limits: Limits = Field(default_factory=Limits)
+    reward: Reward = Field(default_factory=Reward)
+
+    @property
+    def has_twin(self) -> bool:
+        return self.twin is not None or all(tool.sql for tool in self.tools)
+
+    def task(self, task_id: str | None = None) -> TaskSpec:
+        tasks = {task.id: task for task in self.tasks}
+        if task_id is not None and task_id not in tasks:
+            raise InputError.at(self.place("tasks"), f"there is no task {task_id!r}{suggest(task_id, tasks)}")
+        return self.tasks[0] if task_id is None else tasks[task_id]
+
+    def perturbations_for(self, condition: Condition) -> tuple[Perturbation, ...]:
+        splits = {"clean": (), "perturbed": ("train",), "heldout": ("test",), "all": ("train", "test")}[condition]
+        return tuple(perturbation for perturbation in self.perturbations if perturbation.split in splits)
+
+    def fingerprint(self) -> str:
+        """Changes with what the scenario says, and not with where it is kept or with keys added to the format."""
+        return digest(self.model_dump(mode="json", exclude_defaults=True))

@@ -1,0 +1,65 @@
+"""Drawing tasks for training and for evaluation, so that the two never meet."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+
+from simrl.core.draws import seed_for, stream
+from simrl.core.errors import InputError
+from simrl.scenario.perturbation import Split
+from simrl.scenario.schema import Scenario, TaskSpec
+from simrl.scenario.tasks import Task, draw_task
+
+_MAX_MISSES = 1_000
+
+
+class TaskSource:
+    """Evaluation tasks depend on the scenario alone, so that every seed and arm is scored on the same ones."""
+
+    def __init__(self, scenario: Scenario, evaluation_size: int) -> None:
+        self._scenario = scenario
+        self.has_test_tasks = bool(self._specs("test"))
+        self.evaluation = list(islice(self._evaluation_tasks(), evaluation_size))
+        self._reserved = {task.fingerprint for task in self.evaluation} if self.has_test_tasks else set()
+
+    @property
+    def evaluated_on(self) -> str:
+        return "test tasks" if self.has_test_tasks else "training tasks"
+
+    def training(self, purpose: str, seed: int, start: int, size: int) -> list[Task]:
+        """A slice of an endless sequence, in which each epoch holds every task of the file once."""
+        specs = self._specs("train")
+        if not specs:
+            raise InputError.at(self._scenario.place("tasks"), "every task has `split: test`; none is left to train on")
+        tasks, order = [], specs
+        for index in range(start, start + size):
+            epoch, position = divmod(index, len(specs))
+            if index == start or position == 0:
+                order = stream(purpose, seed, epoch).sample(specs, len(specs))
+            tasks.append(self._draw(order[position:] + order[:position], "train", seed_for(purpose, seed, index)))
+        return tasks
+
+    def _evaluation_tasks(self) -> Iterator[Task]:
+        split: Split = "test" if self.has_test_tasks else "train"
+        specs = self._specs(split)
+        self._reserved = set()
+        for index in count():
+            position = index % len(specs)
+            yield self._draw(specs[position:] + specs[:position], split, seed_for("evaluation", index))
+
+    def _specs(self, split: Split) -> list[TaskSpec]:
+        takes_unmarked = split == "train" or self._scenario.holdout > 0
+        return [spec for spec in self._scenario.tasks if spec.split == split or (takes_unmarked and not spec.split)]
+
+    def _draw(self, specs: list[TaskSpec], split: Split, key: int) -> Task:
+        """From the first of `specs`, or from the next when that one has nothing in this split."""
+        for spec in specs:
+            seen = set()
+            for attempt in range(_MAX_MISSES):
+                task = draw_task(self._scenario, spec, seed_for(key, attempt) % 2**31)
+                if task.split == split and task.fingerprint not in self._reserved:
+                    return task
+                seen.add(task.fingerprint)
+                if attempt >= 8 * len(seen):
+                    break  # The same few keep coming: there are no others.
+        cause = f"no task is left for the {split} split; tasks with one prompt and initial state count as one"
+        raise InputError.at(self._scenario.place("holdout" if self._scenario.holdout else "tasks"), cause)

@@ -1,0 +1,124 @@
+"""Tasks: what a task of the scenario file becomes once a seed has picked its variables and its state."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any, Self
+
+from simrl.core.calls import Call, Tool
+from simrl.core.documents import located
+from simrl.core.draws import digest, stream, uniform
+from simrl.core.errors import InputError, Place
+from simrl.core.state import SqlError, State
+from simrl.core.validation import validate
+from simrl.scenario.checks import Check
+from simrl.scenario.perturbation import Perturbation, Split
+from simrl.scenario.schema import AnswerStep, CallStep, Limits, Scenario, Step, TaskSpec
+from simrl.scenario.tools import offer
+from simrl.scenario.variables import Choice, Lookup, TooFewRows, as_text, fill, fill_text
+
+_MAX_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class Script:
+    """Calls to make in order, whatever comes back, and then an answer."""
+
+    calls: tuple[Call, ...] = ()
+    answer: str = ""
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], values: dict[str, Any]) -> Self:
+        calls = (Call.parse(s.name, fill(s.arguments, values)) for s in steps if isinstance(s, CallStep))
+        answers = (as_text(fill(s.answer, values)) for s in steps if isinstance(s, AnswerStep))
+        return cls(tuple(calls), next(answers, ""))
+
+
+@dataclass(frozen=True)
+class Task:
+    """Everything that the rollouts of a group share. A policy sees only `prompt` and `tools`."""
+
+    id: str
+    seed: int
+    prompt: str
+    tools: tuple[Tool, ...]
+    vars: dict[str, Any]
+    image: bytes
+    notes: str
+    checks: tuple[Check, ...]
+    solution: Script | None
+    limits: Limits
+    fingerprint: str
+    """Of the prompt and the initial state: two tasks with the same one are the same task."""
+    split: Split
+    perturbations: tuple[Perturbation, ...]
+
+    def under(self, perturbations: Iterable[Perturbation], step: int | None = None) -> Self:
+        """The same task with these perturbations on, their ramps at a training step or else at their end."""
+        return replace(self, perturbations=tuple(p.at_step(step) for p in perturbations))
+
+
+def make_task(scenario: Scenario, task_id: str | None = None, seed: int = 0) -> Task:
+    """A task of the scenario (by default its first) under its training perturbations."""
+    return draw_task(scenario, scenario.task(task_id), seed)
+
+
+def draw_task(scenario: Scenario, spec: TaskSpec, seed: int) -> Task:
+    rng = stream("task", spec.id, seed)
+    for _ in range(_MAX_DRAWS):
+        try:
+            return _draw_once(scenario, _generated(spec, rng), seed, rng)
+        except TooFewRows as error:
+            lookup = error.lookup
+    cause = f"task {spec.id!r}: in {_MAX_DRAWS} draws, this query never gave {max(lookup.at_least, 1)} or more rows"
+    raise InputError.at(lookup.place("sql"), cause)
+
+
+def _draw_once(scenario: Scenario, spec: TaskSpec, seed: int, rng: Random) -> Task:
+    variables = scenario.vars | spec.vars
+    values = {name: rng.choice(v.values) for name, v in variables.items() if isinstance(v, Choice)}
+    state = scenario.state.overridden_by(spec.state) if spec.state else scenario.state
+    try:
+        image, content = state.draw(values, rng)
+    except (SqlError, ValueError) as error:
+        raise InputError.at((spec if spec.state else scenario).place("state"), f"state: {error}") from None
+    if lookups := {name: v for name, v in variables.items() if isinstance(v, Lookup)}:
+        with State(image) as initial:
+            for name, lookup in lookups.items():
+                try:
+                    values[name] = lookup.draw(initial, values, rng)
+                except SqlError as error:
+                    raise InputError.at(lookup.place("sql"), f"variable {name!r}: {error}") from None
+    prompt = fill_text(spec.prompt, values).strip()
+    fingerprint = digest(prompt, content)
+    return Task(
+        id=spec.id,
+        seed=seed,
+        prompt=prompt,
+        tools=tuple(offer(tool, scenario) for tool in scenario.tools if not spec.tools or tool.name in spec.tools),
+        vars=values,
+        image=image,
+        notes=fill_text(state.notes, values).strip(),
+        checks=tuple(check.filled(values) for check in spec.checks),
+        solution=None if spec.solution is None else Script.of(spec.solution, values),
+        limits=scenario.limits,
+        fingerprint=fingerprint,
+        split=spec.split or ("test" if uniform("holdout", fingerprint) < scenario.holdout else "train"),
+        perturbations=(),
+    ).under(scenario.perturbations_for("perturbed"))
+
+
+def _generated(spec: TaskSpec, rng: Random) -> TaskSpec:
+    """The task, with the keys that its Python generator returns."""
+    if spec.generator is None:
+        return spec
+    generate = spec.generator.load()
+    try:
+        keys = dict(generate(rng))
+    except Exception as error:
+        raise spec.generator.blame(error) from None
+    # A generator has already chosen, so a list among its variables is a value.
+    keys["vars"] = {name: [value] for name, value in keys.get("vars", {}).items()}
+    written = {name: getattr(spec, name) for name in spec.model_fields_set - {"generator"}}
+    place = spec.place("generator") or Place(spec.generator.file)
+    return validate(TaskSpec, located(written | keys | {"vars": spec.vars | keys["vars"]}, place))

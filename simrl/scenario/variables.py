@@ -1,0 +1,94 @@
+"""Values that the seed picks: a task's variables, and the cells of generated tables."""
+
+import re
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, NonNegativeInt, Tag, model_validator
+
+from simrl.core.calls import to_json
+from simrl.core.state import State
+from simrl.core.validation import Model, Name
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+class Choice(Model):
+    """One of some values. A bare list is short for `choices`, and a bare value for a list of one."""
+
+    choices: Annotated[tuple[Any, ...], Field(min_length=1)] | None = None
+    range: tuple[int, int] | None = None
+    """Whole numbers, both ends included."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.choices is None) == (self.range is None):
+            raise ValueError("give either choices or range")
+        if self.range and self.range[0] > self.range[1]:
+            raise ValueError("a range is [lowest, highest]")
+        return self
+
+    @property
+    def values(self) -> Sequence[Any]:
+        return range(self.range[0], self.range[1] + 1) if self.range else self.choices or ()
+
+
+def expand_choice(value: Any) -> Any:
+    if isinstance(value, dict | Model):
+        return value
+    return {"choices": value if isinstance(value, list) else [value]}
+
+
+class Lookup(Model):
+    """A value read from the initial state. The query may use the variables declared before it."""
+
+    sql: Name
+    pick: Literal["one", "all"] = "one"
+    at_least: NonNegativeInt = 1
+    """With fewer rows, the task is drawn again."""
+
+    def draw(self, state: State, values: Mapping[str, Any], rng: Random) -> Any:
+        rows = [next(iter(row.values())) if len(row) == 1 else row for row in state.query(self.sql, values)]
+        if len(rows) < max(self.at_least, self.pick == "one"):
+            raise TooFewRows(self)
+        return rows if self.pick == "all" else rng.choice(rows)
+
+
+class TooFewRows(Exception):
+    def __init__(self, lookup: Lookup) -> None:
+        self.lookup = lookup
+
+
+def _variable_form(value: Any) -> str:
+    return "lookup" if isinstance(value, Lookup) or (isinstance(value, dict) and "sql" in value) else "choice"
+
+
+Variable = Annotated[
+    Annotated[Choice, Tag("choice")] | Annotated[Lookup, Tag("lookup")],
+    Discriminator(_variable_form),
+    BeforeValidator(expand_choice),
+]
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(as_text, value))
+    return value if isinstance(value, str) else to_json(value)
+
+
+def fill_text(text: str, values: Mapping[str, Any]) -> str:
+    """Replace each declared `{name}`, in one pass, so that a value is never itself searched."""
+    return _PLACEHOLDER.sub(lambda m: as_text(values[m[1]]) if m[1] in values else m[0], text)
+
+
+def fill(data: Any, values: Mapping[str, Any]) -> Any:
+    """As `fill_text`, through lists and mappings. Text that is only `{name}` takes the value's own type."""
+    if isinstance(data, str):
+        whole = _PLACEHOLDER.fullmatch(data)
+        return values[whole[1]] if whole and whole[1] in values else fill_text(data, values)
+    if isinstance(data, dict):
+        return {key: fill(item, values) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return [fill(item, values) for item in data]
+    return data
