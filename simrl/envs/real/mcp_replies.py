@@ -1,0 +1,39 @@
+"""An MCP tool result as an observation."""
+
+import re
+from typing import assert_never
+
+from mcp import types
+
+from simrl.core.calls import Observation, json_or_text, to_json
+
+
+def observe(result: types.CallToolResult, error_pattern: str | None) -> Observation:
+    text = "\n".join(map(_as_text, result.content))
+    structured = result.structured_content
+    if structured is not None and not result.content:
+        text = to_json(structured)
+    is_error = bool(result.is_error or (error_pattern and re.match(error_pattern, text)))
+    adds_to_text = isinstance(structured, dict) and structured != json_or_text(text)
+    return Observation(text, is_error, structured if adds_to_text and not is_error else None)
+
+
+def _as_text(block: types.ContentBlock) -> str:
+    """The policy reads text only, so other content is named and not shown."""
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent() | types.AudioContent():
+            return f"[{block.type}: {block.mime_type}, {_size(block.data)} bytes]"
+        case types.ResourceLink():
+            return f"[link: {block.uri}]"
+        case types.EmbeddedResource():
+            resource = block.resource
+            if isinstance(resource, types.TextResourceContents):
+                return resource.text
+            return f"[resource: {resource.uri}, {_size(resource.blob)} bytes]"
+    assert_never(block)
+
+
+def _size(base64: str) -> int:
+    return len(base64.rstrip("=")) * 3 // 4

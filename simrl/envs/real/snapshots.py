@@ -1,0 +1,60 @@
+"""State that only calls can reach: the arguments of `real.reset`, and the replies to `real.snapshot`."""
+
+from typing import Any
+
+from simrl.core.calls import Observation, json_or_text
+from simrl.core.errors import EnvironmentFailure
+from simrl.core.images import build_image
+from simrl.core.state import Row, SqlError, State, quote
+from simrl.scenario.hidden_state import workspace_path
+from simrl.scenario.real import SnapshotCall
+from simrl.scenario.tasks import Task
+
+
+def placeholders(task: Task) -> dict[str, Any]:
+    """What the arguments of such a call may name: `tables`, `files`, each table, and the task's variables."""
+    with State(task.image) as state:
+        tables = state.tables()
+        return {"tables": tables, "files": dict(state.files)} | tables | task.vars
+
+
+def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]], *, is_whole: bool) -> State:
+    """A new state, with the tables and files that the replies hold in place of those of `state`.
+
+    With `is_whole`, nothing else tells of the tables, and one that is left out would pass for unchanged.
+    """
+    try:
+        tables, files = state.tables(), dict(state.files)
+        seen: dict[str, Any] = {}
+        for call, reply in replies:
+            seen |= _parts(call, reply, list(tables))
+        if "files" not in tables and isinstance(seen.get("files"), dict):
+            files = {workspace_path(path): content for path, content in seen["files"].items()}
+        if is_whole and (missing := [name for name in tables if name not in seen]):
+            raise ValueError(f"no reply holds the table {missing[0]!r}; they hold: {', '.join(seen) or 'nothing'}")
+        tables |= {name: _rows(state, name, seen[name]) for name in tables if name in seen}
+        return State(build_image(";\n".join(state.schema()), tables, files))
+    except (SqlError, ValueError) as error:
+        raise EnvironmentFailure(f"real.snapshot: {error}") from None
+
+
+def _parts(call: SnapshotCall, reply: Observation, tables: list[str]) -> dict[str, Any]:
+    body = json_or_text(reply.text)
+    if not isinstance(body, list | dict) and reply.structured:
+        body = reply.structured
+    table = call.table or (tables[0] if len(tables) == 1 and isinstance(body, list) else None)
+    if table and isinstance(body, dict):  # Rows in a wrapper, such as {"result": [...]}.
+        lists = [value for value in body.values() if isinstance(value, list)]
+        body = body.get(table, lists[0] if len(lists) == 1 else None)
+    if not isinstance(body, list if table else dict):
+        wanted = "a JSON array of rows" if table else "a JSON object of tables (or name a `table` for it)"
+        raise ValueError(f"{call.name!r} must answer with {wanted}, not {reply.text[:200]!r}")
+    return {table: body} if table else body
+
+
+def _rows(state: State, table: str, rows: Any) -> list[Row]:
+    """Without the fields that the scenario does not model, such as timestamps."""
+    columns = [column["name"] for column in state.query(f"PRAGMA table_info({quote(table)})")]
+    if not isinstance(rows, list) or not all(isinstance(row, dict) and row.keys() & columns for row in rows):
+        raise ValueError(f"{table!r} must be an array of objects with the keys {', '.join(columns)}")
+    return [{name: row[name] for name in columns if name in row} for row in rows]
