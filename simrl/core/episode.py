@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 Status = Literal["done", "truncated", "env_failure"]
 
+ONLY = "only:"
+"""Starts the name of an evaluation's condition in which one perturbation is on alone."""
+
 
 @dataclass(frozen=True)
 class Turn:

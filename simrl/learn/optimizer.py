@@ -1,0 +1,104 @@
+"""Turning a step's trajectories and rewards into a change of weights."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from simrl.core.errors import RunFailure
+from simrl.learn.objective import Objective, advantages, is_flat
+from simrl.learn.settings import LearnerSettings
+from simrl.models.policy import sampled_logprobs
+from simrl.models.sampling import Trajectory
+
+Group = Sequence[tuple[Trajectory, float | None]]
+Example = tuple[Trajectory, float]
+
+
+class PolicyOptimizer:
+    def __init__(self, model: Any, settings: LearnerSettings, lr: float, temperature: float) -> None:
+        """`model` must still hold the starting weights, which are the reference of the KL term."""
+        self._model = model
+        self._settings = settings
+        self._lr = lr
+        self._temperature = temperature
+        self._has_adapter = hasattr(model, "disable_adapter")
+        self._reference = copy.deepcopy(model).requires_grad_(False) if settings.kl and not self._has_adapter else None
+        self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._adam = torch.optim.AdamW(self._weights.values(), lr, weight_decay=0, fused=True)
+
+    def update(self, groups: Sequence[Group], step: int) -> dict[str, float]:
+        rewards = [[reward for _, reward in group] for group in groups]
+        examples = [
+            (trajectory, gain)
+            for group, gains in zip(groups, advantages(rewards), strict=True)
+            for (trajectory, reward), gain in zip(group, gains, strict=True)
+            if reward is not None and any(trajectory.mask)
+        ]
+        metrics = {"flat_groups": fmean(map(is_flat, rewards)), "lr": self._lr * self._settings.lr_factor(step)}
+        if not examples:
+            return metrics
+        self._adam.param_groups[0]["lr"] = metrics["lr"]
+        tokens = sum(sum(trajectory.mask) for trajectory, _ in examples)
+        metrics["sampled_tokens"] = tokens
+        metrics["entropy"] = -sum(sum(trajectory.logprobs) for trajectory, _ in examples) / tokens
+        objective = Objective(self._settings, len(examples), tokens)
+
+        # An episode with no advantage has no gradient, unless there is a KL term.
+        if useful := [example for example in examples if example[1] or self._settings.kl]:
+            epochs = [self._descend(useful, objective) for _ in range(self._settings.epochs)]
+            return metrics | epochs[-1] | {"logprob_gap": epochs[0]["logprob_gap"]}
+        with torch.no_grad():
+            new, old = self._logprobs([examples[0][0]])
+        return metrics | {"logprob_gap": (new - old).abs().max().item()}
+
+    def state(self) -> dict[str, Any]:
+        return {"weights": {name: w.detach() for name, w in self._weights.items()}, "adam": self._adam.state_dict()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, weight in self._weights.items():
+            weight.data.copy_(state["weights"][name])
+        self._adam.load_state_dict(state["adam"])
+
+    def _descend(self, examples: list[Example], objective: Objective) -> dict[str, float]:
+        totals: Counter[str] = Counter()
+        gap = 0.0
+        for batch in _micro_batches(examples, self._settings.micro_batch_tokens):
+            trajectories = [trajectory for trajectory, _ in batch]
+            reference = self._reference_logprobs(trajectories) if self._settings.kl else None
+            new, old = self._logprobs(trajectories)
+            loss, figures = objective(new, old, reference, [sum(t.mask) for t in trajectories], [g for _, g in batch])
+            torch.autograd.backward(loss)
+            totals.update(figures)
+            gap = max(gap, (new - old).abs().max().item())
+        norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._settings.max_grad_norm)
+        if not norm.isfinite():
+            raise RunFailure("the gradient is not finite; lower learner.lr, or use policy.dtype=float32")
+        self._adam.step()
+        self._adam.zero_grad()
+        return {**totals, "grad_norm": norm.item(), "logprob_gap": gap}
+
+    def _logprobs(self, trajectories: list[Trajectory]) -> tuple[Tensor, Tensor]:
+        """Under the weights as they are, and as the sampler reported them."""
+        new = sampled_logprobs(self._model, trajectories, self._temperature)
+        old = [logprob for t in trajectories for logprob, sampled in zip(t.logprobs, t.mask, strict=True) if sampled]
+        return new, torch.tensor(old, device=new.device)
+
+    def _reference_logprobs(self, trajectories: list[Trajectory]) -> Tensor:
+        if not self._has_adapter:
+            return sampled_logprobs(self._reference, trajectories, self._temperature)
+        with torch.no_grad(), self._model.disable_adapter():
+            return sampled_logprobs(self._model, trajectories, self._temperature)
+
+
+def _micro_batches(examples: list[Example], max_tokens: int) -> Iterator[list[Example]]:
+    """Longest first, and each within `max_tokens` once padded. A longer episode goes alone."""
+    waiting = sorted(examples, key=lambda example: -len(example[0].ids))
+    while waiting:
+        size = max(1, max_tokens // len(waiting[0][0].ids))
+        yield waiting[:size]
+        del waiting[:size]

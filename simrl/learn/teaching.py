@@ -1,0 +1,67 @@
+"""The episodes that the tiny policy's warm start imitates: the teacher's, or else the tasks' solutions."""
+
+from dataclasses import dataclass
+
+from simrl.core.calls import Call
+from simrl.core.episode import Episode, Grade, Turn
+from simrl.core.errors import InputError, RunFailure
+from simrl.envs.factory import EnvironmentSpec
+from simrl.envs.protocol import Environment
+from simrl.rollout.episode import run_episode
+from simrl.rollout.evaluation import describe_failures
+from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Task
+
+NO_TEACHER = (
+    "The scenario has no teacher, so the tiny policy starts from the tasks' solutions. "
+    "It will not learn recoveries: RL only strengthens what a policy sometimes does."
+)
+
+
+def check_teachable(scenario: Scenario, tasks: list[Task]) -> None:
+    if scenario.teacher is None and not any(task.solution for task in tasks):
+        raise InputError.at(
+            scenario.place("tasks"),
+            "the tiny policy needs a teacher or a solution to start from; "
+            "give one, or train a pretrained model with policy.model=<hub name or folder>",
+        )
+
+
+async def teach(spec: EnvironmentSpec, tasks: list[Task]) -> list[Episode]:
+    """On the twin where there is one, whatever the arm, so that all arms start from the same weights."""
+    scenario, episodes = spec.scenario, []
+    if scenario.has_twin:
+        spec = EnvironmentSpec(scenario)
+        tasks = [task.under(p for p in task.perturbations if p.effect) for task in tasks]
+    async with spec.opened() as environment:
+        if scenario.teacher:
+            for task in tasks:
+                episodes.append(await run_episode(_Ungraded(environment), TeacherAgent(scenario.teacher, task), task))
+        else:
+            for task in {task.fingerprint: task for task in tasks}.values():
+                if task.solution:
+                    agent = ScriptedAgent(task.solution)
+                    episodes.append(await run_episode(_Ungraded(environment), agent, task.under(())))
+    if all(episode.failure for episode in episodes):
+        raise RunFailure(f"there is nothing to warm up on: {describe_failures(episodes)}")
+    return [episode for episode in episodes if not episode.failure]
+
+
+@dataclass(frozen=True)
+class _Ungraded:
+    """Imitation needs no reward, and grading may need a judge."""
+
+    environment: Environment
+
+    async def reset(self, task: Task) -> None:
+        await self.environment.reset(task)
+
+    async def step(self, call: Call) -> Turn:
+        return await self.environment.step(call)
+
+    async def grade(self, answer: str) -> Grade:
+        return Grade(0.0, success=False)
+
+    async def close(self) -> None:
+        await self.environment.close()

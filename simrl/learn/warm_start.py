@@ -1,0 +1,98 @@
+"""The tiny policy's warm start: from random weights to an imitation of the teacher's episodes."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+
+from simrl.core.calls import Call
+from simrl.core.episode import Episode
+from simrl.core.errors import InputError
+from simrl.learn.muon import Muon
+from simrl.learn.settings import TinySettings
+from simrl.models.policy import sampled_logprobs, save_policy
+from simrl.models.sampling import Trajectory
+from simrl.models.tiny import new_model, train_tokenizer
+from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.tool_calls import format_call
+from simrl.scenario.variables import as_text
+
+
+def warm_start(
+    episodes: Sequence[Episode], settings: TinySettings, context: int, seed: int, folder: Path
+) -> Iterator[int]:
+    """Train a new tiny policy and save it in `folder`, yielding the number of steps done now and then."""
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    texts = (text for episode in episodes for pair in _exchanges(episode) for text in pair)
+    tokenizer = train_tokenizer(texts, _copied_words(episodes, settings.vocabulary // 4), settings.vocabulary)
+    chat = ChatFormat(tokenizer)
+    examples = [_as_trajectory(episode, chat, tokenizer) for episode in episodes]
+    if not (examples := [example for example in examples if len(example.ids) <= context]):
+        raise InputError(f"no example fits in policy.context={context} tokens; raise it, or set policy.model=")
+
+    model = new_model(tokenizer, settings.layers, settings.width, context)
+    matrices = [weight for name, weight in model.named_parameters() if weight.ndim == 2 and "embed" not in name]
+    others = [weight for name, weight in model.named_parameters() if weight.ndim < 2 or "embed" in name]
+    optimizers = Muon(matrices, settings.lr), torch.optim.AdamW(others, settings.lr, weight_decay=0, fused=True)
+    # One divisor for all batches, or the tokens of short episodes would count for more than those of long ones.
+    tokens_a_batch = settings.batch * sum(sum(example.mask) for example in examples) / len(examples)
+    batches = _batches(examples, settings.batch, Random(seed))
+    for step in range(settings.steps):
+        model.zero_grad()
+        (-sampled_logprobs(model, next(batches)).sum() / tokens_a_batch).backward()  # type: ignore[no-untyped-call]
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = settings.lr * min(1, (step + 1) / 20, 2 * (1 - step / settings.steps))
+            optimizer.step()
+        if step % 20 == 0:
+            yield step
+    save_policy(model, tokenizer, folder)
+
+
+def _exchanges(episode: Episode) -> list[tuple[str, str]]:
+    """What the agent read and what it then wrote, turn by turn."""
+    read = [episode.prompt, *(turn.observation for turn in episode.turns)]
+    written = [format_call(Call(turn.name, turn.arguments)) for turn in episode.turns]
+    return list(zip(read, [*written, episode.answer] if episode.status == "done" else written, strict=False))
+
+
+def _as_trajectory(episode: Episode, chat: ChatFormat, tokenizer: Any) -> Trajectory:
+    trajectory = Trajectory.starting(chat.prompt(episode.prompt, ()))
+    for turn, (read, written) in enumerate(_exchanges(episode)):
+        if turn:
+            trajectory.add_given(chat.results([read])[1:])
+        ids = [*tokenizer.encode(written, split_special_tokens=True), chat.end_of_turn]
+        trajectory.add_sampled(ids, [0.0] * len(ids))
+    return trajectory
+
+
+def _copied_words(episodes: Sequence[Episode], limit: int) -> list[str]:
+    """The words that vary in an argument or an answer. One that is nearly always there is boilerplate."""
+    slots: defaultdict[tuple[str, str], list[set[str]]] = defaultdict(list)
+    for episode in episodes:
+        filled = [
+            ((t.name, key), v) for t in episode.turns if isinstance(t.arguments, dict) for key, v in t.arguments.items()
+        ]
+        for slot, value in [*filled, (("", episode.task), episode.answer)]:
+            slots[slot].append(set(re.findall(r"[^\W\d_]+", as_text(value))))
+    words: Counter[str] = Counter()
+    for uses in slots.values():
+        counts = Counter(word for use in uses for word in use)
+        words.update({word: count for word, count in counts.items() if count < 0.8 * len(uses)})
+    return sorted(words, key=lambda word: (-words[word], word))[:limit]
+
+
+def _batches(examples: list[Trajectory], size: int, rng: Random) -> Iterator[list[Trajectory]]:
+    """Without end, and four at a time sorted by length, which saves padding."""
+    order: list[Trajectory] = []
+    while True:
+        while len(order) < 4 * size:
+            order += rng.sample(examples, len(examples))
+        chunk = sorted((order.pop() for _ in range(4 * size)), key=lambda example: len(example.ids))
+        yield from (chunk[part * size : (part + 1) * size] for part in rng.sample(range(4), 4))

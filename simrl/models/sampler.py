@@ -1,0 +1,57 @@
+"""Sampling from a transformers model in this process."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from simrl.models.decoding import decoder_for
+from simrl.models.sampling import Sample, SampleRequest
+
+
+class TransformersSampler:
+    """Requests with the same tokens so far share a row of the batch, and a group's rollouts often do."""
+
+    def __init__(self, model: Any, stop_ids: Collection[int], temperature: float) -> None:
+        self._model = model
+        self._stop_ids = frozenset(stop_ids)
+        self._temperature = temperature
+
+    def sample(self, requests: Sequence[SampleRequest]) -> list[Sample]:
+        with torch.inference_mode():
+            return self._sample(requests)
+
+    def _sample(self, requests: Sequence[SampleRequest]) -> list[Sample]:
+        decoder = decoder_for(self._model)
+        caches = {request.context: request.cache for request in requests}
+        first_rows = {context: row for row, context in enumerate(caches)}
+        logits = decoder.start(list(caches), list(caches.values()))
+        row_of = {index: first_rows[request.context] for index, request in enumerate(requests)}
+        drawn: list[list[tuple[int, float]]] = [[] for _ in requests]
+        samples: dict[int, Sample] = {}
+        while True:
+            draws = self._draw(logits[list(row_of.values())], [requests[index].rng.random() for index in row_of])
+            branches: dict[tuple[int, int], int] = {}
+            finished_caches: dict[int, Any] = {}
+            for (index, row), (token, logprob) in zip(list(row_of.items()), draws, strict=True):
+                drawn[index].append((token, logprob))
+                stopped = token in self._stop_ids
+                if stopped or len(drawn[index]) >= requests[index].max_tokens:
+                    if row not in finished_caches:
+                        finished_caches[row] = decoder.cache_of(row)
+                    ids, logprobs = zip(*drawn[index], strict=True)
+                    samples[index] = Sample(ids, logprobs, stopped, finished_caches[row])
+                    del row_of[index]
+                else:
+                    row_of[index] = branches.setdefault((row, token), len(branches))
+            if not row_of:
+                return [samples[index] for index in range(len(requests))]
+            logits = decoder.advance([row for row, _ in branches], [token for _, token in branches])
+
+    def _draw(self, logits: Tensor, uniforms: list[float]) -> list[tuple[int, float]]:
+        logprobs = torch.log_softmax(logits.float() / self._temperature, dim=-1)
+        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
+        targets = torch.tensor(uniforms, dtype=torch.float64, device=logits.device)[:, None] * cumulative[:, -1:]
+        tokens = torch.searchsorted(cumulative, targets, right=True).clamp_(max=logits.shape[-1] - 1)
+        return list(zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True))

@@ -1,0 +1,53 @@
+"""What a sampler is asked, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Protocol
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    context: tuple[int, ...]
+    max_tokens: int
+    rng: Random
+    """The episode's own, so that what it samples does not depend on its neighbours in a batch."""
+    cache: Any = None
+    """From the last sample of this conversation, whose context and tokens `context` must start with."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    ids: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    stopped: bool
+    """The last id is a stop token. Otherwise the tokens ran out."""
+    cache: Any = None
+
+
+class Sampler(Protocol):
+    def sample(self, requests: Sequence[SampleRequest]) -> list[Sample]: ...
+
+
+@dataclass
+class Trajectory:
+    """An episode's tokens. It only grows, and its three lists have one length."""
+
+    ids: list[int]
+    mask: list[int]
+    """1 where the policy sampled the token."""
+    logprobs: list[float]
+
+    @classmethod
+    def starting(cls, prompt: Sequence[int]) -> "Trajectory":
+        return cls(list(prompt), [0] * len(prompt), [0.0] * len(prompt))
+
+    def add_given(self, ids: Sequence[int]) -> None:
+        self.ids += ids
+        self.mask += [0] * len(ids)
+        self.logprobs += [0.0] * len(ids)
+
+    def add_sampled(self, ids: Sequence[int], logprobs: Sequence[float]) -> None:
+        self.ids += ids
+        self.mask += [1] * len(ids)
+        self.logprobs += logprobs

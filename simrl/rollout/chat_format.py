@@ -1,0 +1,91 @@
+"""A model's chat template, as the tokens that go between the ones that the model samples.
+
+The conversation is never rendered again. So sampled tokens are never encoded again, and a template that
+drops earlier thoughts cannot change the context that a token was sampled in.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import TemplateError
+
+from simrl.core.calls import Tool, to_json
+from simrl.core.errors import InputError
+from simrl.rollout.tool_calls import CLOSE, OPEN
+
+_REPLY = "simrl-reply-5f1c9a"
+_SEAM = "simrl-seam-5f1c9a"
+
+_TOOL_GUIDE = f"""You can use the tools below. To call one, write:
+{OPEN}
+{{"name": "the tool", "arguments": {{"key": "value"}}}}
+{CLOSE}
+Its reply comes back in <tool_response> tags. When the task is done, answer without calling a tool.
+
+"""
+
+
+class ChatFormat:
+    def __init__(self, tokenizer: Any, template_options: dict[str, Any] | None = None) -> None:
+        if not tokenizer.chat_template:
+            raise InputError(f"{tokenizer.name_or_path} has no chat template; use a chat or instruct model")
+        self._tokenizer = tokenizer
+        self._options = template_options or {}
+        # A template with no notion of tools, or another notation for them, is taught Hermes's by a system prompt.
+        self._knows_tools = OPEN in tokenizer.get_chat_template(tools=[{}])
+        added = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
+        self._added_token = re.compile("|".join(f"{re.escape(t[0])}(?={re.escape(t[1:])})" for t in added) or "(?!)")
+        self._render_results = lru_cache(maxsize=4096)(self._results)
+
+        exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}]
+        closing = self._encode(self._render(exchange, add_generation_prompt=False).partition(_REPLY)[2].lstrip(" "))
+        self.end_of_turn: int = (
+            closing[0] if closing and closing[0] in tokenizer.added_tokens_decoder else tokenizer.eos_token_id
+        )
+        self.opens_thought = self._render(exchange[:1]).rstrip().endswith("<think>")
+
+    def prompt(self, text: str, tools: Sequence[Tool]) -> list[int]:
+        """From the start to the first token that the model writes."""
+        text, functions = self._inert(text), [self._inert(tool.as_function()) for tool in tools]
+        if self._knows_tools:
+            return self._encode(self._render([{"role": "user", "content": text}], tools=functions))
+        guide = _TOOL_GUIDE + "\n".join(to_json(function["function"]) for function in functions)
+        try:
+            return self._encode(self._render([{"role": "system", "content": guide}, {"role": "user", "content": text}]))
+        except TemplateError:  # It has no system role.
+            return self._encode(self._render([{"role": "user", "content": f"{guide}\n\n{text}"}]))
+
+    def results(self, observations: Sequence[str]) -> tuple[int, ...]:
+        """From the end of the model's text, its end-of-turn token included, to the next token that it writes."""
+        return self._render_results(tuple(observations))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def _results(self, observations: tuple[str, ...]) -> tuple[int, ...]:
+        texts = [self._inert(text) for text in observations]
+        if self._knows_tools:
+            replies = [{"role": "tool", "content": text} for text in texts]
+        else:
+            replies = [{"role": "user", "content": "\n".join(f"<tool_response>\n{t}\n</tool_response>" for t in texts)}]
+        messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}, *replies]
+        return tuple(self._encode(self._render(messages).partition(_REPLY)[2]))
+
+    def _render(self, messages: list[dict[str, str]], **options: Any) -> str:
+        options = {"add_generation_prompt": True} | self._options | options
+        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
+
+    def _inert(self, value: Any) -> Any:
+        """Put a seam inside anything that spells a control token. `_encode` cuts there, so it stays text."""
+        if isinstance(value, dict):
+            return {self._inert(key): self._inert(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._inert(item) for item in value]
+        if isinstance(value, str):
+            return self._added_token.sub(lambda match: match[0] + _SEAM, value.encode(errors="replace").decode())
+        return value
+
+    def _encode(self, text: str) -> list[int]:
+        return [token for part in text.split(_SEAM) for token in self._tokenizer.encode(part, add_special_tokens=False)]

@@ -1,0 +1,145 @@
+"""A language model as the agent, with its tokens kept exactly as it sampled them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+from typing import Any
+
+from simrl.core.draws import stream
+from simrl.core.episode import Episode, Turn
+from simrl.envs.protocol import Environment
+from simrl.models.sampling import Sample, Sampler, SampleRequest, Trajectory
+from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.episode import Action
+from simrl.rollout.lanes import Rollout, run_episodes
+from simrl.rollout.tool_calls import parse_action
+from simrl.scenario.tasks import Task
+
+
+@dataclass(frozen=True)
+class TokenLimits:
+    context: int
+    turn: int
+
+
+class TokenAgent:
+    def __init__(
+        self,
+        sample: Callable[[SampleRequest], Awaitable[Sample]],
+        chat: ChatFormat,
+        limits: TokenLimits,
+        task: Task,
+        rng: Random,
+    ) -> None:
+        self.trajectory = Trajectory.starting(chat.prompt(task.prompt, task.tools))
+        self._sample = sample
+        self._chat = chat
+        self._limits = limits
+        self._tools = task.tools
+        self._rng = rng
+        self._cache: Any = None
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
+        tokens, given = self.trajectory, self._chat.results([turn.observation for turn in turns]) if turns else ()
+        if given and given[0] == tokens.ids[-1]:
+            given = given[1:]  # The model closed its turn itself.
+        cache, self._cache = self._cache, None
+        room = self._limits.context - len(tokens.ids) - len(given)
+        if room <= 0:
+            return Action(cut_off=True)
+        tokens.add_given(given)
+
+        sample = await self._sample(SampleRequest(tuple(tokens.ids), min(room, self._limits.turn), self._rng, cache))
+        tokens.add_sampled(sample.ids, sample.logprobs)
+        if not sample.stopped:
+            if len(tokens.ids) < self._limits.context:
+                tokens.add_given([self._chat.end_of_turn])
+            return Action(cut_off=True)
+        action = parse_action(self._chat.decode(sample.ids[:-1]), self._tools, thinking=self._chat.opens_thought)
+        self._cache = sample.cache if action.calls else None
+        return action
+
+
+@dataclass(frozen=True)
+class TokenPolicy:
+    sampler: Sampler
+    chat: ChatFormat
+    limits: TokenLimits
+
+    async def run(
+        self,
+        lanes: Sequence[Environment],
+        tasks: Sequence[Task],
+        seed: int,
+        *,
+        lockstep: bool,
+        on_episode: Callable[[Episode], object] = lambda episode: None,
+    ) -> list[Rollout[TokenAgent]]:
+        """In lockstep, a batch waits for every lane, so its make-up never depends on timing and a run repeats
+        to the last bit. Otherwise the sampler takes whoever is ready, and no episode waits for a slow simulator.
+        """
+        batcher = _Batcher(self.sampler, len(lanes), lockstep=lockstep)
+
+        def make_agent(index: int, task: Task) -> TokenAgent:
+            return TokenAgent(partial(batcher.sample, index), self.chat, self.limits, task, stream(seed, index))
+
+        sampling = asyncio.create_task(batcher.work())
+        try:
+            return await run_episodes(lanes, tasks, make_agent, on_episode=on_episode, on_lane_end=batcher.leave)
+        finally:
+            sampling.cancel()
+
+
+class _Batcher:
+    def __init__(self, sampler: Sampler, lanes: int, *, lockstep: bool) -> None:
+        self._sampler = sampler
+        self._lanes = lanes
+        self._lockstep = lockstep
+        self._waiting: dict[int, tuple[SampleRequest, asyncio.Future[Sample]]] = {}
+        self._ready = asyncio.Event()
+
+    async def sample(self, index: int, request: SampleRequest) -> Sample:
+        future: asyncio.Future[Sample] = asyncio.get_running_loop().create_future()
+        self._waiting[index] = request, future
+        self._wake()
+        return await future
+
+    def leave(self) -> None:
+        self._lanes -= 1
+        self._wake()
+
+    async def work(self) -> None:
+        while await self._ready.wait():
+            self._ready.clear()
+            requests, futures = zip(*(self._waiting.pop(index) for index in sorted(self._waiting)), strict=True)
+            try:
+                samples = await asyncio.to_thread(self._sampler.sample, requests)
+            except Exception as error:
+                futures[0].set_exception(error)  # That lane's failure cancels the others.
+                return
+            for future, sample in zip(futures, samples, strict=True):
+                future.set_result(sample)
+
+    def _wake(self) -> None:
+        if self._waiting and (not self._lockstep or len(self._waiting) == self._lanes):
+            self._ready.set()
+
+
+def transformers_policy(
+    model: Any,
+    tokenizer: Any,
+    temperature: float,
+    context: int,
+    turn_tokens: int,
+    template: dict[str, Any] | None = None,
+) -> TokenPolicy:
+    """A policy that samples in this process, from what `simrl.models.policy.load_policy` returns."""
+    from simrl.models.policy import stop_ids
+    from simrl.models.sampler import TransformersSampler
+
+    chat = ChatFormat(tokenizer, template)
+    sampler = TransformersSampler(model, {chat.end_of_turn, *stop_ids(model, tokenizer)}, temperature)
+    longest = getattr(model.config.get_text_config(), "max_position_embeddings", context)
+    return TokenPolicy(sampler, chat, TokenLimits(min(context, longest), turn_tokens))

@@ -1,0 +1,177 @@
+"""The run store: one SQLite file with a run's config, its metrics and every episode."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import TypeAdapter
+from sqlalchemy import (
+    JSON,
+    URL,
+    Boolean,
+    Column,
+    Connection,
+    Float,
+    Index,
+    Integer,
+    MetaData,
+    NullPool,
+    Table,
+    Text,
+    create_engine,
+    delete,
+    func,
+    insert,
+    select,
+)
+from sqlalchemy.exc import DBAPIError
+
+from simrl.core.episode import Episode
+from simrl.core.errors import InputError, Place, RunFailure
+from simrl.core.files import written_whole
+
+FORMAT_VERSION = 1
+FILE_NAME = "run.sqlite"
+
+Phase = Literal["before", "train", "after"]
+
+_SCHEMA = MetaData()
+FACTS = Table("facts", _SCHEMA, Column("name", Text, primary_key=True), Column("value", JSON))
+METRICS = Table(
+    "metrics",
+    _SCHEMA,
+    Column("step", Integer, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", Float),
+)
+EPISODES = Table(
+    "episodes",
+    _SCHEMA,
+    Column("id", Integer, primary_key=True),
+    Column("phase", Text, nullable=False),
+    Column("step", Integer, nullable=False),
+    Column("environment", Text, nullable=False),
+    Column("condition", Text, nullable=False),
+    Column("position", Integer, nullable=False),
+    # The next four are in `record` too; they are here for people who query the file.
+    Column("task", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reward", Float),
+    Column("success", Boolean),
+    Column("record", Text, nullable=False),
+    Index("episodes_by_batch", "phase", "environment", "condition", "step"),
+)
+_EPISODE = TypeAdapter(Episode)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Episodes that were run together: a training step, or one condition of an evaluation."""
+
+    phase: Phase
+    step: int
+    """The training step, from 1. For an evaluation, how many steps lay behind it."""
+    environment: str
+    condition: str
+    episodes: Sequence[Episode]
+    """In an evaluation, the same position is the same task in every run of the scenario."""
+
+
+class RunStore:
+    def __init__(self, run_dir: Path) -> None:
+        self.path = run_dir / FILE_NAME
+        if not self.path.is_file():
+            raise InputError.at(Place(str(run_dir)), f"this is not a run: it has no {FILE_NAME}")
+        self._engine = create_engine(URL.create("sqlite", database=str(self.path)), poolclass=NullPool)
+        try:
+            with self._engine.connect() as connection:
+                version = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+        except DBAPIError as error:
+            raise InputError.at(Place(str(self.path)), f"cannot read the run: {error.orig}") from None
+        if version == 0:
+            raise InputError.at(Place(str(self.path)), "this database is not a run store")
+        if version > FORMAT_VERSION:
+            cause = f"this is run format {version}, and this simrl reads up to {FORMAT_VERSION}; upgrade simrl"
+            raise InputError.at(Place(str(self.path)), cause)
+
+    @classmethod
+    def create(cls, run_dir: Path, facts: Mapping[str, Any]) -> Self:
+        with written_whole(run_dir / FILE_NAME) as path:
+            with create_engine(URL.create("sqlite", database=str(path)), poolclass=NullPool).begin() as connection:
+                connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
+                _SCHEMA.create_all(connection)
+                _put_facts(connection, facts)
+        return cls(run_dir)
+
+    def facts(self) -> dict[str, Any]:
+        with self._transaction() as connection:
+            return {row.name: row.value for row in connection.execute(select(FACTS))}
+
+    def put_facts(self, **facts: Any) -> None:
+        with self._transaction() as connection:
+            _put_facts(connection, facts)
+
+    def add(self, batch: Batch, metrics: Mapping[str, float] | None = None) -> None:
+        """All of it or none."""
+        labels = {key: getattr(batch, key) for key in ("phase", "step", "environment", "condition")}
+        rows = [
+            labels
+            | {
+                "position": position,
+                "task": episode.task,
+                "status": episode.status,
+                "reward": episode.reward,
+                "success": episode.grade and episode.grade.success,
+                "record": json.dumps(episode, default=vars),
+            }
+            for position, episode in enumerate(batch.episodes)
+        ]
+        with self._transaction() as connection:
+            connection.execute(insert(EPISODES), rows)
+            if metrics:
+                values = [{"step": batch.step, "name": name, "value": value} for name, value in metrics.items()]
+                connection.execute(insert(METRICS), values)
+
+    def batches(self, phase: Phase, step: int | None = None) -> Iterator[Batch]:
+        """In the order in which they were run. A run that was extended has an `after` at each of its ends."""
+        labels = [EPISODES.c[key] for key in ("phase", "step", "environment", "condition")]
+        query = select(*labels).where(EPISODES.c.phase == phase).group_by(*labels).order_by(func.min(EPISODES.c.id))
+        with self._transaction() as connection:
+            keys = connection.execute(query if step is None else query.where(EPISODES.c.step == step)).all()
+        for key in keys:
+            records = select(EPISODES.c.record).where(
+                *(label == value for label, value in zip(labels, key, strict=True))
+            )
+            with self._transaction() as connection:
+                texts = connection.scalars(records.order_by(EPISODES.c.position)).all()
+            episodes = [_EPISODE.validate_python(json.loads(text)) for text in texts]
+            yield Batch(key.phase, key.step, key.environment, key.condition, episodes)
+
+    def metrics(self) -> dict[int, dict[str, float]]:
+        steps: dict[int, dict[str, float]] = {}
+        with self._transaction() as connection:
+            for row in connection.execute(select(METRICS).order_by(METRICS.c.step)):
+                steps.setdefault(row.step, {})[row.name] = row.value
+        return steps
+
+    def rewind(self, step: int) -> None:
+        """Forget the steps after a checkpoint, which are about to be run again."""
+        with self._transaction() as connection:
+            connection.execute(delete(EPISODES).where(EPISODES.c.step > step))
+            connection.execute(delete(METRICS).where(METRICS.c.step > step))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        except DBAPIError as error:
+            raise RunFailure(f"{self.path}: {error.orig}") from None
+
+
+def _put_facts(connection: Connection, facts: Mapping[str, Any]) -> None:
+    rows = [{"name": name, "value": value} for name, value in facts.items()]
+    connection.execute(insert(FACTS).prefix_with("OR REPLACE"), rows)
