@@ -1,11 +1,18 @@
 """Arguments that several commands share."""
 
+import os
 from typing import Annotated
 
 import typer
 
-from simrl.envs.factory import Kind
-from simrl.scenario.schema import Condition
+from simrl.core.errors import InputError
+from simrl.core.validation import validate
+from simrl.envs.factory import EnvironmentSpec, Kind
+from simrl.models.chat import ModelSettings
+from simrl.scenario.schema import Condition, Scenario
+
+_WORLD_MODEL_KEY = "SIMRL_WORLD_MODEL_API_KEY"
+_JUDGE_KEY = "SIMRL_JUDGE_API_KEY"
 
 ScenarioArgument = Annotated[
     str,
@@ -23,3 +30,53 @@ Under = Annotated[
     typer.Option("--condition", help="Which perturbations are on: none, the training ones, the test ones, or all."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+WorldModelUrls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--world-model",
+        metavar="URL",
+        help=f"An OpenAI-compatible base URL; repeat it for replicas. A key is read from {_WORLD_MODEL_KEY}.",
+    ),
+]
+WorldModelName = Annotated[
+    str | None, typer.Option("--world-model-name", metavar="NAME", help="By default, the one that /models lists.")
+]
+JudgeUrls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--judge",
+        metavar="URL",
+        help=f"The model for rubric checks; by default, the world model. A key is read from {_JUDGE_KEY}.",
+    ),
+]
+JudgeName = Annotated[
+    str | None, typer.Option("--judge-name", metavar="NAME", help="By default, the one that /models lists.")
+]
+
+
+def environment_spec(
+    scenario: Scenario,
+    env: Kind,
+    world_model: list[str] | None = None,
+    world_model_name: str | None = None,
+    judge: list[str] | None = None,
+    judge_name: str | None = None,
+) -> EnvironmentSpec:
+    """What `--env`, `--world-model`, `--world-model-name`, `--judge` and `--judge-name` ask for."""
+    simulating = _model("--world-model", world_model, world_model_name, _WORLD_MODEL_KEY)
+    if simulating and judge_name and not judge:
+        return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": judge_name}))
+    return EnvironmentSpec(scenario, env, simulating, _model("--judge", judge, judge_name, _JUDGE_KEY))
+
+
+def _model(flag: str, urls: list[str] | None, name: str | None, key_variable: str) -> ModelSettings | None:
+    if not urls:
+        if name:
+            raise InputError(f"{flag}-name needs {flag} URL")
+        return None
+    settings = {"urls": urls, "name": name, "api_key_env": key_variable if os.environ.get(key_variable) else None}
+    try:
+        return validate(ModelSettings, settings)
+    except InputError as error:
+        raise InputError(*(f"{flag}: {problem.cause.removeprefix('urls: ')}" for problem in error.problems)) from None

@@ -10,7 +10,9 @@ from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.envs.faults import Faults
 from simrl.envs.protocol import Backend, Draft, Meter, Narrator
-from simrl.rewards.grading import Judge, grade
+from simrl.envs.world_model.metrics import count
+from simrl.rewards.grading import grade
+from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 from simrl.scenario.tools import offer, pagination_of, validator, violation
@@ -23,7 +25,7 @@ class ScenarioEnvironment:
         backend: Backend | None,
         narrator: Narrator | None,
         meter: Meter,
-        judge: Judge | None = None,
+        judge: RubricJudge | None = None,
     ) -> None:
         self._scenario = scenario
         self._backend = backend
@@ -39,14 +41,23 @@ class ScenarioEnvironment:
         self._task = task
         self._faults = Faults(task, self._backend)
         self._turns: list[Turn] = []
+        self._met: set[str] = set()
+        if self._narrator:
+            count(self._meter, "episodes", [None])
         with self._charging_failures():
             for part in self._parts:
                 await part.reset(task)
 
     async def step(self, call: Call) -> Turn:
         with self._charging_failures():
+            before = await self._shadow_state()
             draft = await self._draft(call)
+            if before != await self._shadow_state():
+                draft = replace(draft, wrote=True)
         fired = tuple(fault.perturbation.name for fault in draft.faults)
+        if self._narrator:
+            count(self._meter, "episodes", [name for name in fired if name not in self._met])
+            self._met.update(fired)
         with self._charging_failures(fired):
             shown = await self._narrator.narrate(draft) if self._narrator else draft.reply
             if shown is None:
@@ -55,9 +66,11 @@ class ScenarioEnvironment:
                     "let the call execute, or configure a world model"
                 )
         shown = _within(shown, self._task.limits.observation_chars)
-        # With no backend, the world model's word is all there is; a refusal hides whether the call worked.
-        refused = any(fault.perturbation.refuses for fault in draft.faults)
-        succeeded = not draft.truth.is_error if draft.truth else refused or not shown.is_error
+        # With no backend, the world model's word is all there is, unless a fault itself says that the call runs.
+        hidden = any(
+            f.perturbation.refuses or (f.perturbation.executes and not f.perturbation.effect) for f in draft.faults
+        )
+        succeeded = not draft.truth.is_error if draft.truth else hidden or not shown.is_error
         turn = Turn(
             name=call.name,
             arguments=call.arguments,
@@ -87,6 +100,13 @@ class ScenarioEnvironment:
     async def close(self) -> None:
         for part in self._parts:
             await part.close()
+        if self._judge:
+            await self._judge.close()
+
+    async def _shadow_state(self) -> bytes | None:
+        if self._backend and self._narrator and self._narrator.every_turn:
+            return (await self._backend.state()).image()
+        return None
 
     async def _draft(self, call: Call) -> Draft:
         if cause := self._objection(call):
@@ -130,6 +150,8 @@ class ScenarioEnvironment:
         try:
             yield
         except EnvironmentFailure as failure:
+            if self._narrator:
+                count(self._meter, "dropped", [None, *self._met])
             failure.counts, failure.perturbations = self._spent(), fired
             raise
 

@@ -1,42 +1,59 @@
 """Which environment to build, in a form that can be checked up front and sent to a worker."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 from simrl.core.errors import InputError, Problem
 from simrl.envs.environment import ScenarioEnvironment
-from simrl.envs.protocol import Environment, Meter
+from simrl.envs.protocol import Backend, Environment, Meter
 from simrl.envs.twin import Twin
+from simrl.envs.world_model.context import check_context
+from simrl.envs.world_model.narrator import WorldModel
+from simrl.models.chat import ModelSettings, open_model
+from simrl.rewards.rubric import RubricJudge
+from simrl.scenario.checks import RubricCheck
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Task
 
 Kind = Literal["grounded", "llm", "real"]
+
+_NAME_A_WORLD_MODEL = "name a world model (--world-model URL; in a run, world_model.urls=[URL])"
 
 
 @dataclass(frozen=True)
 class EnvironmentSpec:
     scenario: Scenario
     kind: Kind = "grounded"
+    world_model: ModelSettings | None = None
+    judge: ModelSettings | None = None
+    """Decides rubric checks. By default, the world model does."""
 
-    def check(self, perturbations: tuple[Perturbation, ...]) -> None:
-        """Refuse what could not run under these perturbations, before anything is started."""
-        problems = [
-            Problem(f"tool {tool.name!r} has no sql and there is no twin to answer it", tool.place())
-            for tool in self.scenario.tools
-            if not tool.sql and self.scenario.twin is None
-        ]
-        problems += [
-            Problem(f"perturbation {p.name!r} has no effect: give it one, or configure a world model", p.place())
-            for p in perturbations
-            if p.effect is None
-        ]
-        if problems:
+    def check(self, perturbations: Sequence[Perturbation], task_id: str | None = None) -> None:
+        """Refuse what could not run under these perturbations, on one task or on all, before anything is started."""
+        if problems := [*self._unanswered(perturbations), *self._unjudged(task_id)]:
             raise InputError(*problems)
+        if self.kind == "real":
+            from simrl.envs.real import check_real
+
+            check_real(self.scenario)
+
+    async def preflight(self, tasks: Iterable[Task]) -> None:
+        """Refuse what only the server can tell: tasks, under their perturbations, too large for its context."""
+        if self._narrating:
+            narrated = (task for task in tasks if self.kind == "llm" or _sentences(task.perturbations))
+            await check_context(self.scenario, narrated, self._narrating)
 
     def build(self) -> Environment:
-        return ScenarioEnvironment(self.scenario, Twin(self.scenario), None, Meter())
+        meter = Meter()
+        narrator = judge = None
+        if self._narrating:
+            narrator = WorldModel(self.scenario, open_model(self._narrating), meter, every_turn=self.kind == "llm")
+        if self._judging:
+            judge = RubricJudge(open_model(self._judging), meter)
+        return ScenarioEnvironment(self.scenario, self._backend(meter), narrator, meter, judge)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Environment]:
@@ -48,13 +65,88 @@ class EnvironmentSpec:
 
     @property
     def answers_at_once(self) -> bool:
-        """No call waits for a model, so episodes can advance in lockstep and a run repeats exactly."""
-        return True
+        """No call waits for a model or a server, so episodes can advance in lockstep and a run repeats exactly."""
+        return self.kind == "grounded" and not self._narrating and not self._judging
 
     @property
     def capacity(self) -> int | None:
         """How many episodes may run at once, where the environment sets a limit."""
-        return None
+        if self.kind != "real":
+            return None
+        from simrl.envs.real import real_capacity
+
+        return real_capacity(self.scenario)
 
     def describe(self) -> str:
-        return "grounded: the scenario's twin, with no world model"
+        """What answered the calls and what the rewards rest on, to stand beside any result."""
+        model = f"the world model {_label(self._narrating)}" if self._narrating else "no world model"
+        if self.kind == "llm":
+            held = "the scenario's twin holds the state"
+            text = f"llm: {model} writes every reply; {held if self.scenario.has_twin else 'rewards are model-derived'}"
+        else:
+            text = f"{self._describe_backend()}, with {model}{' wording the sentences' if self._narrating else ''}"
+        return f"{text}; rubrics are judged by the model {_label(self._judging)}" if self._judging else text
+
+    @property
+    def _narrating(self) -> ModelSettings | None:
+        needed = self.kind == "llm" or _sentences(self.scenario.perturbations)
+        return _first_configured(self.world_model) if needed else None
+
+    @property
+    def _judging(self) -> ModelSettings | None:
+        # A generator's checks are not known until it runs.
+        needed = any(t.generator or any(isinstance(c, RubricCheck) for c in t.checks) for t in self.scenario.tasks)
+        return _first_configured(self.judge, self.world_model) if needed else None
+
+    def _backend(self, meter: Meter) -> Backend | None:
+        if self.kind == "real":
+            from simrl.envs.real import real_backend
+
+            return real_backend(self.scenario, meter)
+        return Twin(self.scenario) if self.kind == "grounded" or self.scenario.has_twin else None
+
+    def _describe_backend(self) -> str:
+        if self.kind == "grounded":
+            return "grounded: the scenario's twin"
+        from simrl.envs.real import describe_real
+
+        return describe_real(self.scenario)
+
+    def _unanswered(self, perturbations: Sequence[Perturbation]) -> Iterator[Problem]:
+        if self.kind == "llm":
+            if not self._narrating:
+                yield Problem(f"the llm simulator has no model to write its replies: {_NAME_A_WORLD_MODEL}")
+            return
+        if self.kind == "grounded" and not self.scenario.has_twin:
+            first, *others = (tool for tool in self.scenario.tools if not tool.sql)
+            yield Problem(
+                f"tool {first.name!r}{f' (and {len(others)} more)' if others else ''} has no sql and there is no twin "
+                "to answer it: write one, or let a world model answer "
+                "(--env llm --world-model URL; in a run, simulator=llm world_model.urls=[URL])",
+                first.place(),
+            )
+        for sentence in () if self._narrating else _sentences(perturbations):
+            cause = f"perturbation {sentence.name!r} is only a sentence: give it an effect, or {_NAME_A_WORLD_MODEL}"
+            yield Problem(cause, sentence.place())
+
+    def _unjudged(self, task_id: str | None) -> Iterator[Problem]:
+        for task in self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]:
+            for check in task.checks:
+                if isinstance(check, RubricCheck) and not self._judging:
+                    cause = (
+                        f"task {task.id!r} has a rubric and nothing to judge it: name a judge "
+                        f"(--judge URL; in a run, judge.urls=[URL]), or {_NAME_A_WORLD_MODEL}"
+                    )
+                    yield Problem(cause, check.place())
+
+
+def _sentences(perturbations: Iterable[Perturbation]) -> list[Perturbation]:
+    return [perturbation for perturbation in perturbations if perturbation.effect is None]
+
+
+def _first_configured(*choices: ModelSettings | None) -> ModelSettings | None:
+    return next((settings for settings in choices if settings and settings.configured), None)
+
+
+def _label(settings: ModelSettings) -> str:
+    return settings.name or (settings.launch.model if settings.launch else f"at {settings.urls[0]}")

@@ -1,7 +1,7 @@
 """What the episode loop talks to, and the two parts that an environment is made of."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -71,10 +71,17 @@ class Draft:
     sent: dict[str, Any] | None = None
     """The arguments that the tool ran with. None if it did not run, as for a further page."""
     valid: bool = True
+    wrote: bool = False
+    """The call changed the backend's state. Only known to a narrator that writes every turn."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Truths about the world that the turn's message hands to a world model."""
 
 
 class Narrator(Protocol):
     """A world model's part in an episode. It sees every turn, and decides which ones to write."""
+
+    every_turn: bool
+    """It writes all replies, with any backend in shadow. Otherwise it writes those that a sentence changes."""
 
     async def reset(self, task: Task) -> None: ...
 

@@ -4,12 +4,24 @@ from typing import Annotated, Any
 
 import typer
 
-from simrl.cli.options import Env, Json, Packs, ScenarioArgument, Seed, TaskId, Under
+from simrl.cli.options import (
+    Env,
+    Json,
+    JudgeName,
+    JudgeUrls,
+    Packs,
+    ScenarioArgument,
+    Seed,
+    TaskId,
+    Under,
+    WorldModelName,
+    WorldModelUrls,
+    environment_spec,
+)
 from simrl.cli.person import Person, show_result, show_task, show_turn
 from simrl.core.calls import to_json
 from simrl.core.console import err, out
 from simrl.core.episode import Episode
-from simrl.envs.factory import EnvironmentSpec
 from simrl.rollout.episode import run_episode
 from simrl.rollout.scripted import ScriptedAgent, read_script
 from simrl.scenario.loading import load_scenario
@@ -24,6 +36,10 @@ def command(
     seed: Seed = 0,
     episodes: Annotated[int, typer.Option(min=1, help="Play this many, with consecutive seeds.")] = 1,
     env: Env = "grounded",
+    world_model: WorldModelUrls = None,
+    world_model_name: WorldModelName = None,
+    judge: JudgeUrls = None,
+    judge_name: JudgeName = None,
     calls: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Replay JSON Lines of {name, arguments}; else you type them."),
@@ -36,12 +52,13 @@ def command(
     loaded = load_scenario(scenario, packs or ())
     perturbations = loaded.perturbations_for(condition)
     script = read_script(calls) if calls else None
-    spec = EnvironmentSpec(loaded, env)
-    spec.check(perturbations)
+    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name)
+    spec.check(perturbations, loaded.task(task_id).id)
     console = err if as_json else out
 
     async def play() -> None:
         async with spec.opened() as environment:
+            await spec.preflight([make_task(loaded, task_id, seed).under(perturbations)])
             for episode_seed in range(seed, seed + episodes):
                 task = make_task(loaded, task_id, episode_seed).under(perturbations)
                 agent = ScriptedAgent(script) if script else Person(task, console)

@@ -1,0 +1,1 @@
+"""A world model as the narrator of an episode, and the guards on what it writes."""

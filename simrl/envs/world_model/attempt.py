@@ -1,0 +1,92 @@
+"""One reply of a world model, with all that is needed to weigh it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from simrl.core.calls import Observation, Tool, json_or_text
+from simrl.envs.protocol import Draft
+from simrl.envs.world_model.status import may_be_error, reads_as_error
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Task
+from simrl.scenario.tools import validator, violation
+
+
+@dataclass(frozen=True)
+class Attempt:
+    text: str
+    draft: Draft
+    task: Task
+    scenario: Scenario
+    earlier: Sequence[tuple[Draft, Observation]] = ()
+    """The episode's valid turns so far, and what the policy was shown."""
+
+    @cached_property
+    def body(self) -> Any:
+        return json_or_text(self.text)
+
+    @property
+    def tool(self) -> Tool:
+        return next(tool for tool in self.task.tools if tool.name == self.draft.call.name)
+
+    @property
+    def refused(self) -> bool:
+        return any(fault.perturbation.refuses for fault in self.draft.faults)
+
+    @property
+    def reworded(self) -> bool:
+        """A sentence fired, which may ask for any reply at all."""
+        return any(fault.perturbation.effect is None for fault in self.draft.faults)
+
+    @cached_property
+    def is_error(self) -> bool:
+        true = self.draft.reply
+        if self.refused:
+            return True
+        if true and (not self.reworded or same_content(self.text, true.text)):
+            return true.is_error
+        if true and reads_as_error(self.text) and reads_as_error(true.text):
+            return true.is_error
+        # A call that failed or was stopped is expected to say so, in words that the true reply does not hold.
+        stopped = not self.draft.executed and self.reworded and not (true and may_be_error(true.text))
+        expected = stopped or bool(true and true.is_error)
+        return reads_as_error(self.text) or (expected and may_be_error(self.text))
+
+    @cached_property
+    def observation(self) -> Observation:
+        schema, true = self.tool.output_schema, self.draft.reply
+        if schema is None or self.is_error or fits(schema, self.body):
+            return Observation(self.text, self.is_error)
+        return Observation(self.text, structured=_wrapped(schema, self.text) or (true.structured if true else None))
+
+
+def fits(schema: dict[str, Any], value: Any) -> bool:
+    return violation(validator(schema), value) is None
+
+
+def _wrapped(schema: dict[str, Any], text: str) -> dict[str, Any] | None:
+    """MCP output schemas are objects, so a server that answers with text or a list declares it under one key."""
+    if len(keys := list(schema.get("properties", ()))) != 1 or isinstance(body := json_or_text(text), dict):
+        return None
+    values = [body, text] if keys[0] in ("content", "result") else [body] if isinstance(body, list) else []
+    return next(({keys[0]: value} for value in values if fits(schema, {keys[0]: value})), None)
+
+
+def same_content(one: str, other: str) -> bool:
+    """Equal but for the layout of JSON, and white space at the ends."""
+    return bool(json_or_text(one.strip()) == json_or_text(other.strip()))
+
+
+def scalars(value: Any) -> Iterator[str]:
+    """The strings and numbers anywhere in a JSON value, as text, so that 7 and "7" are one."""
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from scalars(child)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def mentions(text: str, value: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) is not None
