@@ -1,0 +1,20 @@
+# No world model, until you name a server: world_model.urls=[http://host:8000/v1]
+# Each key is explained in docs/model-servers.md. A sampling setting left null is the server's to choose.
+urls: []
+name: null
+api_key_env: null
+
+temperature: null
+top_p: null
+top_k: null
+max_tokens: null
+thinking: null
+extra_body: {}
+
+timeout_s: 600
+retries: 5
+backoff_s: 0.25
+concurrency: 256
+token_budget: null
+context_length: null
+launch: null
