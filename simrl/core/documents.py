@@ -2,6 +2,7 @@
 
 A plain scalar is a number, a boolean or null only where it is written as one in JSON (or as `.5`, `True`
 or `~`). So `NO`, `12:30`, `2026-01-05` and `01234` stay text, as typed. Keys are always text.
+So are `{name}` and `{{ name }}`, which YAML would read as mappings with no value.
 """
 
 import re
@@ -25,6 +26,7 @@ MAX_DEPTH = 64
 
 _PLAIN = "tag:simrl:plain"
 _KNOWN_TAGS = {_PLAIN, *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
+_COLON = re.compile(r"\s*:")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"-?((0|[1-9][0-9]{0,99})(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _WORDS = {
@@ -72,7 +74,8 @@ def located(value: Any, place: Place) -> Any:
     return value
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, problems: list[Problem] | None = None) -> Any:
+    """Given `problems`, the mistakes that still leave a document are added to it and not raised."""
     text, file = read_text(path, MAX_YAML_BYTES), str(path)
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver = _PlainResolver
@@ -87,12 +90,17 @@ def read_yaml(path: Path) -> Any:
         raise InputError.at(Place(file), f"nested more than {MAX_DEPTH} levels deep") from None
     if root is None:
         raise InputError.at(Place(file), "the file is empty")
-    builder = _Builder(file)
+    builder = _Builder(file, text, [] if problems is None else problems)
     builder.measure(root, 0)
     document = builder.build(root)
-    if builder.problems:
+    if builder.problems and problems is None:
         raise InputError(*builder.problems)
     return document
+
+
+def whole_characters(text: str) -> str:
+    """Join the halves that `\\ud83d\\ude00` leaves. Half a character alone could not be printed or stored."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _syntax_problem(error: MarkedYAMLError, file: str) -> Problem:
@@ -103,6 +111,10 @@ def _syntax_problem(error: MarkedYAMLError, file: str) -> Problem:
         cause += "; put quotes around text that holds ': '"
     elif "'\\t'" in cause:
         cause += "; indent with spaces, not tabs"
+    elif "<scalar>" in cause or "undefined alias" in cause or "cannot start any token" in cause:
+        cause += "; put quotes around text that starts with a mark such as {, [, * or `"
+    elif "unknown escape" in cause:
+        cause += "; a backslash is literal between single quotes"
     return Problem(cause, Place(file, error.problem_mark.line + 1))
 
 
@@ -114,10 +126,11 @@ class _PlainResolver(VersionedResolver):
 
 
 class _Builder:
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, text: str, problems: list[Problem]) -> None:
         self.file = file
-        self.problems: list[Problem] = []
-        self._sizes: dict[int, int] = {}
+        self.problems = problems
+        self._text = text
+        self._sizes: dict[tuple[int, int], int] = {}
 
     def place(self, node: Node) -> Place:
         return Place(self.file, node.start_mark.line + 1)
@@ -128,24 +141,30 @@ class _Builder:
             raise InputError.at(self.place(node), f"nested more than {MAX_DEPTH} levels deep")
         if isinstance(node, ScalarNode):
             return 1
-        if id(node) not in self._sizes:
+        key = (id(node), depth)
+        if key not in self._sizes:
             children = node.value if isinstance(node, SequenceNode) else [value for _, value in node.value]
-            self._sizes[id(node)] = 1 + sum(self.measure(child, depth + 1) for child in children)
-        if self._sizes[id(node)] > MAX_VALUES:
+            self._sizes[key] = 1 + sum(self.measure(child, depth + 1) for child in children)
+        if self._sizes[key] > MAX_VALUES:
             raise InputError.at(self.place(node), f"expands to more than {MAX_VALUES:,} values")
-        return self._sizes[id(node)]
+        return self._sizes[key]
 
     def build(self, node: Node) -> Any:
         if node.tag not in _KNOWN_TAGS:
             self.problems.append(Problem(f"the tag {node.tag} is not read; quote the text", self.place(node)))
         if isinstance(node, MappingNode):
-            return self._mapping(node)
+            is_placeholder = len(node.value) == 1 and self._lacks_colon(node, *node.value[0])
+            return self._text[node.start_mark.index : node.end_mark.index] if is_placeholder else self._mapping(node)
         if isinstance(node, SequenceNode):
             items = LocatedList(self.place(node))
             for child in node.value:
                 items.add(self.build(child), self.place(child))
             return items
-        return scalar(node.value) if node.tag == _PLAIN else node.value
+        return scalar(node.value) if node.tag == _PLAIN else whole_characters(node.value)
+
+    def _lacks_colon(self, mapping: MappingNode, key: Node, value: Node) -> bool:
+        is_blank = mapping.flow_style and value.tag == _PLAIN and value.value == ""
+        return bool(is_blank) and not _COLON.match(self._text, key.end_mark.index)
 
     def _mapping(self, node: MappingNode) -> LocatedDict:
         mapping, merged = LocatedDict(self.place(node)), []
@@ -153,13 +172,16 @@ class _Builder:
             place, value = self.place(key), self.build(child)
             if not isinstance(key, ScalarNode):
                 self.problems.append(Problem("a key must be text; quote values that start with {", place))
+            elif self._lacks_colon(node, key, child):
+                cause = f"{key.value!r} has no value; put a space after each colon, and quotes around text with a comma"
+                self.problems.append(Problem(cause, place))
             elif key.value == "<<" and key.tag == _PLAIN:
                 merged += value if isinstance(value, list) else [value]
             elif key.value in mapping:
                 cause = f"the key {key.value!r} is repeated; it is also on line {mapping.places[key.value].line}"
                 self.problems.append(Problem(cause, place))
             else:
-                mapping.put(key.value, value, place)
+                mapping.put(whole_characters(key.value), value, place)
         for base in merged:
             if not isinstance(base, LocatedDict):
                 self.problems.append(Problem("`<<` takes mappings only", mapping.place))

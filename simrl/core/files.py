@@ -1,6 +1,7 @@
 """Reading users' files, writing ours whole, and finding the bundled ones."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,6 +45,11 @@ def read_json_lines(path: Path) -> list[tuple[Place, Any]]:
     if problems:
         raise InputError(*problems[:20])
     return records
+
+
+def is_file(path: Path) -> bool:
+    """False, too, for text that could not be a path at all."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 @contextmanager

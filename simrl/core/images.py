@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import REAL, Column, Integer, MetaData, Numeric, Table, Text
+from sqlalchemy import REAL, Column, Integer, MetaData, Table, Text
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateTable
+from sqlalchemy.types import UserDefinedType
 
-from simrl.core.state import Row, SqlError, State
+from simrl.core.state import Row, SqlError, State, quote
 
 _TRIGGER = re.compile(r"(\s|--[^\n]*|/\*.*?\*/)*+CREATE\s+TRIGGER\b", re.IGNORECASE | re.DOTALL)
 
@@ -29,10 +30,9 @@ def build_image(schema: str, tables: Mapping[str, list[Row]], files: Mapping[str
                     state.define(_infer_table(name, rows))
             state.query("PRAGMA defer_foreign_keys = ON")  # Tables may come in any order.
             for name, rows in tables.items():
-                try:
-                    state.insert(name, rows)
-                except SqlError as error:
-                    raise SqlError(f"table {name!r}: {error}") from None
+                _fill(state, name, rows)
+            for orphan in state.query("PRAGMA foreign_key_check"):
+                raise SqlError(f"table {orphan['table']!r} refers to a row that {orphan['parent']!r} does not have")
             state.files.update(files)
             # Triggers come last: they describe what calls do, and the rows are the state as given.
             for statement in filter(_TRIGGER.match, statements):
@@ -51,6 +51,25 @@ def split_statements(script: str) -> Iterator[str]:
         yield pending.strip()
 
 
+def _fill(state: State, table: str, rows: list[Row]) -> None:
+    count = f"SELECT count(*) AS n FROM {quote(table)}"
+    before = state.query(count)[0]["n"]
+    try:
+        state.insert(table, rows)
+    except SqlError as error:
+        # The rows before the bad one went in.
+        raise SqlError(f"table {table!r}, row {state.query(count)[0]['n'] - before + 1}: {error}") from None
+
+
+class _Untyped(UserDefinedType[Any]):
+    """Keeps what is written as it comes: 7 a number, and "007" text."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return ""
+
+
 def _infer_table(name: str, rows: list[Row]) -> str:
     kinds: dict[str, set[type]] = {}
     for row in rows:
@@ -58,12 +77,14 @@ def _infer_table(name: str, rows: list[Row]) -> str:
             kinds.setdefault(column, set()).update(() if value is None else [type(value)])
     if not kinds:
         raise SqlError(f"table {name!r} has no rows to take its columns from; create it in state.schema")
+    if not name or "" in kinds:
+        raise SqlError(f"table {name!r}: every table and column needs a name")
     return _create_table(name, tuple((column, _column_type(types)) for column, types in kinds.items()))
 
 
 def _column_type(types: set[type]) -> type:
     if not types:
-        return Numeric  # All NULL: numbers written later stay numbers, and words stay words.
+        return _Untyped
     if types <= {int, bool}:
         return Integer
     return REAL if types <= {int, float} else Text

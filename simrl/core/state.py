@@ -5,7 +5,7 @@ An *image* is a database as bytes. A task holds one, and each episode opens a co
 
 import re
 import sqlite3
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Self
@@ -22,6 +22,7 @@ MAX_SQL_STEPS = 50_000_000
 MAX_ROWS = 1_000_000
 MAX_VALUE_BYTES = 16 * 2**20
 
+_FORBIDDEN = "not authorized: SQL may not attach files, set pragmas or control transactions"
 _STEPS_A_TICK = 100_000
 _HARMLESS_PRAGMAS = {"data_version", "defer_foreign_keys", "foreign_key_check", "page_size", "table_info"}
 _SQL_PIECE = re.compile(r"""'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|`[^`]*`|\[[^\]]*\]|"((?:[^"]|"")*)\"""", re.DOTALL)
@@ -73,7 +74,8 @@ class State:
             batches[-1][1].append(tuple(map(storable, row.values())))
         for columns, values in batches:
             names, marks = ", ".join(map(quote, columns)), ", ".join("?" * len(columns))
-            self._run(f"INSERT INTO {quote(table)} ({names}) VALUES ({marks})", values)
+            row_sql = f"({names}) VALUES ({marks})" if columns else "DEFAULT VALUES"
+            self._run(f"INSERT INTO {quote(table)} {row_sql}", values)
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
@@ -129,15 +131,13 @@ class State:
         except (StatementError, OverflowError, UnicodeEncodeError) as error:
             if self._ticks * _STEPS_A_TICK > MAX_SQL_STEPS:
                 raise SqlLimitError(f"the statement ran past the limit of {MAX_SQL_STEPS:,} steps") from None
-            raise SqlError(str(error.orig if isinstance(error, DBAPIError) else error)) from None
+            cause = str(error.orig if isinstance(error, DBAPIError) else error)
+            raise SqlError(_FORBIDDEN if cause in ("not authorized", "authorization denied") else cause) from None
         if len(rows) > MAX_ROWS:
             raise SqlLimitError(f"the statement gave more than {MAX_ROWS:,} rows")
         if len(set(columns)) < len(columns):
             raise SqlError(f"two columns have one name in {', '.join(columns)}; rename one with AS")
-        return [
-            {name: cell.hex() if isinstance(cell, bytes) else cell for name, cell in zip(columns, row, strict=True)}
-            for row in rows
-        ]
+        return [as_row(columns, row) for row in rows]
 
     @contextmanager
     def _controlling(self) -> Iterator[None]:
@@ -158,7 +158,7 @@ class State:
             sqlite3.SQLITE_ATTACH,
             sqlite3.SQLITE_TRANSACTION,
             sqlite3.SQLITE_SAVEPOINT,
-        ) or (action == sqlite3.SQLITE_PRAGMA and subject not in _HARMLESS_PRAGMAS)
+        ) or (action == sqlite3.SQLITE_PRAGMA and str(subject).lower() not in _HARMLESS_PRAGMAS)
         return sqlite3.SQLITE_DENY if forbidden and not self._in_control else sqlite3.SQLITE_OK
 
     def _tick(self) -> bool:
@@ -190,6 +190,10 @@ class Files(MutableMapping[str, str | None]):
 
     def __len__(self) -> int:
         return int(self._query("SELECT count(*) AS n FROM simrl_files")[0]["n"])
+
+
+def as_row(columns: Iterable[str], cells: Iterable[Any]) -> Row:
+    return {name: cell.hex() if isinstance(cell, bytes) else cell for name, cell in zip(columns, cells, strict=True)}
 
 
 def storable(value: Any) -> Any:

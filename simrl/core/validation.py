@@ -1,7 +1,9 @@
 """From located data to pydantic models, with every mistake reported at its line."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -14,6 +16,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from simrl.core.documents import LocatedDict
@@ -22,7 +25,7 @@ from simrl.core.errors import InputError, Place, Problem, suggest
 Name = Annotated[
     str,
     StringConstraints(min_length=1),
-    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int),
 ]
 
 
@@ -45,14 +48,25 @@ class Model(BaseModel):
     def _locate(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
             return handler(data)
-        known = tuple(field.alias or name for name, field in cls.model_fields.items())
-        model = handler({key: value if key in known else _UnknownKey(known) for key, value in data.items()})
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        model = handler(
+            {
+                key: value if key in fields else _UnknownKey(tuple(fields))
+                for key, value in data.items()
+                if not (value is None and key in fields and _may_be_blank(fields[key]))
+            }
+        )
         if isinstance(data, LocatedDict):
             model._places = {**data.places, "": data.place}
         return model
 
     def place(self, key: str = "") -> Place | None:
         return self._places.get(key) or self._places.get("")
+
+
+def _may_be_blank(field: FieldInfo) -> bool:
+    """A key with nothing after it is what is left of a section once its entries are commented out."""
+    return field.default_factory is not None or field.default in ("", ())
 
 
 M = TypeVar("M", bound=BaseModel)
@@ -64,6 +78,8 @@ class Mistake:
     path: tuple[str | int, ...]
     """The keys and indices that lead to it in the data."""
     is_unknown_key: bool
+    meant: str | None = None
+    """For an unknown key, the known one that it is near."""
 
 
 def validate(model: type[M], data: Any, place: Place | None = None) -> M:
@@ -75,16 +91,23 @@ def validate(model: type[M], data: Any, place: Place | None = None) -> M:
 
 def mistakes(error: ValidationError, data: Any, place: Place | None = None) -> Iterator[Mistake]:
     details = error.errors(include_url=False)
-    causes = [(detail["loc"][:-1], _cause(detail)) for detail in details]
-    for detail, (parent, cause) in zip(details, causes, strict=True):
-        if detail["type"] == "missing" and any(
-            other == parent and text.endswith(f"mean {detail['loc'][-1]!r}?") for other, text in causes
-        ):
+    misspelt = {(*detail["loc"][:-1], _meant(detail)) for detail in details}
+    for detail in details:
+        if detail["type"] == "missing" and detail["loc"] in misspelt:
             continue  # One misspelling, already reported as an unknown key.
+        if detail["type"] == "too_short" and detail["input"] and not detail["ctx"]["actual_length"]:
+            continue  # It only seems empty because each of its entries has a mistake.
+        cause = _cause(detail)
         path, found = _follow(data, detail["loc"])
         unknown = detail["type"] == "extra_forbidden"
         keys = ".".join(key for key in (path[:-1] if unknown else path) if isinstance(key, str))
-        yield Mistake(Problem(f"{keys}: {cause}" if keys else cause, found or place), path, unknown)
+        yield Mistake(Problem(f"{keys}: {cause}" if keys else cause, found or place), path, unknown, _meant(detail))
+
+
+def _meant(detail: ErrorDetails) -> str | None:
+    if not isinstance(detail["input"], _UnknownKey):
+        return None
+    return next(iter(get_close_matches(str(detail["loc"][-1]), detail["input"].known, n=1)), None)
 
 
 def _follow(data: Any, loc: tuple[str | int, ...]) -> tuple[tuple[str | int, ...], Place | None]:
@@ -106,6 +129,8 @@ def _cause(detail: ErrorDetails) -> str:
         case "extra_forbidden":
             key = str(detail["loc"][-1])
             return f"unknown key {key!r}{suggest(key, getattr(value, 'known', ()))}"
+        case "missing" if isinstance(detail["loc"][-1], int):
+            return f"the list is too short, with {len(value)}"
         case "missing":
             return f"the key {detail['loc'][-1]!r} is missing"
         case "value_error":
@@ -113,14 +138,24 @@ def _cause(detail: ErrorDetails) -> str:
         case "union_tag_invalid":
             known = [tag.strip("' ") for tag in context["expected_tags"].split(",")]
             return f"unknown kind {context['tag']!r}{suggest(context['tag'], known)}"
+        case "literal_error" if isinstance(value, str) and (known := re.findall(r"'([^']*)'", context["expected"])):
+            return f"unknown value {value!r}{suggest(value, known)}"
+        case "float_parsing" | "float_type":
+            return f"expected a number, not {_describe(value)}"
+        case "int_parsing" | "int_type" | "int_from_float":
+            return f"expected a whole number, not {_describe(value)}"
         case "union_tag_not_found":
             return f"the key {context['discriminator']} is missing"
         case "too_short" | "string_too_short" if not value:
             return "must not be empty"
+        case "string_type" if isinstance(value, list):
+            return "expected text, not a list"
         case "string_type" if value is not None:
             return f"expected text, not {_describe(value)}; put quotes around it"
         case "model_type" | "dict_type" | "model_attributes_type":
             return f"expected a mapping of keys to values, not {_describe(value)}"
+        case "tuple_type" | "list_type" if isinstance(value, str | int) and len(str(value)) < 40:
+            return f"expected a list, not {_describe(value)}; write [{value}]"
         case "tuple_type" | "list_type":
             return f"expected a list, not {_describe(value)}"
     if not detail["msg"].startswith("Input "):

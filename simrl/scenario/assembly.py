@@ -1,35 +1,47 @@
 """From a scenario's files to one document: `extends`, packs, and the files that keys name."""
 
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from simrl.core.documents import LocatedDict, LocatedList, located, read_yaml
 from simrl.core.draws import digest
 from simrl.core.errors import InputError, Place, Problem, suggest
-from simrl.core.files import BUNDLED, read_text
+from simrl.core.files import BUNDLED, is_file, read_text
+from simrl.core.json_documents import read_json_values
+from simrl.core.validation import validate
 from simrl.scenario.code import Code, beside
-from simrl.scenario.schema import FORMAT_VERSION
+from simrl.scenario.merging import UNREAD, merge, merge_named
+from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.schema import FORMAT_VERSION, Scenario, TaskSpec, ToolSpec
+from simrl.scenario.table_import import read_database, read_table, settle_tables
+from simrl.scenario.targets import aimed
+from simrl.scenario.tool_import import YAML_SUFFIXES, ToolImport, read_tools
 
-_MERGE_KEYS = {"tools": "name", "perturbations": "name", "tasks": "id"}
-_SUFFIXES = (".yaml", ".yml", ".json")
+PACK_KEYS = ("version", "description", "perturbations")
 
 
 def find(reference: str | Path, named_at: Place | None = None, *, kind: str = "scenario") -> Path:
     """A path, or a name in ./scenarios and then among the bundled ones. Packs live in scenarios/packs."""
     here = Path(named_at.file).parent if named_at else Path()
     library = "scenarios" if kind == "scenario" else "scenarios/packs"
-    folders = [*([here] if named_at else []), Path(library), BUNDLED / library]
-    by_name = (folder / f"{reference}{suffix}" for folder in folders for suffix in _SUFFIXES)
-    for path in (here / Path(reference).expanduser(), *by_name):
+    folders = [here, Path(library), BUNDLED / library] if named_at else [Path(library), BUNDLED / library]
+    by_name = (folder / f"{reference}{suffix}" for folder in folders for suffix in YAML_SUFFIXES)
+    if is_file(path := here / os.path.expanduser(reference)):  # noqa: PTH111 (pathlib's raises on ~nobody)
+        return path
+    for path in by_name:
         # A file may extend the bundled scenario whose name it shares.
-        if path.is_file() and not (named_at and path.samefile(named_at.file)):
+        if is_file(path) and not (named_at and path.samefile(named_at.file)):
             return path
     if Path(reference).suffix or len(Path(reference).parts) > 1:
         raise InputError.at(named_at or Place(str(reference)), f"there is no {kind} file {str(reference)!r}")
     known = {path.stem for folder in folders[-2:] for path in folder.glob("*.yaml")}
+    known |= {path.name for suffix in YAML_SUFFIXES if is_file(path := Path(f"{reference}{suffix}"))}
     raise InputError.at(named_at, f"there is no {kind} {str(reference)!r}{suggest(str(reference), known)}")
 
 
@@ -41,120 +53,158 @@ class Assembly:
         self._open: list[Path] = []
 
     def scenario(self, path: Path, packs: Sequence[str | Path] = ()) -> LocatedDict:
-        document = self._document(path)
+        """Raises InputError, with the problems so far, only when there is no document to go on with."""
+        try:
+            document = self._document(path)
+        except InputError as error:
+            raise InputError(*self.problems, *error.problems) from None
         for pack in packs:
             with self._noting():
                 extra = LocatedDict(document.place)
                 extra.put("perturbations", self._pack(find(pack, kind="pack")), document.place)
-                document = self._merge(document, extra, _MERGE_KEYS)
+                if isinstance(document.get("perturbations"), list | None):
+                    document = merge(document, extra, self.problems)
+        settle_tables(document.get("state"), [task.get("state") for task in _mappings(document.get("tasks"))])
+        if isinstance(document.get("perturbations"), LocatedList):
+            document["perturbations"] = aimed(document["perturbations"], document.get("tools"))
         return document
 
-    def _document(self, path: Path) -> LocatedDict:
-        with self._reading(path) as document:
+    def _document(self, path: Path, named_at: Place | None = None) -> LocatedDict:
+        with self._reading(path, named_at) as document:
+            self._respell(document, [*Scenario.model_fields, "extends"])
             if "name" not in document:
                 document.put("name", path.stem, document.place)
+            self._resolve(document, "tools", self._tools)
             self._resolve(document, "perturbations", self._perturbations)
-            self._resolve(document, "template", lambda name, place: read_text(beside(place, str(name))))
+            self._resolve(document, "template", lambda name, place: read_text(beside(place, _text(name, place))))
             self._resolve(document, "twin", Code.read)
             self._resolve(document, "teacher", Code.read)
+            self._tables(document.get("state"))
             for task in _mappings(document.get("tasks")):
+                self._respell(task, [*TaskSpec.model_fields, "remove"])
                 self._resolve(task, "generator", Code.read)
+                self._tables(task.get("state"))
             base = LocatedDict(document.place)
             if "extends" in document:
-                base = self._document(find(str(document.pop("extends")), document.places.pop("extends")))
-            return self._merge(base, document, _MERGE_KEYS)
+                place = document.places.pop("extends")
+                base = self._document(find(_text(document.pop("extends"), place), place), place)
+            return merge(base, document, self.problems)
 
-    def _pack(self, path: Path) -> LocatedList:
-        with self._reading(path) as pack:
-            known = ("version", "description", "perturbations")
-            for key in (key for key in pack if key not in known):
-                self.problems.append(Problem(f"unknown key {key!r}{suggest(key, known)}", pack.places[key]))
-            if not isinstance(pack.get("perturbations"), list):
+    def _pack(self, path: Path, named_at: Place | None = None) -> LocatedList:
+        with self._reading(path, named_at) as pack:
+            if "tasks" in pack or "extends" in pack:
                 raise InputError.at(
-                    pack.places.get("perturbations", pack.place), "a pack needs a list of perturbations"
+                    named_at or pack.place, f"{path} is a scenario, and a pack holds only perturbations"
                 )
-            return self._perturbations(pack["perturbations"], pack.place)
+            self._respell(pack, PACK_KEYS)
+            for key in (key for key in pack if key not in PACK_KEYS):
+                self.problems.append(Problem(f"unknown key {key!r}{suggest(key, PACK_KEYS)}", pack.places[key]))
+            place = pack.places.get("perturbations", pack.place)
+            if not isinstance(pack.get("perturbations"), list):
+                raise InputError.at(place, "a pack needs a list of perturbations")
+            return self._perturbations(pack["perturbations"], place)
+
+    def _tools(self, entries: Any, place: Place) -> Any:
+        if isinstance(entries, LocatedDict):
+            self._respell(entries, ("from", "only", "exclude"))
+        if isinstance(entries, str) or (isinstance(entries, dict) and "from" in entries):
+            return _imported_tools(entries, place)
+        if not isinstance(entries, LocatedList):
+            raise InputError.at(place, "tools: expected a list of tools, a path, or {from: PATH}")
+        for entry in _mappings(entries):
+            self._respell(entry, [*ToolSpec.model_fields, "remove", "from", "only", "exclude"])
+        tools, complete = self._spliced(entries, "tools", "from", _imported_tools)
+        # Without the imported tools, every mention of one would seem a mistake.
+        return tools if complete else UNREAD
 
     def _perturbations(self, entries: Any, place: Place) -> LocatedList:
         if not isinstance(entries, LocatedList):
             raise InputError.at(place, "perturbations: expected a list, each entry starting with `- `")
-        result, own = LocatedList(place), LocatedList(place)
+        known, spelt_out = [*Perturbation.model_fields, "include", "remove"], LocatedList(place)
         for entry, at in entries.located():
-            if isinstance(entry, LocatedDict) and "include" in entry:
-                # What stands before a pack keeps its place in the order, and what follows may amend it.
-                result, own = self._merge_named(result, own, "name", final=False), LocatedList(place)
-                with self._noting():
-                    result = self._merge_named(result, self._included(entry, at), "name", final=False)
-            elif isinstance(entry, str):
-                own.add(located({"name": _sentence_name(entry), "instruction": entry}, at), at)
-            elif isinstance(entry, dict) and len(entry) == 1 and " " in next(iter(entry)):
-                self.problems.append(Problem("put quotes around a sentence that holds ': '", at))
-            else:
-                own.add(entry, at)
-        return self._merge_named(result, own, "name", final=False)
+            if isinstance(entry, str) and entry.strip():
+                entry = located({"name": _sentence_name(entry), "instruction": entry}, at)
+            elif isinstance(entry, LocatedDict):
+                self._respell(entry, known)
+                if len(entry) == 1 and next(iter(entry)) not in known:
+                    self.problems.append(Problem("put quotes around a sentence that holds ': '", at))
+                    continue
+            spelt_out.add(entry, at)
+        return self._spliced(spelt_out, "perturbations", "include", self._included)[0]
 
     def _included(self, entry: LocatedDict, place: Place) -> LocatedList:
         """A pack's perturbations. Keys beside `include`, such as `tools` or `split`, are set on each."""
-        pack = self._pack(find(str(entry.pop("include")), place, kind="pack"))
-        pack[:] = [self._merge(item, entry) if isinstance(item, LocatedDict) else item for item in pack]
+        pack = self._pack(find(_text(entry.pop("include"), place), place, kind="pack"), place)
+        for index, item in enumerate(pack):
+            if isinstance(item, LocatedDict):
+                pack[index] = merge(item, entry, self.problems, ("perturbations",))
         return pack
 
-    def _merge(self, base: LocatedDict, over: LocatedDict, named: dict[str, str] | None = None) -> LocatedDict:
-        merged = LocatedDict(over.place)
-        for key, value in base.items():
-            merged.put(key, value, base.places[key])
-        for key, value in over.items():
-            old = base.get(key)
-            if named and key in named and isinstance(value, LocatedList):
-                old = old if isinstance(old, LocatedList) else LocatedList(value.place)
-                value = self._merge_named(old, value, named[key], final=True)
-            elif isinstance(old, LocatedDict) and isinstance(value, LocatedDict) and not _replaces(key, old, value):
-                value = self._merge(old, value)
-            merged.put(key, value, over.places[key])
-        return merged
+    def _spliced(
+        self, entries: LocatedList, section: str, key: str, read: Callable[[LocatedDict, Place], LocatedList]
+    ) -> tuple[LocatedList, bool]:
+        """With what `read` gives in place of each entry that has `key`, and whether all of those were read.
 
-    def _merge_named(self, base: LocatedList, over: LocatedList, key: str, *, final: bool) -> LocatedList:
-        """Until `final`, a removal that finds nothing is kept for the file that is being extended."""
+        The entries that follow an import may amend what it brought. Nothing else may use a name twice.
+        """
+        combine = partial(merge_named, section=section, problems=self.problems, final=False)
+        result, own, complete = LocatedList(entries.place), LocatedList(entries.place), True
+        for entry, place in entries.located():
+            if not (isinstance(entry, LocatedDict) and key in entry):
+                own.add(entry, place)
+                continue
+            result, own = combine(result, own), LocatedList(entries.place)
+            try:
+                brought = read(entry, place)
+            except InputError as error:
+                self.problems += error.problems
+                complete = False
+                continue
+            earlier = [item.get("name") for item in _mappings(result)]
+            for item in (item for item in _mappings(brought) if "name" in item and item["name"] in earlier):
+                cause = f"this brings a second {item['name']!r}; to change one, name it after the line that brings it"
+                self.problems.append(Problem(cause, place))
+            for item, at in brought.located():
+                result.add(item, at)
+        return combine(result, own), complete
 
-        def name_of(item: Any) -> Any:
-            return str(item[key]) if isinstance(item, dict) and key in item else object()
-
-        items = {name_of(item): (item, place) for item, place in base.located()}
-        seen: dict[Any, Place] = {}
-        for item, place in over.located():
-            name = name_of(item)
-            if name in seen:
-                self.problems.append(Problem(f"{name!r} is already defined on line {seen[name].line}", place))
-            elif isinstance(name, str) and item.get("remove") is True and (final or name in items):
-                if items.pop(name, None) is None:
-                    known = (other for other in items if isinstance(other, str))
-                    self.problems.append(Problem(f"there is no {name!r} to remove{suggest(name, known)}", place))
-            else:
-                items[name] = (self._merge(items[name][0], item) if name in items else item, place)
-            seen[name] = place
-        merged = LocatedList(over.place)
-        for item, place in items.values():
-            merged.add(item, place)
-        return merged
+    def _tables(self, state: Any) -> None:
+        if not isinstance(state, LocatedDict):
+            return
+        self._respell(state, ["tables"])
+        if isinstance(state.get("tables"), str):
+            self._resolve(state, "tables", read_database)
+        elif isinstance(tables := state.get("tables"), LocatedDict):
+            for name in [name for name, table in tables.items() if isinstance(table, str)]:
+                self._resolve(tables, name, partial(read_table, name))
 
     def _resolve(self, mapping: LocatedDict, key: str, read: Callable[[Any, Place], Any]) -> None:
-        if key in mapping and mapping[key] is not None:
+        if (written := mapping.get(key)) is not None:
+            mapping[key] = UNREAD
             with self._noting():
-                mapping[key] = read(mapping.pop(key), mapping.places[key])
+                mapping[key] = read(written, mapping.places[key])
+
+    def _respell(self, mapping: LocatedDict, known: Collection[str]) -> None:
+        """Report each misspelt key, and go on as if it were right: what is under it may have mistakes too."""
+        for key in [key for key in mapping if key not in known]:
+            for meant in get_close_matches(key.lower(), [name for name in known if name not in mapping], 1, 0.75):
+                self.problems.append(Problem(f"unknown key {key!r}; did you mean {meant!r}?", mapping.places[key]))
+                mapping.put(meant, mapping.pop(key), mapping.places.pop(key))
 
     @contextmanager
-    def _reading(self, path: Path) -> Iterator[LocatedDict]:
+    def _reading(self, path: Path, named_at: Place | None) -> Iterator[LocatedDict]:
         if path.resolve() in self._open:
-            raise InputError.at(Place(str(path)), "this file extends or includes itself, through another")
-        document = read_yaml(path)
-        if not isinstance(document, LocatedDict):
-            raise InputError.at(Place(str(path)), "expected a mapping, with keys such as `perturbations:`")
-        version = document.get("version", FORMAT_VERSION)
+            raise InputError.at(named_at, f"this goes in a circle: {path.name} extends or includes itself")
+        document, *more = read_json_values(path) if path.suffix == ".json" else [read_yaml(path, self.problems)]
+        if more or not isinstance(document, LocatedDict):
+            raise InputError.at(Place(str(path)), "expected one mapping, with keys such as `perturbations:`")
+        version = document.pop("version", FORMAT_VERSION)
         if isinstance(version, int) and version > FORMAT_VERSION:
             cause = f"this is format version {version}, and this simrl reads up to {FORMAT_VERSION}; upgrade simrl"
             raise InputError.at(document.places["version"], cause)
-        for key in (key for key in _EMPTY_IF_BLANK if document.get(key, ()) is None):
-            document[key] = located(_EMPTY_IF_BLANK[key], document.places[key])
+        if version not in (FORMAT_VERSION, str(FORMAT_VERSION)):
+            cause = f"version: expected {FORMAT_VERSION}, the version of the file format, not {version!r}"
+            self.problems.append(Problem(cause, document.places["version"]))
         self._open.append(path.resolve())
         try:
             yield document
@@ -169,13 +219,15 @@ class Assembly:
             self.problems += error.problems
 
 
-# What is left of a section once its entries are commented out.
-_EMPTY_IF_BLANK: dict[str, Any] = {"perturbations": [], "demonstrations": [], "vars": {}, "state": {}}
+def _imported_tools(entry: Any, place: Place) -> LocatedList:
+    wanted = validate(ToolImport, located({"from": entry}, place) if isinstance(entry, str) else entry)
+    return read_tools(beside(wanted.place("from") or place, wanted.source), wanted)
 
 
-def _replaces(key: str, old: LocatedDict, new: LocatedDict) -> bool:
-    """An effect of another kind shares no keys with the old one."""
-    return key == "effect" and new.get("kind", old.get("kind")) != old.get("kind")
+def _text(reference: Any, place: Place) -> str:
+    if not isinstance(reference, str) or not reference:
+        raise InputError.at(place, "expected one name or path")
+    return reference
 
 
 def _mappings(items: Any) -> list[LocatedDict]:

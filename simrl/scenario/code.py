@@ -1,5 +1,6 @@
 """Python that a scenario names: its twin, its teacher and its task generators."""
 
+import os
 import sys
 import traceback
 from functools import cache
@@ -11,7 +12,7 @@ from pydantic import Field
 
 from simrl.core.draws import digest
 from simrl.core.errors import InputError, Place, suggest
-from simrl.core.files import read_text
+from simrl.core.files import is_file, read_text
 from simrl.core.validation import Model
 
 
@@ -33,14 +34,16 @@ class Code(Model):
     def load(self) -> Any:
         try:
             module = _execute(self.source, self.file)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self.blame(error) from None
         if not hasattr(module, self.name):
             known = (name for name in vars(module) if not name.startswith("_"))
             raise InputError.at(Place(self.file), f"{self.name!r} is not defined here{suggest(self.name, known)}")
-        return getattr(module, self.name)
+        if not callable(found := getattr(module, self.name)):
+            raise InputError.at(Place(self.file), f"{self.name!r} must be a class or a function")
+        return found
 
-    def blame(self, error: Exception) -> InputError:
+    def blame(self, error: BaseException) -> InputError:
         """An exception from this code, as a problem at its line."""
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.file]
         line = lines[-1] if lines else getattr(error, "lineno", None)
@@ -49,8 +52,8 @@ class Code(Model):
 
 def beside(place: Place, relative: str) -> Path:
     """A file that another file names."""
-    path = Path(place.file).parent / Path(relative).expanduser()
-    if not path.is_file():
+    path = Path(place.file).parent / os.path.expanduser(relative)  # noqa: PTH111 (pathlib's raises on ~nobody)
+    if not is_file(path):
         raise InputError.at(place, f"there is no file {str(path)!r}")
     return path
 

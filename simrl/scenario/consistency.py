@@ -1,42 +1,89 @@
 """Mistakes that only show across the parts of a scenario: unknown names, bad schemas, SQL that cannot run."""
 
+import inspect
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from typing import Any
-
-from jsonschema.exceptions import SchemaError
-from referencing.exceptions import Unresolvable
 
 from simrl.core.errors import InputError, Place, Problem, suggest
 from simrl.core.state import SqlError, State
 from simrl.scenario.checks import CalledCheck, SqlCheck, UnchangedCheck
+from simrl.scenario.code import Code
 from simrl.scenario.effects import Paginate, PartialFailure
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import CallStep, Scenario, TaskSpec, ToolSpec
-from simrl.scenario.tasks import draw_task
-from simrl.scenario.tools import check_schema, method_name
+from simrl.scenario.targets import writes
+from simrl.scenario.tasks import Task, draw_task
+from simrl.scenario.tools import Keys, method_name, schema_faults
+
+_SCHEMA_MARKS = {"type", "properties", "additionalProperties", "$ref", "$schema", "allOf", "anyOf", "oneOf"}
 
 
 def inconsistencies(
-    scenario: Scenario, broken_tools: Collection[str] = (), *, run_sql: bool = True
+    scenario: Scenario,
+    broken_tools: Collection[str] = (),
+    broken_perturbations: Collection[str] = (),
+    *,
+    run_sql: bool = True,
 ) -> Iterator[Problem]:
+    """What is broken was cut from the scenario for its own mistakes, and may still be referred to."""
     known = {tool.name for tool in scenario.tools} | set(broken_tools)
     for names, place in _tool_references(scenario):
         for name in names:
             if known and name not in known:
                 yield Problem(f"there is no tool {name!r}{suggest(name, known)}", place)
     for tool in scenario.tools:
-        yield from _schema_problems(tool)
+        yield from schema_problems(tool)
     for perturbation in scenario.perturbations:
         yield from _effect_problems(perturbation, scenario)
-    perturbations = {perturbation.name for perturbation in scenario.perturbations}
+    perturbations = {perturbation.name for perturbation in scenario.perturbations} | set(broken_perturbations)
     for demonstration in scenario.demonstrations:
         if (name := demonstration.perturbation or "") and name not in perturbations:
             cause = f"there is no perturbation {name!r}{suggest(name, perturbations)}"
             yield Problem(cause, demonstration.place("perturbation"))
-    yield from _code_problems(scenario)
+    for code, check in ((scenario.teacher, ()), (scenario.twin, scenario.tools)):
+        if code:
+            yield from _code_problems(code, check)
     if run_sql:
-        yield from _sql_problems(scenario)
+        yield from _task_problems(scenario, known)
+
+
+def schema_problems(tool: ToolSpec) -> Iterator[Problem]:
+    label, place = f"tool {tool.name!r}", tool.place("parameters")
+    if tool.parameters and not _SCHEMA_MARKS & tool.parameters.keys():
+        name = next(iter(tool.parameters))
+        held = "bare properties" if isinstance(tool.parameters[name], dict) else "example values"
+        form = f"{{type: object, properties: {{{name}: {{type: ...}}}}}}"
+        yield Problem(f"{label}: its parameters are {held}, not a JSON Schema; write {form}", place)
+        return
+    faults = [
+        Problem(
+            f"{label}: {'.'.join(map(str, (key, *keys)))} is not valid JSON Schema: {cause}",
+            _place_in(schema, keys) or tool.place(key),
+        )
+        for key, schema in (("parameters", tool.parameters), ("output_schema", tool.output_schema or {}))
+        for keys, cause in schema_faults(schema)
+    ]
+    yield from faults
+    if faults:
+        return
+    if "object" not in tool.parameters.get("type", "object"):
+        yield Problem(f"{label}: arguments are named, so its parameters must have `type: object`", place)
+    required = tool.parameters.get("required", [])
+    for name in (name for name in required if name not in tool.properties):
+        for meant in get_close_matches(name, tool.properties.keys() - set(required), 1, 0.8):
+            yield Problem(
+                f"{label} requires {name!r}, which is not one of its properties; did you mean {meant!r}?", place
+            )
+
+
+def _place_in(value: Any, keys: Keys) -> Place | None:
+    place = None
+    for key in keys:
+        place = value.places[key] if hasattr(value, "places") else place
+        value = value[key]
+    return place
 
 
 def _tool_references(scenario: Scenario) -> Iterator[tuple[Iterable[str], Place | None]]:
@@ -48,33 +95,24 @@ def _tool_references(scenario: Scenario) -> Iterator[tuple[Iterable[str], Place 
         yield from (([step.name], step.place()) for step in task.solution or () if isinstance(step, CallStep))
 
 
-def _schema_problems(tool: ToolSpec) -> Iterator[Problem]:
-    for key, schema in (("parameters", tool.parameters), ("output_schema", tool.output_schema)):
-        try:
-            check_schema(schema or {})
-        except SchemaError as error:
-            path = ".".join(map(str, [key, *error.absolute_path]))
-            yield Problem(f"tool {tool.name!r}: {path} is not JSON Schema: {error.message}", tool.place(key))
-        except Unresolvable as error:
-            yield Problem(f"tool {tool.name!r}: the $ref {error.ref!r} is not inside {key}", tool.place(key))
-
-
 def _effect_problems(perturbation: Perturbation, scenario: Scenario) -> Iterator[Problem]:
     effect, place = perturbation.effect, perturbation.place("effect")
     tools = [tool for tool in scenario.tools if perturbation.covers(tool.name)]
     if isinstance(effect, PartialFailure):
         lacking = [tool for tool in tools if effect.argument not in tool.properties]
         # Over every tool, it is enough that one takes the argument.
-        for tool in lacking if perturbation.tools or len(lacking) == len(tools) else ():
-            hint = suggest(effect.argument, tool.properties)
-            yield Problem(f"{tool.name!r} has no argument {effect.argument!r}{hint}", place)
+        if perturbation.tools:
+            for tool in lacking:
+                hint = suggest(effect.argument, tool.properties)
+                yield Problem(f"{tool.name!r} has no argument {effect.argument!r}{hint}", place)
+        elif tools and len(lacking) == len(tools):
+            hint = suggest(effect.argument, {name for tool in tools for name in tool.properties})
+            yield Problem(f"no tool has an argument {effect.argument!r}{hint}", place)
         for tool in tools if perturbation.tools else ():
             schema = tool.properties.get(effect.argument)
-            if isinstance(schema, dict) and "array" not in schema.get("type", "array"):
-                yield Problem(
-                    f"partial_failure needs a list, and {effect.argument!r} of {tool.name!r} is not one",
-                    place,
-                )
+            if isinstance(schema, dict) and "array" not in str(schema.get("type", "array")):
+                cause = f"partial_failure needs a list, and {effect.argument!r} of {tool.name!r} is not one"
+                yield Problem(cause, place)
     if isinstance(effect, Paginate):
         for other in scenario.perturbations[: scenario.perturbations.index(perturbation)]:
             differs = isinstance(other.effect, Paginate) and other.effect.cursor_argument != effect.cursor_argument
@@ -82,21 +120,33 @@ def _effect_problems(perturbation: Perturbation, scenario: Scenario) -> Iterator
                 yield Problem(f"{other.name!r} pages the same tool with another cursor_argument", place)
 
 
-def _code_problems(scenario: Scenario) -> Iterator[Problem]:
+def _code_problems(code: Code, tools: Iterable[ToolSpec]) -> Iterator[Problem]:
+    """Whether the code loads, and has a method that fits each of the tools that has no SQL."""
     try:
-        if scenario.teacher:
-            scenario.teacher.load()
-        twin = scenario.twin.load() if scenario.twin else None
+        twin = code.load()
     except InputError as error:
         yield from error.problems
         return
-    for tool in scenario.tools if twin else ():
-        if not tool.sql and not callable(getattr(twin, method_name(tool.name), None)):
-            cause = f"tool {tool.name!r} has no sql, and the twin has no method {method_name(tool.name)!r}"
-            yield Problem(cause, tool.place())
+    for tool in (tool for tool in tools if not tool.sql):
+        name = method_name(tool.name)
+        if not callable(getattr(twin, name, None)):
+            yield Problem(f"tool {tool.name!r} has no sql, and the twin has no method {name!r}", tool.place())
+        elif inspect.isfunction(method := inspect.getattr_static(twin, name, None)) and "properties" in tool.parameters:
+            required = tool.parameters.get("required")
+            fewest = [
+                key
+                for key in tool.properties
+                if key in tool.defaults or (isinstance(required, list) and key in required)
+            ]
+            try:
+                for arguments in (tool.properties, fewest):
+                    inspect.signature(method).bind(None, **dict.fromkeys(arguments))
+            except TypeError as error:
+                place = Place(method.__code__.co_filename, method.__code__.co_firstlineno)
+                yield Problem(f"{name} cannot take every call that its tool's parameters allow: {error}", place)
 
 
-def _sql_problems(scenario: Scenario) -> Iterator[Problem]:
+def _task_problems(scenario: Scenario, known: Collection[str]) -> Iterator[Problem]:
     """Draw each task once, and have SQLite compile every statement against its state."""
     for spec in scenario.tasks or [TaskSpec.model_construct(id="")]:
         try:
@@ -113,24 +163,39 @@ def _sql_problems(scenario: Scenario) -> Iterator[Problem]:
             for check in task.checks:
                 if isinstance(check, SqlCheck | UnchangedCheck):
                     sql = check.sql if isinstance(check, SqlCheck) else check.unchanged
-                    if cause := _compile(state, sql, task.vars, "variable"):
+                    cause = "it may only read" if writes(sql) else _compile(state, sql, task.vars, "variable")
+                    if cause:
                         yield Problem(f"check: {cause}", check.place())
+        yield from _call_problems(task, spec, scenario, known)
+
+
+def _call_problems(task: Task, spec: TaskSpec, scenario: Scenario, known: Collection[str]) -> Iterator[Problem]:
+    """Checks that ask for a call which no policy could make."""
+    tools = {tool.name: tool for tool in scenario.tools}
+    offered = {tool.name for tool in task.tools}
+    for check in (check for check in task.checks if isinstance(check, CalledCheck)):
+        if (tool := tools.get(check.called)) is None:
+            if spec.generator and known and check.called not in known:
+                yield Problem(f"there is no tool {check.called!r}{suggest(check.called, known)}", check.place())
+        elif tool.name not in offered and check.times != 0:
+            yield Problem(f"task {task.id!r} does not offer {tool.name!r}; add it to the task's tools", check.place())
+        for name in check.arguments if tool and tool.properties else ():
+            if tool and name not in tool.properties:
+                yield Problem(f"{tool.name!r} has no argument {name!r}{suggest(name, tool.properties)}", check.place())
 
 
 def _compile(state: State, sql: str, values: Mapping[str, Any], noun: str) -> str | None:
     for name in values:
-        if re.search(rf"\{{{re.escape(name)}\}}", sql):
-            return f"values are bound, never pasted into SQL: write :{name} for {{{name}}}, without quotes"
+        if pasted := re.search(rf"\{{{re.escape(name)}\}}|'%?:{re.escape(name)}%?'", sql):
+            return f"values are bound, never pasted into SQL: write :{name} for {pasted[0]}, without quotes"
     try:
         state.query(f"EXPLAIN {sql}", values)
     except SqlError as error:
         if unbound := re.search(r"binding parameter :?(\w+)", str(error)):
             return f"there is no {noun} {unbound[1]!r}{suggest(unbound[1], values)}"
+        if "has no name" in str(error):
+            return f"write :name for each {noun}, not ?"
         if "one statement at a time" in str(error):
             return "one statement at a time; a tool may have a list of them"
-        return (
-            "SQL may not attach files, set pragmas or control transactions"
-            if "authorized" in str(error)
-            else str(error)
-        )
+        return str(error)
     return None

@@ -1,6 +1,8 @@
 """Loading a scenario: all of its mistakes at once, or a valid `Scenario`."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,12 @@ from simrl.core.errors import InputError, Problem
 from simrl.core.validation import Mistake, mistakes
 from simrl.scenario.assembly import Assembly, find
 from simrl.scenario.consistency import inconsistencies
+from simrl.scenario.merging import UNREAD
 from simrl.scenario.schema import Scenario, TaskSpec, ToolSpec
+from simrl.scenario.tools import Keys
+
+_FOUNDATIONS = {"tools": ("parameters",), "tasks": ("generator", "state", "vars")}
+"""The keys without which the rest of an entry would seem wrong."""
 
 
 def load_scenario(scenario: str | Path, perturbations: Sequence[str | Path] = ()) -> Scenario:
@@ -23,45 +30,76 @@ def load_scenario(scenario: str | Path, perturbations: Sequence[str | Path] = ()
         loaded = Scenario.model_validate(document)
         problems += inconsistencies(loaded)
     except ValidationError as error:
-        found = list(mistakes(error, document))
-        problems += [mistake.problem for mistake in found] + _inconsistencies_of_the_rest(document, found)
+        problems += _every_problem(document, list(mistakes(error, document)))
     if problems:
         raise InputError(*sorted(problems, key=lambda p: (p.place.file, p.place.line) if p.place else ("", 0)))
     return loaded
 
 
-def _inconsistencies_of_the_rest(document: LocatedDict, found: list[Mistake]) -> list[Problem]:
-    """Cut out what is malformed and look further, so that one run of `simrl check` shows everything."""
-    broken_tools: set[str] = set()
-    damaged: set[Any] = set()
-    while any(mistake.path for mistake in found):
-        cuts = {mistake.path if mistake.is_unknown_key else _entry(mistake.path) for mistake in found}
-        damaged |= {cut[0] for cut in cuts if cut}
-        # Deepest and last first, so that the other paths still lead where they did.
-        for *parents, last in sorted(
-            filter(None, cuts), key=lambda cut: [(str(type(p)), p) for p in cut], reverse=True
-        ):
-            holder: Any = document
-            for part in parents:
-                holder = holder[part]
-            removed = holder.pop(last)
-            if isinstance(holder, LocatedList):
-                holder.places.pop(int(last))
-            if parents == ["tools"] and isinstance(removed, dict):
-                broken_tools.add(str(removed.get("name")))
+def _every_problem(document: LocatedDict, found: list[Mistake]) -> list[Problem]:
+    """Mend or cut out what is malformed and look further, so that one run of `simrl check` shows everything."""
+    problems: list[Problem] = []
+    damaged: set[str | int] = set()
+    named = {section: _names(document.get(section)) for section in ("tools", "perturbations")}
+    is_cut = False
+    while found:
+        # Once a value is cut, a new mistake may be of our own making.
+        if not is_cut:
+            problems += [mistake.problem for mistake in found if _at(document, mistake.path) is not UNREAD]
+        if unknown := [mistake for mistake in found if mistake.is_unknown_key]:
+            cuts = {cut for mistake in unknown if (cut := _mend(document, mistake))}
+        else:
+            cuts = {_cut_for(mistake.path) for mistake in found if mistake.path}
+        if not unknown and not cuts and is_cut:
+            return problems
+        is_cut |= not unknown or any(len(cut) == 2 for cut in cuts)
+        damaged |= {cut[0] for cut in cuts}
+        _cut(document, cuts)
         try:
-            rest = _Remains.model_validate(document)
+            rest, found = _Remains.model_validate(document), []
         except ValidationError as error:
             found = list(mistakes(error, document))
-        else:
-            # With part of the state missing, every query would seem wrong.
-            return list(inconsistencies(rest, broken_tools, run_sql=not damaged & {"state", "vars"}))
-    return []
+    # With part of the state missing, every query would seem wrong.
+    run_sql = not damaged & {"state", "vars"}
+    return [*problems, *inconsistencies(rest, named["tools"], named["perturbations"], run_sql=run_sql)]
 
 
-def _entry(path: tuple[str | int, ...]) -> tuple[str | int, ...]:
-    """The tool, task or perturbation that holds a mistake, or else its top-level key."""
-    return path[:2] if len(path) > 1 and isinstance(path[1], int) else path[:1]
+def _mend(document: LocatedDict, mistake: Mistake) -> Keys | None:
+    """Respell an unknown key or drop it. Gives what must be cut out with it, since it may have been needed."""
+    *parents, key = mistake.path
+    holder = _at(document, tuple(parents))
+    value = holder.pop(key)
+    if mistake.meant and mistake.meant not in holder:
+        holder[mistake.meant] = value
+        if isinstance(holder, LocatedDict):
+            holder.places[mistake.meant] = holder.places[str(key)]
+        return None
+    is_lost_section = isinstance(value, dict) and parents[:1] in (["state"], ["tools"]) and len(parents) <= 2
+    return tuple(parents) if is_lost_section else None
+
+
+def _cut_for(path: Keys) -> Keys:
+    if path[0] in ("state", "vars"):
+        return path[:1]
+    return path[:2] if len(path) > 2 and path[2] in _FOUNDATIONS.get(str(path[0]), ()) else path
+
+
+def _cut(document: LocatedDict, cuts: set[Keys]) -> None:
+    # Deepest and last first, so that the other paths still lead where they did.
+    for *parents, last in sorted(cuts, key=lambda cut: [(str(type(key)), key) for key in cut], reverse=True):
+        holder = _at(document, tuple(parents))
+        holder.pop(last)
+        if isinstance(holder, LocatedList):
+            holder.places.pop(int(last))
+
+
+def _at(document: LocatedDict, path: Keys) -> Any:
+    return reduce(getitem, path, document)  # type: ignore[arg-type]
+
+
+def _names(entries: Any) -> set[str]:
+    items = entries if isinstance(entries, list) else []
+    return {str(item["name"]) for item in items if isinstance(item, dict) and "name" in item}
 
 
 class _Remains(Scenario):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, PositiveInt, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
 from simrl.core.validation import Model, Name
 from simrl.scenario.effects import Effect, RateLimit, Refusal
@@ -31,6 +31,12 @@ def _chance_form(value: Any) -> str:
 Chance = Annotated[Annotated[Probability, Tag("fixed")] | Annotated[Ramp, Tag("ramp")], Discriminator(_chance_form)]
 
 
+def _truth(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError(f"expected true, false or a probability, not {value!r}")
+    return value
+
+
 class Perturbation(Model):
     name: Name
     instruction: str = ""
@@ -39,7 +45,7 @@ class Perturbation(Model):
     on_calls: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     per: Literal["call", "episode"] = "call"
     max_in_a_row: PositiveInt | None = None
-    executes: Probability | None = None
+    executes: Annotated[Probability, BeforeValidator(_truth, json_schema_input_type=bool | Probability)] | None = None
     """True, false, or the chance that the call still changes state."""
     effect: Effect | None = None
     split: Split = "train"

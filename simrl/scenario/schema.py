@@ -13,7 +13,7 @@ from simrl.scenario.code import Code
 from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.real import Real
-from simrl.scenario.variables import Variable
+from simrl.scenario.variables import Variable, VariableName
 
 FORMAT_VERSION = 1
 
@@ -21,12 +21,18 @@ Domain = Literal["mcp", "search", "terminal", "swe", "web", "os", "android"]
 Condition = Literal["clean", "perturbed", "heldout", "all"]
 
 
+def _statements(sql: Any) -> Any:
+    return [sql] if isinstance(sql, str) else sql
+
+
 class ToolSpec(Model):
     name: Name
     description: str = ""
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
     output_schema: dict[str, Any] | None = None
-    sql: Annotated[tuple[Name, ...], BeforeValidator(lambda sql: [sql] if isinstance(sql, str) else sql)] = ()
+    read_only: bool | None = None
+    """MCP's `readOnlyHint`. It decides whether `tools: reads` or `tools: writes` takes this tool."""
+    sql: Annotated[tuple[Name, ...], BeforeValidator(_statements, json_schema_input_type=str | list[str] | None)] = ()
 
     @property
     def properties(self) -> dict[str, Any]:
@@ -74,7 +80,7 @@ class TaskSpec(Model):
     id: Name
     prompt: str = ""
     checks: tuple[Check, ...] = ()
-    vars: dict[str, Variable] = Field(default_factory=dict)
+    vars: dict[VariableName, Variable] = Field(default_factory=dict)
     state: StateSpec | None = None
     tools: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     solution: tuple[Step, ...] | None = None
@@ -117,7 +123,7 @@ class Scenario(Model):
     """The text of the file that `template` names, to use in place of the domain's own."""
     demonstrations: tuple[Demonstration, ...] = ()
     perturbations: tuple[Perturbation, ...] = ()
-    vars: dict[str, Variable] = Field(default_factory=dict)
+    vars: dict[VariableName, Variable] = Field(default_factory=dict)
     tasks: tuple[TaskSpec, ...] = Field(min_length=1)
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of drawn tasks kept for testing, where a task names no split."""

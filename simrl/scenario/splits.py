@@ -10,6 +10,8 @@ from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Task, draw_task
 
 _MAX_MISSES = 1_000
+_PATIENCE = 32
+"""Draws for each different task seen, before concluding that there are no others."""
 
 
 class TaskSource:
@@ -17,6 +19,8 @@ class TaskSource:
 
     def __init__(self, scenario: Scenario, evaluation_size: int) -> None:
         self._scenario = scenario
+        self._reserved: set[str] = set()
+        self._examples: dict[tuple[str, Split], Task | None] = {}
         self.has_test_tasks = bool(self._specs("test"))
         self.evaluation = list(islice(self._evaluation_tasks(), evaluation_size))
         self._reserved = {task.fingerprint for task in self.evaluation} if self.has_test_tasks else set()
@@ -41,7 +45,6 @@ class TaskSource:
     def _evaluation_tasks(self) -> Iterator[Task]:
         split: Split = "test" if self.has_test_tasks else "train"
         specs = self._specs(split)
-        self._reserved = set()
         for index in count():
             position = index % len(specs)
             yield self._draw(specs[position:] + specs[:position], split, seed_for("evaluation", index))
@@ -53,13 +56,31 @@ class TaskSource:
     def _draw(self, specs: list[TaskSpec], split: Split, key: int) -> Task:
         """From the first of `specs`, or from the next when that one has nothing in this split."""
         for spec in specs:
-            seen = set()
-            for attempt in range(_MAX_MISSES):
-                task = draw_task(self._scenario, spec, seed_for(key, attempt) % 2**31)
-                if task.split == split and task.fingerprint not in self._reserved:
+            for task in self._candidates(spec, key):
+                if self._fits(task, split):
                     return task
-                seen.add(task.fingerprint)
-                if attempt >= 8 * len(seen):
-                    break  # The same few keep coming: there are no others.
+                if self._example(spec, split) is None:
+                    break
+            if example := self._example(spec, split):
+                return example
         cause = f"no task is left for the {split} split; tasks with one prompt and initial state count as one"
         raise InputError.at(self._scenario.place("holdout" if self._scenario.holdout else "tasks"), cause)
+
+    def _example(self, spec: TaskSpec, split: Split) -> Task | None:
+        """Settled once, from fixed draws, so that a run of bad luck late in training cannot end it."""
+        if (spec.id, split) not in self._examples:
+            self._examples[spec.id, split], seen = None, set()
+            for attempt, task in enumerate(self._candidates(spec, seed_for("example"))):
+                if self._fits(task, split):
+                    self._examples[spec.id, split] = task
+                    break
+                seen.add(task.fingerprint)
+                if attempt >= _PATIENCE * len(seen):
+                    break
+        return self._examples[spec.id, split]
+
+    def _candidates(self, spec: TaskSpec, key: int) -> Iterator[Task]:
+        return (draw_task(self._scenario, spec, seed_for(key, attempt) % 2**31) for attempt in range(_MAX_MISSES))
+
+    def _fits(self, task: Task, split: Split) -> bool:
+        return task.split == split and task.fingerprint not in self._reserved

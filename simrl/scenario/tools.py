@@ -1,20 +1,30 @@
 """Tool schemas: what the policy is offered, and whether a value fits one."""
 
+import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
-from jsonschema import Draft7Validator, Draft202012Validator
+from jsonschema import Draft7Validator, Draft202012Validator, FormatChecker
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from referencing import Registry
+from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from simrl.core.calls import Tool
+from simrl.core.calls import Tool, to_json
 from simrl.scenario.effects import Paginate
 from simrl.scenario.schema import Scenario, ToolSpec
 
+Keys = tuple[str | int, ...]
+
+_NAME_SCHEMAS = {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
+_HOLD_SCHEMAS = {
+    *("additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "else", "if", "items", "not", "oneOf"),
+    *("prefixItems", "propertyNames", "then", "unevaluatedItems", "unevaluatedProperties"),
+}
 _CURSOR = {"type": ["string", "null"], "description": "To continue a paged reply, the cursor that it gave."}
 
 
@@ -24,7 +34,8 @@ def offer(tool: ToolSpec, scenario: Scenario) -> Tool:
     if (paging := pagination_of(tool, scenario)) and paging.cursor_argument not in tool.properties:
         parameters = parameters | {"properties": tool.properties | {paging.cursor_argument: _CURSOR}}
     reshaped = any(p.covers(tool.name) and (p.effect is None or p.effect.reshapes) for p in scenario.perturbations)
-    return Tool(tool.name, tool.description, parameters, None if reshaped else tool.output_schema)
+    # SQL answers with a list of rows, whatever the tool that it stands in for promised.
+    return Tool(tool.name, tool.description, parameters, None if reshaped or tool.sql else tool.output_schema)
 
 
 def pagination_of(tool: ToolSpec, scenario: Scenario) -> Paginate | None:
@@ -50,27 +61,48 @@ def violation(schema_validator: Validator, value: Any) -> str | None:
     return f"{path}: {error.message}" if path else error.message
 
 
-def check_schema(schema: dict[str, Any]) -> None:
-    """Raises jsonschema's SchemaError, or referencing's Unresolvable."""
-    _dialect(schema).check_schema(schema)
+def schema_faults(schema: dict[str, Any]) -> Iterator[tuple[Keys, str]]:
+    """Where a schema is not JSON Schema, and why."""
+    dialect = _dialect(schema)
+    faults = []
+    # The tools of one server often repeat the same definitions, and checking is slow.
+    for key, value in schema.items():
+        faults += _keyword_faults(dialect, to_json({key: value}))
+    yield from faults
+    if faults:
+        return
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
-    for reference in _references(schema):
-        resolver.lookup(reference)
+    for keys, node in subschemas(schema):
+        try:
+            resolver.lookup(node.get("$ref", "#"))
+        except (Unresolvable, ValueError, TypeError):
+            yield (*keys, "$ref"), f"{node['$ref']!r} is not inside this schema"
+
+
+def subschemas(schema: Any, keys: Keys = ()) -> Iterator[tuple[Keys, dict[str, Any]]]:
+    """A schema and those inside it, but not its defaults and examples, which may look like schemas."""
+    if isinstance(schema, list):
+        for index, item in enumerate(schema):
+            yield from subschemas(item, (*keys, index))
+    elif isinstance(schema, dict):
+        yield keys, schema
+        for keyword, value in schema.items():
+            if keyword in _HOLD_SCHEMAS:
+                yield from subschemas(value, (*keys, keyword))
+            elif keyword in _NAME_SCHEMAS and isinstance(value, dict):
+                for name, item in value.items():
+                    yield from subschemas(item, (*keys, keyword, name))
+
+
+@lru_cache(maxsize=4096)
+def _keyword_faults(dialect: type[Validator], keyword_json: str) -> tuple[tuple[Keys, str], ...]:
+    checker = dialect(dialect.META_SCHEMA, format_checker=FormatChecker(["regex"]))
+    errors = (best_match([error]) for error in checker.iter_errors(json.loads(keyword_json)))
+    return tuple(dict.fromkeys((tuple(error.absolute_path), error.message) for error in errors))
 
 
 def _dialect(schema: dict[str, Any]) -> type[Validator]:
     # MCP's default is 2020-12. Many servers write draft 7 without saying so, which shows in a list of `items`.
-    uses_tuples = any(isinstance(node.get("items"), list) for node in _mappings(schema))
-    return validator_for(schema, default=Draft7Validator if uses_tuples else Draft202012Validator)
-
-
-def _references(schema: dict[str, Any]) -> Iterator[str]:
-    return (node["$ref"] for node in _mappings(schema) if isinstance(node.get("$ref"), str))
-
-
-def _mappings(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _mappings(child)
+    uses_tuples = any(isinstance(node.get("items"), list) for _, node in subschemas(schema))
+    default = Draft7Validator if uses_tuples else Draft202012Validator
+    return validator_for({"$schema": str(schema.get("$schema"))}, default=default)

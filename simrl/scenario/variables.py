@@ -5,20 +5,30 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, NonNegativeInt, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, NonNegativeInt, Tag, model_validator
 
 from simrl.core.calls import to_json
 from simrl.core.state import State
 from simrl.core.validation import Model, Name
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_Bound = Annotated[int, Field(ge=-(10**18), le=10**18)]
+
+
+def _usable(name: str) -> str:
+    if not re.fullmatch(r"\w+", name):
+        raise ValueError("a variable's name is made of letters, digits and underscores")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_usable)]
 
 
 class Choice(Model):
     """One of some values. A bare list is short for `choices`, and a bare value for a list of one."""
 
     choices: Annotated[tuple[Any, ...], Field(min_length=1)] | None = None
-    range: tuple[int, int] | None = None
+    range: tuple[_Bound, _Bound] | None = None
     """Whole numbers, both ends included."""
 
     @model_validator(mode="after")

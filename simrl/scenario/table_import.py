@@ -1,0 +1,85 @@
+"""Tables that a scenario names by path become rows, and DDL in `state.schema`."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from simrl.core.documents import LocatedDict
+from simrl.core.errors import Place
+from simrl.core.images import split_statements
+from simrl.core.state import Row, SqlError, State, quote
+from simrl.core.tables import read_csv_columns, read_sqlite, typed_rows
+from simrl.scenario.code import beside
+
+
+@dataclass(frozen=True)
+class ImportedTable:
+    """Stands for a table until every file is merged, since a later `state.schema` may declare it."""
+
+    ddl: tuple[str, ...] = ()
+    rows: list[Row] = field(default_factory=list)
+    csv_columns: dict[str, list[str]] | None = None
+
+
+def read_table(name: str, reference: str, place: Place) -> ImportedTable:
+    path = beside(place, reference)
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        (table,) = read_sqlite(path, only=name).values()
+        return ImportedTable(table.ddl, table.rows)
+    columns = read_csv_columns(path)
+    has_rows = any(columns.values())
+    ddl = () if has_rows else (f"CREATE TABLE {quote(name)} ({', '.join(map(quote, columns))})",)
+    return ImportedTable(ddl, csv_columns=columns)
+
+
+def read_database(reference: str, place: Place) -> LocatedDict:
+    tables = LocatedDict(place)
+    for name, table in read_sqlite(beside(place, reference)).items():
+        tables.put(name, ImportedTable(table.ddl, table.rows), place)
+    return tables
+
+
+def settle_tables(state: Any, task_states: list[Any]) -> None:
+    """Put rows in place of each imported table, and add its DDL wherever the schema does not declare it."""
+    shared, schema = _imported(state), state.get("schema") if isinstance(state, dict) else None
+    for holder in (state, *task_states):
+        own = _imported(holder)
+        # A task's schema stands in for the scenario's, so it must create the scenario's imported tables too.
+        if not (own or (shared and isinstance(holder, dict) and holder.get("schema"))):
+            continue
+        written = holder.get("schema") or schema or ""
+        declared = _text_columns(written) if isinstance(written, str) else {}
+        added = [sql for name, table in (shared | own).items() if name.lower() not in declared for sql in table.ddl]
+        if added and isinstance(written, str):
+            # On a line of its own, since a statement may end in a comment.
+            ddl = "\n;\n".join([*added, written])
+            holder.put("schema", ddl, holder.places.get("schema") or holder.places["tables"])
+        for name, table in own.items():
+            columns = table.csv_columns or {}
+            as_text = [column for column in columns if column.lower() in declared.get(name.lower(), ())]
+            holder["tables"][name] = typed_rows(columns, as_text) if columns else table.rows
+
+
+def _imported(state: Any) -> dict[str, ImportedTable]:
+    tables = state.get("tables") if isinstance(state, dict) else None
+    if not isinstance(tables, dict):
+        return {}
+    return {name: table for name, table in tables.items() if isinstance(table, ImportedTable)}
+
+
+def _text_columns(schema: str) -> dict[str, set[str]]:
+    """Each table that the schema creates, with the columns in which `1.50` must stay `1.50`."""
+    with State() as state:
+        for statement in split_statements(schema):
+            # It may need a table that is yet to be added. A real mistake is reported when the state is built.
+            with suppress(SqlError):
+                state.define(statement)
+        names = [row["name"] for row in state.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        return {
+            name.lower(): {
+                column["name"].lower()
+                for column in state.query(f"PRAGMA table_info({quote(name)})")
+                if any(word in column["type"].upper() for word in ("CHAR", "CLOB", "TEXT"))
+            }
+            for name in names
+        }

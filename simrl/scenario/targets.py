@@ -1,0 +1,72 @@
+"""What fits a pack to any scenario: `tools: reads`, `tools: writes`, and batches found by their type."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from simrl.core.documents import LocatedDict, LocatedList, located
+
+GROUPS = ("reads", "writes")
+
+_NOT_CODE = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+_WRITING = re.compile(r"(?<![:\w])(INSERT|UPDATE|DELETE|REPLACE\s+INTO|CREATE|DROP|ALTER)\b", re.IGNORECASE)
+
+
+def aimed(perturbations: LocatedList, tools: Any) -> LocatedList:
+    """With tools named outright. A perturbation that finds no tool of its kind is left out."""
+    entries = tools if isinstance(tools, list) else []
+    known = [tool for tool in entries if isinstance(tool, dict) and isinstance(tool.get("name"), str | int)]
+    result = LocatedList(perturbations.place)
+    for entry, place in perturbations.located():
+        for each in _aim(entry, known) if isinstance(entry, LocatedDict) else [entry]:
+            result.add(each, place)
+    return result
+
+
+def writes(sql: str) -> bool:
+    return bool(_WRITING.search(_NOT_CODE.sub(" ", sql)))
+
+
+def _aim(entry: LocatedDict, tools: list[dict[str, Any]]) -> Iterator[LocatedDict]:
+    if (group := entry.get("tools")) in GROUPS:
+        entry["tools"] = [tool["name"] for tool in tools if _read_only(tool) in (None, group == "reads")]
+        if not entry["tools"]:
+            return
+    effect, names = entry.get("effect"), entry.get("tools")
+    if not isinstance(effect, dict) or effect.get("kind") != "partial_failure" or "argument" in effect:
+        yield entry
+        return
+    batches: dict[str, list[str]] = {}
+    for tool in tools:
+        if (not isinstance(names, list) or tool["name"] in names) and (argument := _batch_argument(tool)):
+            batches.setdefault(argument, []).append(tool["name"])
+    is_explicit = group is not None and group not in GROUPS
+    if is_explicit and (not isinstance(names, list) or sum(map(len, batches.values())) != len(names)):
+        yield entry  # The user named a tool that takes no list, and will be asked for the argument.
+        return
+    for argument, takers in batches.items():
+        copy = located(entry | {"tools": takers, "effect": effect | {"argument": argument}}, entry.place)
+        copy.places |= entry.places
+        if len(batches) > 1 and "name" in entry:
+            copy["name"] = f"{entry['name']}_{argument}"
+        yield copy
+
+
+def _read_only(tool: dict[str, Any]) -> bool | None:
+    """None where nothing says, and then the tool is in both groups."""
+    if isinstance(tool.get("read_only"), bool):
+        return bool(tool["read_only"])
+    if sql := tool.get("sql"):
+        return not any(writes(str(statement)) for statement in (sql if isinstance(sql, list) else [sql]))
+    return None
+
+
+def _batch_argument(tool: dict[str, Any]) -> str | None:
+    """The first list that the tool requires. An optional one is more often a filter than a batch."""
+    match tool.get("parameters"):
+        case {"properties": dict(properties), "required": list(required)}:
+            lists = (
+                name for name, kind in properties.items() if isinstance(kind, dict) and kind.get("type") == "array"
+            )
+            return next((name for name in lists if name in required), None)
+    return None
