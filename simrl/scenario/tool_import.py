@@ -45,10 +45,14 @@ class ToolImport(Model):
 def read_tools(path: Path, wanted: ToolImport | None = None) -> LocatedList:
     """The tools of a file, as entries of a scenario's `tools`."""
     content = read_yaml(path) if path.suffix.lower() in YAML_SUFFIXES else read_json_values(path)
-    entries = list(_entries(content, Place(str(path))))
+    return tools_in(content, Place(str(path)), wanted)
+
+
+def tools_in(content: Any, place: Place, wanted: ToolImport | None = None) -> LocatedList:
+    entries = list(_entries(content, place))
     names = {_name(entry) for entry in entries}
     problems = [
-        Problem(f"{path.name} has no tool {name!r}{suggest(name, names)}", wanted.place(key))
+        Problem(f"{Path(place.file).name} has no tool {name!r}{suggest(name, names)}", wanted.place(key))
         for key in ("only", "exclude")
         if wanted
         for name in getattr(wanted, key) or ()
@@ -65,8 +69,8 @@ def read_tools(path: Path, wanted: ToolImport | None = None) -> LocatedList:
         elif (first := tools.setdefault(name, tool := _tool(entry))) != tool:
             problems.append(Problem(f"{name!r} is also defined, differently, on line {first.place.line}", tool.place))
     if problems or not tools:
-        raise InputError(*problems[:20] or [Problem("no tools are listed", Place(str(path)))])
-    result = LocatedList(Place(str(path)))
+        raise InputError(*problems[:20] or [Problem("no tools are listed", place)])
+    result = LocatedList(place)
     for tool in tools.values():
         result.add(tool, tool.place)
     return result

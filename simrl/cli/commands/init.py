@@ -1,0 +1,146 @@
+import asyncio
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from simrl.cli.options import WorldModelName, WorldModelUrls, _model
+from simrl.core.console import err
+from simrl.core.documents import LocatedList, located
+from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem, RunFailure
+from simrl.core.files import written_whole
+from simrl.core.traces import Trace, read_traces
+from simrl.core.validation import validate
+from simrl.envs.real import list_tools
+from simrl.models.chat import ModelSettings, open_model
+from simrl.scenario.consistency import schema_problems
+from simrl.scenario.real import Real
+from simrl.scenario.schema import ToolSpec
+from simrl.scenario.starter import Starter, doubtful_keywords, tools_in_traces
+from simrl.scenario.state_summary import draft_notes
+from simrl.scenario.tool_import import YAML_SUFFIXES, read_tools, tools_in
+
+
+def command(
+    target: Annotated[Path, typer.Argument(metavar="NEW.yaml", help="The scenario to write. It must not exist.")],
+    server: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What starts an MCP server on stdio.")
+    ] = None,
+    tools: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Tools in the shape of MCP, OpenAI, Anthropic, BFCL or verl.")
+    ] = None,
+    traces: Annotated[Path | None, typer.Option(metavar="FILE", help="JSON Lines of OpenAI chats.")] = None,
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="An MCP server on streamable HTTP.")] = None,
+    token_env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The environment variable that holds the URL's bearer token.")
+    ] = None,
+    server_env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=VALUE]", help="For the command. With no value, yours is passed on, unwritten."),
+    ] = None,
+    world_model: WorldModelUrls = None,
+    world_model_name: WorldModelName = None,
+) -> None:
+    """Write a first scenario from a tool file, a live server or traces. No tool is called.
+
+    Given traces and a world model, it also drafts the notes on the hidden state.
+    """
+    target = target if target.suffix in YAML_SUFFIXES else Path(f"{target}.yaml")
+    saved_tools = tools or target.with_suffix(".tools.json")
+    real = _real(server or [], url, server_env or [], token_env)
+    model = _model("--world-model", world_model, world_model_name, "SIMRL_WORLD_MODEL_API_KEY")
+    if not (tools or traces or real):
+        raise InputError("say where the tools are: --tools FILE, --traces FILE, --url URL, or -- COMMAND")
+    if model and not traces:
+        raise InputError("--world-model drafts the hidden state from traces; add --traces FILE")
+    for path in [target] if tools else [target, saved_tools]:
+        if os.path.lexists(path):
+            raise InputError.at(Place(str(path)), "this file exists; move it, or choose another name")
+
+    recorded = read_traces(traces) if traces else []
+    listed, specs = (None, _checked(read_tools(tools))) if tools else _discovered(real, recorded)
+    notes = asyncio.run(_notes(recorded, model)) if model else ""
+    if "command" in real:
+        real["command"] = [_as_seen_from(target, word) if _is_path(word) else word for word in real["command"]]
+    starter = Starter(target.stem, _as_seen_from(target, saved_tools), specs, real, recorded, notes)
+    if listed:
+        _save(saved_tools, json.dumps({"tools": listed}, ensure_ascii=False, indent=2) + "\n")
+    _save(target, starter.text())
+    for doubt in doubtful_keywords(specs):
+        err.print(doubt, soft_wrap=True)
+    print(f"Wrote {target}, with the {len(specs)} {'tool' if len(specs) == 1 else 'tools'} of {saved_tools}.")
+    print(f"Edit its state and tasks, then run: simrl check {shlex.quote(str(target))}")
+
+
+def _real(server: list[str], url: str | None, variables: list[str], token_env: str | None) -> dict[str, Any]:
+    """The scenario's `real`, as it will be written."""
+    env = {}
+    for name, has_value, value in (variable.partition("=") for variable in variables):
+        env[name] = value if has_value else {"from_env": name}
+    headers = token_env and {"Authorization": {"from_env": token_env, "prefix": "Bearer "}}
+    real = {
+        key: value for key, value in {"command": server, "url": url, "env": env, "headers": headers}.items() if value
+    }
+    if real:
+        validate(Real, real)
+    return real
+
+
+def _discovered(real: dict[str, Any], traces: Sequence[Trace]) -> tuple[list[dict[str, Any]], list[ToolSpec]]:
+    """The tools of the server or else of the traces: as they will be saved, and as they will be read."""
+    if real:
+        try:
+            listed, place = asyncio.run(list_tools(validate(Real, real))), Place("tools/list")
+        except EnvironmentFailure as failure:
+            raise RunFailure(str(failure)) from None
+    else:
+        (listed, guessed), place = tools_in_traces(traces), traces[0].place
+        if guessed:
+            err.print(f"The traces do not describe {', '.join(guessed)}; check the schemas guessed from the calls.")
+    return listed, _checked(tools_in(located(listed, place), place))
+
+
+def _checked(entries: LocatedList) -> list[ToolSpec]:
+    specs: list[ToolSpec] = []
+    problems: list[Problem] = []
+    for entry, place in entries.located():
+        try:
+            specs.append(validate(ToolSpec, entry, place))
+            problems += schema_problems(specs[-1])
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return specs
+
+
+async def _notes(traces: Sequence[Trace], settings: ModelSettings) -> str:
+    model = open_model(settings)
+    try:
+        return await draft_notes(traces, model)
+    except EnvironmentFailure as failure:
+        raise RunFailure(f"the world model could not draft the hidden state: {failure}") from None
+    finally:
+        await model.close()
+
+
+def _is_path(word: str) -> bool:
+    """A bare word such as `server` is left alone, even where a folder has that name."""
+    return ("/" in word or "." in word) and not Path(word).is_absolute() and os.path.lexists(word)
+
+
+def _as_seen_from(scenario: Path, path: Path | str) -> str:
+    if Path(path).is_absolute() and not Path(path).is_relative_to(scenario.parent):
+        return str(path)
+    # A link is followed to its folder only: a virtual environment's python must keep its own name.
+    relative = os.path.relpath(Path(path).parent.resolve() / Path(path).name, scenario.parent.resolve())
+    return f"./{relative}" if str(path).startswith("./") and "/" not in relative else relative
+
+
+def _save(path: Path, text: str) -> None:
+    with written_whole(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")
