@@ -11,7 +11,8 @@ from simrl.core.draws import digest
 from simrl.envs.pages import Page, Pages
 from simrl.envs.protocol import Backend, Draft, Fault
 from simrl.envs.schedule import Schedule
-from simrl.scenario.effects import Incomplete, Paginate, PartialFailure, Refusal, Stale
+from simrl.envs.search_effects import link_of, with_search_effects
+from simrl.scenario.effects import DeadLink, Incomplete, Paginate, PartialFailure, Refusal, Stale
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import fill_text
 
@@ -29,10 +30,15 @@ class Faults:
         self._backend = backend
         self._schedule = Schedule(task)
         self._last_replies: dict[str, Observation | None] = {}
+        self._dead_links: dict[str, Fault] = {}
 
     async def answer(self, call: Call, page: Page | None = None) -> Draft:
         """Answer a valid call, or with `page`, the request for a further page."""
         drawn = self._schedule.draw(call.name)
+        if dead := _first(drawn, DeadLink):
+            self._dead_links.setdefault(link_of(call), dead[0])
+        if self._dead_links and (gone := self._dead_links.get(link_of(call))):
+            drawn = [gone]
         if drawn and isinstance(refusal := drawn[0].perturbation.effect, Refusal):
             draft = Draft(call, None)
             if drawn[0].executes:
@@ -52,6 +58,7 @@ class Faults:
             draft = await self._first_reply(call, drawn)
             if draft.reply and draft.reply.is_error:
                 return draft
+            draft = with_search_effects(draft, drawn, self._task.image)
             if paging := _first(drawn, Paginate):
                 page = Page(paging[0], draft.reply)
         if page and (shown := self.pages.show(call.name, page)):

@@ -10,7 +10,17 @@ from typing import Any
 from simrl.core.calls import json_or_text
 from simrl.core.episode import Turn
 from simrl.core.state import State, storable
-from simrl.scenario.checks import AnswerCheck, CalledCheck, ExpectedAnswer, FileCheck, SqlCheck, UnchangedCheck
+from simrl.rewards.tables import keys_only, score
+from simrl.scenario.checks import (
+    AnswerCheck,
+    CalledCheck,
+    ExpectedAnswer,
+    FileCheck,
+    SqlCheck,
+    TableCheck,
+    UnchangedCheck,
+)
+from simrl.scenario.gold import GoldTable
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import as_text
 
@@ -43,6 +53,21 @@ def holds(check: SqlCheck | UnchangedCheck | FileCheck | CalledCheck | AnswerChe
             return count > 0 if check.times is None else count == check.times
         case AnswerCheck():
             return _answer_holds(check.answer, evidence.answer)
+
+
+def table_mark(check: TableCheck, answer: str) -> tuple[float, dict[str, float]]:
+    """The reward, and WideSearch's figures beside those that knowing only the keys would get."""
+    gold = check.table
+    assert isinstance(gold, GoldTable) and gold.rows, "drawing a task gives its table checks their rows"
+    result, baseline = (score(response, gold.rows, gold) for response in (answer, keys_only(gold.rows, gold)))
+    return result.reward, {
+        "f1_by_row": result.f1_by_row,
+        "f1_by_item": result.f1_by_item,
+        "f1_by_value": result.reward,
+        "keys_only_f1_by_row": baseline.f1_by_row,
+        "keys_only_f1_by_item": baseline.f1_by_item,
+        "unjudged_cells": result.unjudged_cells,
+    }
 
 
 def _sql_holds(check: SqlCheck, evidence: Evidence) -> bool:

@@ -1,12 +1,13 @@
 """The checks that a task may carry. `simrl.rewards` evaluates them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
 
 from simrl.core.calls import to_json
 from simrl.core.validation import Model, Name
+from simrl.scenario.gold import GoldTable
 from simrl.scenario.hidden_state import WorkspacePath
 from simrl.scenario.variables import fill, fill_text
 
@@ -89,8 +90,25 @@ class RubricCheck(BaseCheck):
         return self.model_copy(update={"rubric": fill_text(self.rubric, values)})
 
 
+def _table_form(value: Any) -> str:
+    return "named" if isinstance(value, str) else "written"
+
+
+class TableCheck(BaseCheck):
+    table: Annotated[
+        Annotated[Literal["world"], Tag("named")] | Annotated[GoldTable, Tag("written")], Discriminator(_table_form)
+    ]
+    """`world` is the answer to the question that `state.world` drew."""
+
+    def __str__(self) -> str:
+        # A gold table may have thousands of rows.
+        if isinstance(self.table, GoldTable) and self.table.rows:
+            return to_json({"table": {"columns": list(self.table.rows[0]), "rows": len(self.table.rows)}})
+        return super().__str__()
+
+
 # `file` comes before `unchanged`, which is also one of its comparisons.
-_KINDS = ("sql", "file", "unchanged", "answer", "called", "rubric")
+_KINDS = ("sql", "file", "unchanged", "answer", "called", "table", "rubric")
 
 
 def _kind(value: Any) -> str | None:
@@ -104,6 +122,7 @@ Check = Annotated[
     | Annotated[UnchangedCheck, Tag("unchanged check")]
     | Annotated[AnswerCheck, Tag("answer check")]
     | Annotated[CalledCheck, Tag("called check")]
+    | Annotated[TableCheck, Tag("table check")]
     | Annotated[RubricCheck, Tag("rubric check")],
     Discriminator(
         _kind,

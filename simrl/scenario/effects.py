@@ -47,6 +47,16 @@ class RateLimit(Refusal):
     message: str = "429 Too Many Requests. Try again later."
 
 
+class DeadLink(Refusal):
+    """The URL stays dead for the rest of the episode, so the way on is another source."""
+
+    kind: Literal["dead_link"]
+    message: str = "404 Not Found."
+
+    def describe(self) -> str:
+        return f"The page is gone, now and on any later try. Answer with this error: {self.message}"
+
+
 class Paginate(BaseEffect):
     kind: Literal["paginate"]
     page_size: PositiveInt
@@ -92,6 +102,26 @@ class Stale(BaseEffect):
         return "Repeat the last reply to the same call, even if the state has changed since."
 
 
+class Withhold(BaseEffect):
+    kind: Literal["withhold"]
+    reshapes = True
+
+    def describe(self) -> str:
+        return (
+            "Let each snippet show what its page covers, and none of the page's figures, dates or other values, "
+            "nor any name but that of its subject. Those are only to be had by opening the page."
+        )
+
+
+class OutdatedPage(BaseEffect):
+    kind: Literal["outdated_page"]
+    reshapes = True
+
+    def describe(self) -> str:
+        return "Answer with an old copy of the page, whose figures are a little off. Say at its top that it is old."
+
+
 Effect = Annotated[
-    Error | Timeout | RateLimit | Paginate | PartialFailure | Incomplete | Stale, Field(discriminator="kind")
+    Error | Timeout | RateLimit | DeadLink | Paginate | PartialFailure | Incomplete | Stale | Withhold | OutdatedPage,
+    Field(discriminator="kind"),
 ]

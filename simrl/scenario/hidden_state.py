@@ -1,15 +1,25 @@
-"""The `state` of a scenario or a task: tables, given or generated, files and notes."""
+"""The `state` of a scenario or a task: tables, given or generated, files and notes; or a fictional world."""
 
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from random import Random
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    ModelWrapValidatorHandler,
+    Tag,
+    model_validator,
+)
 
+from simrl.core.documents import LocatedDict, located
 from simrl.core.images import build_image
 from simrl.core.state import MAX_ROWS, Row
 from simrl.core.validation import Model
+from simrl.scenario.fiction import WorldSpec
 from simrl.scenario.variables import Choice, expand_choice, fill, fill_text
 
 WORKSPACE = "/workspace"
@@ -70,10 +80,27 @@ class StateSpec(Model):
     files: dict[WorkspacePath, str | None] = Field(default_factory=dict)
     """Content by path. Null is an empty folder."""
     notes: str = ""
+    world: WorldSpec | None = None
+    """A bare name or path is short for its `theme`."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _world_stands_alone(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(data, LocatedDict) and isinstance(data.get("world"), str | list):
+            data["world"] = located({"theme": data["world"]}, data.places["world"])
+        state = handler(data)
+        if state.world and state.has_content:
+            raise ValueError("a world is the whole state: move `schema`, `tables` and `files` out, or into its theme")
+        return state
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self.ddl or self.tables or self.files)
 
     def overridden_by(self, other: "StateSpec") -> "StateSpec":
         return self.model_copy(
             update={
+                "world": other.world or (None if other.has_content else self.world),
                 "ddl": other.ddl or self.ddl,
                 "tables": self.tables | other.tables,
                 "files": self.files | other.files,

@@ -11,11 +11,13 @@ from simrl.core.draws import digest, stream, uniform
 from simrl.core.errors import InputError, Place
 from simrl.core.state import SqlError, State
 from simrl.core.validation import validate
-from simrl.scenario.checks import Check
+from simrl.scenario.checks import Check, TableCheck
+from simrl.scenario.gold import GoldTable
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.schema import AnswerStep, CallStep, Limits, Scenario, Step, TaskSpec
 from simrl.scenario.tools import offer
 from simrl.scenario.variables import Choice, Lookup, TooFewRows, as_text, fill, fill_text
+from simrl.worlds.questions import Question
 
 _MAX_DRAWS = 200
 
@@ -78,10 +80,19 @@ def _draw_once(scenario: Scenario, spec: TaskSpec, seed: int, rng: Random) -> Ta
     variables = scenario.vars | spec.vars
     values = {name: rng.choice(v.values) for name, v in variables.items() if isinstance(v, Choice)}
     state = scenario.state.overridden_by(spec.state) if spec.state else scenario.state
-    try:
-        image, content = state.draw(values, rng)
-    except (SqlError, ValueError) as error:
-        raise InputError.at((spec if spec.state else scenario).place("state"), f"state: {error}") from None
+    split, question = spec.split, None
+    if state.world:
+        # The split picks the world, so that no world holds both training and test tasks.
+        split = split or ("test" if rng.random() < scenario.holdout else "train")
+        world, question = state.world.draw(split, rng)
+        image, content = world.image, (world.theme, world.number)
+        values |= {"question": question.text, "subject": question.subject, "columns": question.columns}
+        values |= {"theme": world.theme, "world": world.number}
+    else:
+        try:
+            image, content = state.draw(values, rng)
+        except (SqlError, ValueError) as error:
+            raise InputError.at((spec if spec.state else scenario).place("state"), f"state: {error}") from None
     if lookups := {name: v for name, v in variables.items() if isinstance(v, Lookup)}:
         with State(image) as initial:
             for name, lookup in lookups.items():
@@ -91,6 +102,9 @@ def _draw_once(scenario: Scenario, spec: TaskSpec, seed: int, rng: Random) -> Ta
                     raise InputError.at(lookup.place("sql"), f"variable {name!r}: {error}") from None
     prompt = fill_text(spec.prompt, values).strip()
     fingerprint = digest(prompt, content)
+    solution = None if spec.solution is None else Script.of(spec.solution, values)
+    if question and not solution and any(isinstance(c, TableCheck) and c.table == "world" for c in spec.checks):
+        solution = Script(question.calls, question.answer)
     return Task(
         id=spec.id,
         seed=seed,
@@ -99,13 +113,33 @@ def _draw_once(scenario: Scenario, spec: TaskSpec, seed: int, rng: Random) -> Ta
         vars=values,
         image=image,
         notes=fill_text(state.notes, values).strip(),
-        checks=tuple(check.filled(values) for check in spec.checks),
-        solution=None if spec.solution is None else Script.of(spec.solution, values),
+        checks=tuple(_with_gold(check.filled(values), question, image, values) for check in spec.checks),
+        solution=solution,
         limits=scenario.limits,
         fingerprint=fingerprint,
-        split=spec.split or ("test" if uniform("holdout", fingerprint) < scenario.holdout else "train"),
+        split=split or ("test" if uniform("holdout", fingerprint) < scenario.holdout else "train"),
         perturbations=(),
     ).under(scenario.perturbations_for("perturbed"))
+
+
+def _with_gold(check: Check, question: Question | None, image: bytes, values: dict[str, Any]) -> Check:
+    """A table check with its rows, wherever they come from, and with its defaults filled in."""
+    if not isinstance(check, TableCheck):
+        return check
+    try:
+        if isinstance(check.table, GoldTable):
+            table, rows = check.table, fill(check.table.rows, values)
+            if table.sql:
+                with State(image) as initial:
+                    rows = initial.query(table.sql, values)
+        elif question:
+            table, rows = GoldTable.model_construct(), question.gold
+        else:
+            raise ValueError("`world` needs a `state.world` to draw the question")
+        gold = GoldTable.model_construct(**dict(table.completed(rows)), rows=rows)
+    except (SqlError, ValueError) as error:
+        raise InputError.at(check.place(), f"table: {error}") from None
+    return check.model_copy(update={"table": gold})
 
 
 def _generated(spec: TaskSpec, rng: Random) -> TaskSpec:
