@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,9 @@ def ray_cluster(settings: RaySettings, **resources: int) -> Iterator[None]:
     # Ray reads some of these as it is imported.
     for name, value in (_NO_TELEMETRY | ({} if settings.address else _LOOPBACK_ONLY)).items():
         os.environ.setdefault(name, value)
+    if not settings.address and "RAY_AUTH_TOKEN_PATH" not in os.environ:
+        # Ray would keep a token of its own making in HOME, and its workers have another HOME than it does.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
     if ray.is_initialized():
