@@ -33,7 +33,13 @@ class EnvironmentSpec:
 
     def check(self, perturbations: Sequence[Perturbation], task_id: str | None = None) -> None:
         """Refuse what could not run under these perturbations, on one task or on all, before anything is started."""
-        if problems := [*self._unanswered(perturbations), *self._unjudged(task_id)]:
+        self.check_replies(perturbations)
+        if problems := list(self._unjudged(task_id)):
+            raise InputError(*problems)
+
+    def check_replies(self, perturbations: Sequence[Perturbation]) -> None:
+        """The part of `check` that matters where nothing is graded."""
+        if problems := list(self._unanswered(perturbations)):
             raise InputError(*problems)
         if self.kind == "real":
             from simrl.envs.real import check_real

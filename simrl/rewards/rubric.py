@@ -49,7 +49,7 @@ class RubricJudge:
                 self._model, messages, Verdict, lambda v: v.holds, key=key, meter=spent, role="the judge"
             )
         finally:
-            self._meter.update({f"judge/{name}": amount for name, amount in spent.items()})
+            self._meter.update({name.replace("simulator", "judge"): amount for name, amount in spent.items()})
 
     async def close(self) -> None:
         await self._model.close()

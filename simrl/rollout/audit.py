@@ -1,12 +1,14 @@
 """Whether a scenario's tasks are fair: each solution succeeds, and doing nothing does not."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from simrl.core.errors import InputError, Problem
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.episode import run_episode
 from simrl.rollout.scripted import ScriptedAgent
+from simrl.scenario.checks import RubricCheck
+from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Script, Task, draw_task
 
@@ -28,6 +30,8 @@ async def audit(scenario: Scenario, seeds: int) -> list[Audit]:
         for spec in scenario.tasks:
             try:
                 drawn = [draw_task(scenario, spec, seed).under(()) for seed in range(seeds)]
+                if scenario.template is not None:
+                    compile_prompt(scenario, drawn[0].under(scenario.perturbations))
             except InputError as error:
                 audits.append(Audit(spec.id, 0, list(error.problems)))
                 continue
@@ -47,10 +51,17 @@ async def audit(scenario: Scenario, seeds: int) -> list[Audit]:
 
 async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Environment, result: Audit) -> None:
     label = f"task {task.id!r}, seed {task.seed}"
+    exact = tuple(check for check in task.checks if not isinstance(check, RubricCheck))
+    if judged := len(exact) < len(task.checks):
+        result.unverified.append("a rubric needs a judge model")
+    if not exact:
+        return
+    task = replace(task, checks=exact)
+
     idle = await run_episode(environment, ScriptedAgent(Script()), task)
     if idle.grade is None:
         result.problems.append(Problem(f"{label}: {idle.failure}", spec.place("checks")))
-    elif idle.grade.success:
+    elif idle.grade.success and not judged:
         result.problems.append(Problem(f"{label}: doing nothing passes every check", spec.place("checks")))
 
     if task.solution is None:

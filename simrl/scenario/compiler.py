@@ -24,10 +24,14 @@ SECTIONS = {
     "demonstrations": "Demonstrations",
     "simulation_instruction": "Simulation instruction",
 }
-"""The blocks of a domain's template that a plain template may place as `{name}`, and their headings where it does not."""
+"""What a plain template may place as `{name}`, and the heading that each is appended under if it does not."""
 
 _PLACEHOLDER = re.compile(rf"\{{({'|'.join(SECTIONS)})\}}")
-_JINJA = re.compile(r"\{%[-+]?\s*(extends|block|for|if|set|include|raw)\b|\{\{-?\s*[a-z_]+\s*(\||\.\w|-?\}\})")
+# Prose holds braces too, so only a statement or one of our own names makes a template Jinja.
+_JINJA = re.compile(
+    r"\{%[-+]?\s*(extends|block|for|if|set|include|raw)\b"
+    rf"|\{{\{{-?\s*({'|'.join(SECTIONS)}|tools|schema|tables|files|workspace|notes|examples|perturbations)\b"
+)
 
 
 def compile_prompt(scenario: Scenario, task: Task) -> str:

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ from simrl.cli.person import Person, show_result, show_task, show_turn
 from simrl.core.calls import to_json
 from simrl.core.console import err, out
 from simrl.core.episode import Episode
+from simrl.core.errors import RunFailure
 from simrl.rollout.episode import run_episode
 from simrl.rollout.scripted import ScriptedAgent, read_script
 from simrl.scenario.loading import load_scenario
@@ -58,7 +60,8 @@ def command(
 
     async def play() -> None:
         async with spec.opened() as environment:
-            await spec.preflight([make_task(loaded, task_id, seed).under(perturbations)])
+            with suppress(RunFailure):  # A server that is down fails each episode, which says so.
+                await spec.preflight([make_task(loaded, task_id, seed).under(perturbations)])
             for episode_seed in range(seed, seed + episodes):
                 task = make_task(loaded, task_id, episode_seed).under(perturbations)
                 agent = ScriptedAgent(script) if script else Person(task, console)

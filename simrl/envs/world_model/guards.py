@@ -69,8 +69,9 @@ def write_outcome(attempt: Attempt) -> str | None:
         return None
     true_values, claimed_values = set(scalars(true)), set(scalars(claimed))
     asked = {item for value in draft.call.arguments.values() if isinstance(value, list) for item in scalars(value)}
+    only_lists = isinstance(attempt.body, list) or all(isinstance(part, list) for part in attempt.body.values())
     differs = (
-        (isinstance(attempt.body, list) and bool(true) != bool(claimed))
+        (only_lists and bool(true) != bool(claimed))
         or (_ids(true) and _ids(claimed) and _ids(true) != _ids(claimed))
         # The items of a batch can be compared where both replies name items.
         or (asked & claimed_values and (not true or asked & true_values) and asked & (true_values ^ claimed_values))

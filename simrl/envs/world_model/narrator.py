@@ -1,5 +1,6 @@
 """The conversation with a world model. It only ever grows, so that a server's prefix cache holds all but its end."""
 
+import re
 from collections.abc import Sequence
 
 from simrl.core.calls import Observation
@@ -50,7 +51,7 @@ class WorldModel:
 
     async def predict(self, draft: Draft) -> str | None:
         """The model's first reply, unguarded and not remembered. None if it holds no observation."""
-        return _observation(await self._ask(self._request(draft), attempt=0))
+        return _observation(await self._ask(self._request(draft), attempt=0), draft)
 
     def remember(self, draft: Draft, shown: Observation) -> None:
         told = shown.text[: self._task.limits.observation_chars]
@@ -68,7 +69,7 @@ class WorldModel:
         for number in range(ATTEMPTS):
             completion = await self._ask(request, number)
             count(self._meter, "replies", scope)
-            if (text := _observation(completion)) is None:
+            if (text := _observation(completion, draft)) is None:
                 objections = {"unfinished": "it ran out of tokens" if completion.cut_off else "it holds no observation"}
             else:
                 attempt = Attempt(text, draft, self._task, self._scenario, self._earlier)
@@ -128,8 +129,11 @@ class WorldModel:
             count(self._meter, "changed" if attempt.reworded else "drifted", scope)
 
 
-def _observation(completion: Completion) -> str | None:
-    return None if completion.cut_off else wire.read_observation(completion.text)
+def _observation(completion: Completion, draft: Draft) -> str | None:
+    text = None if completion.cut_off else wire.read_observation(completion.text)
+    # Chat models put JSON in a code block out of habit. Few tools do.
+    block = re.fullmatch(r"```(?:json)?\n((?:(?!```).)*)\n```", text or "", re.DOTALL)
+    return block[1] if block and not (draft.reply and draft.reply.text.startswith("```")) else text
 
 
 def _outcome(draft: Draft, true: Observation | None) -> str:

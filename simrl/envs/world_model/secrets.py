@@ -8,10 +8,9 @@ from simrl.envs.world_model.attempt import Attempt, scalars
 from simrl.scenario.effects import Refusal
 from simrl.scenario.variables import fill_text
 
-_RUN = 8
-"""So many words from the start of a sentence quote it. Its later words are often the fact that a reply should give."""
-_SHORTEST = 16
-"""Characters. A shorter sentence may turn up by chance."""
+_OPENING_WORDS = 8
+_SHORTEST_BYTES = 12
+"""A shorter sentence may turn up by chance. In bytes, since a Chinese character says as much as several letters."""
 _LITERAL = re.compile(r"""`+[^`]+`+|"[^"]*"|“[^”]*”|(?<!\w)'[^'\n]*'(?!\w)""")
 _SECTION = re.compile(r"\*\*(?:Perturbations|True Observation|Facts):\*\*")
 
@@ -19,13 +18,14 @@ _SECTION = re.compile(r"\*\*(?:Perturbations|True Observation|Facts):\*\*")
 def quoted_secret(attempt: Attempt) -> str | None:
     """What the reply quotes, if anything."""
     task = attempt.task
-    sources = {"the hidden notes": task.notes} | {
-        f"the instruction of {p.name!r}": fill_text(p.wording, task.vars) for p in task.perturbations
-    }
+    secrets = [("the hidden notes", task.notes, [*_openings(task.notes), *_bulk(task.notes)])]
+    for perturbation in task.perturbations:
+        instruction = fill_text(perturbation.wording, task.vars)
+        secrets.append((f"the instruction of {perturbation.name!r}", instruction, list(_openings(instruction))))
     said = _words(" ".join([attempt.text, *scalars(attempt.body)]))
-    for source, text in sources.items():
-        for opening in _openings(text):
-            if opening in said and not any(opening in _words(known) for known in _public(attempt, text)):
+    for source, text, quotations in secrets:
+        for quotation in quotations:
+            if quotation in said and not any(quotation in _words(known) for known in _public(attempt, text)):
                 return source
     heading = _SECTION.search(attempt.text)
     if heading and not any(heading[0] in known for known in _public(attempt, "")):
@@ -34,11 +34,20 @@ def quoted_secret(attempt: Attempt) -> str | None:
 
 
 def _openings(text: str) -> Iterator[str]:
-    for sentence in re.split(r"(?<=[.!?])\s+|[\n。]", text):
-        if len(opening := " ".join(_words(sentence).split()[:_RUN])) >= _SHORTEST or (
-            len(opening) >= 8 and not opening.isascii()
-        ):
-            yield f" {opening} "
+    """The start of each sentence. Its later words are often the very fact that a reply should give."""
+    for words in _sentences(text):
+        opening = " ".join(words[:_OPENING_WORDS])
+        if len(opening.encode()) >= _SHORTEST_BYTES:
+            yield opening
+
+
+def _bulk(notes: str) -> Iterator[str]:
+    """Each long sentence but for its first few words, which may be only a label."""
+    return (" ".join(words[len(words) // 4 :]) for words in _sentences(notes) if len(words) > 5)
+
+
+def _sentences(text: str) -> Iterator[list[str]]:
+    return (_words(sentence).split() for sentence in re.split(r"(?<=[.!?])\s+|[\n。]", text))
 
 
 def _public(attempt: Attempt, secret: str) -> Iterator[str]:
@@ -55,5 +64,4 @@ def _public(attempt: Attempt, secret: str) -> Iterator[str]:
 
 
 def _words(text: str) -> str:
-    words = re.findall(r"\w+", text.casefold())
-    return f" {' '.join(words)} "
+    return " ".join(re.findall(r"\w+", text.casefold()))

@@ -6,29 +6,30 @@ from typing import Any
 from simrl.core.calls import json_or_text
 
 _STATUS = r"(?:4[0-2]\d|431|451|50[0-9]|51[01])"
+_WORDS_OF_TROUBLE = r"""
+    error|exception|fail|invalid|unknown|unable|unavailable|denied|refus|reject|forbid|unauthori|violat|conflict
+    |missing|exists|exceed|expired|limit|throttl|overload|busy|locked|time-?out|timed|retry|again|wrong|problem
+    |illegal|duplicate|requir|insufficient|unsuccess|unsupported|skipped|cannot|n't\b|\b(?:no|not|must|down|false)\b
+"""
+_TROUBLE = re.compile(rf"{_WORDS_OF_TROUBLE} | \b{_STATUS}\b", re.IGNORECASE | re.VERBOSE)
 _OPENS_AS_ERROR = re.compile(
-    rf"""[\W_]*(?:
-        (?:\w+[ ]){{0,2}}[\w.]*(?:error|exception)(?:\s*[:\](-]|\s*$|\s+\#?\d)
-      | (?:error|fatal|failure|failed)(?![\w./-]) | traceback[ ]\( | (?-i:E(?:NO|ACCES|EXIST|ISDIR|PERM|CONN|TIME)[A-Z]*)\b
-      | (?:http(?:/[\d.]+)?|status(?:[ ]code)?)\W{{0,3}}{_STATUS}\b
-      | (?:cannot|can't|could[ ]not|couldn't|unable[ ]to|invalid|unknown[ ](?:tool|cursor|command)|sorry)\s
-      | an?[ ](?:\w+[ ]){{0,2}}error[ ]occurred
+    rf"""[\W_]{{0,8}}(?:
+        (?:\w+[ ]){{0,2}}[\w.]*(?:error|exception)(?:\s*[:\](]|\s*$|\s+\#?\d|\s-)
+      | (?:error|fatal|failure|failed)(?![\w./-]) | traceback[ ]\( | an?[ ](?:\w+[ ]){{0,2}}error[ ]occurred
+      | (?-i:E(?:NOENT|NOTDIR|NOSPC|NOTEMPTY|ACCES|EXIST|ISDIR|PERM|CONN[A-Z]+|TIMEDOUT))\b
+      | (?:http(?:/[\d.]+)?|status(?:[ ]code)?)\W{{0,3}}{_STATUS}\b | {_STATUS}\b.*(?:{_WORDS_OF_TROUBLE})
+      | (?:cannot|can't|could[ ]not|couldn't|unable[ ]to|invalid|unknown[ ](?:tool|cursor|command))\s
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
 _NAMES_AN_ERROR = re.compile(
     r"""\b(?:
-        not[ ]found | no[ ]such | does[ ]not[ ]exist | already[ ]exists | (?:permission|access)[ ]denied | forbidden
-      | unauthori[sz]ed | not[ ](?:allowed|permitted) | timed[ ]out | too[ ]many[ ]requests | rate[ -]limit(?:ed|[ ]exceeded)
-      | (?:service|temporarily)[ ]unavailable | bad[ ](?:request|gateway) | internal[ ]server[ ]error | gateway[ ]time-?out
-      | constraint[ ]failed | connection[ ](?:refused|reset) | (?:try[ ]again|retry)[ ](?:later|in|after|shortly)
+        not[ ]found | no[ ]such | does[ ]not[ ]exist | already[ ]exists | constraint[ ]failed
+      | (?:permission|access)[ ]denied | forbidden | unauthori[sz]ed | not[ ](?:allowed|permitted)
+      | timed[ ]out | too[ ]many[ ]requests | rate[ -]limit(?:ed|[ ]exceeded) | connection[ ](?:refused|reset)
+      | (?:service|temporarily)[ ]unavailable | bad[ ](?:request|gateway) | internal[ ]server[ ]error
+      | gateway[ ]time-?out | (?:try[ ]again|retry)[ ](?:later|in|after|shortly)
     )\b""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_TROUBLE = re.compile(
-    rf"""error|exception|fail|invalid|unknown|unable|unavailable|denied|refus|reject|forbid|unauthori|violat|conflict
-    | missing|exists|exceed|expired|limit|throttl|overload|busy|locked|time-?out|timed|retry|again|wrong|problem|illegal
-    | duplicate|requir|insufficient|unsuccess|unsupported|skipped|cannot|n't\b|\b(?:no|not|must|down|false|{_STATUS})\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 _ENVELOPE = {"code", "status", "status_code", "statuscode", "message", "detail", "details", "error", "retry_after"}
@@ -41,7 +42,8 @@ def reads_as_error(text: str) -> bool:
         return _is_error_object({key.lower(): value for key, value in body.items()})
     if isinstance(body, str):
         lines = body.strip().split("\n")
-        return bool(_OPENS_AS_ERROR.match(lines[0]) or (len(lines) <= 2 and _NAMES_AN_ERROR.search(lines[0][:200])))
+        opening = lines[0][:200]
+        return bool(_OPENS_AS_ERROR.match(opening) or (len(lines) <= 2 and _NAMES_AN_ERROR.search(opening)))
     return False
 
 
@@ -60,7 +62,7 @@ def _is_error_object(body: dict[str, Any]) -> bool:
     if body.get("iserror") or body.get("is_error") or body.get("ok") is False or body.get("success") is False:
         return True
     # A record may have a status or an error of its own, and a batch may list errors beside its results.
-    if "id" in body and "jsonrpc" not in body:
+    if "id" in body and not body.keys() <= {"id", "jsonrpc", *_ENVELOPE}:
         return False
     if body.get("error") or (body.get("errors") and not any(value for key, value in body.items() if key != "errors")):
         return True

@@ -1,0 +1,103 @@
+import asyncio
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from simrl.cli.options import Env, Json, ScenarioArgument, WorldModelName, WorldModelUrls, environment_spec
+from simrl.core.calls import to_json
+from simrl.core.console import err, out
+from simrl.core.errors import InputError, Place, RunFailure
+from simrl.core.traces import read_traces
+from simrl.scenario.loading import load_scenario
+from simrl.worldmodel.fidelity import GOOD, MEASURES, POOR, score, summarise
+from simrl.worldmodel.replay import relocated, replay_all, task_of
+
+_VERDICTS = {
+    "good": f"every measure is at least {GOOD:.0%}.",
+    "fair": f"a measure is under {GOOD:.0%}. Read the worst turns before you train on it.",
+    "poor": f"a measure is under {POOR:.0%}. Do not trust what a policy learns from this simulator.",
+}
+_SHOWN_CHARACTERS = 300
+
+
+def command(
+    scenario: ScenarioArgument,
+    path: Annotated[Path, typer.Option("--traces", metavar="FILE", help="Real episodes: JSON Lines of OpenAI chats.")],
+    env: Env = "grounded",
+    world_model: WorldModelUrls = None,
+    world_model_name: WorldModelName = None,
+    task_id: Annotated[
+        str | None,
+        typer.Option(
+            "--task", metavar="ID", help="Whose state the traces began in. By default their own, or the first."
+        ),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="By default each trace's own, or 0.")] = None,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The folder in the traces that stands for /workspace.")
+    ] = None,
+    worst: Annotated[int, typer.Option(min=0, help="How many of the worst turns to show.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Replay real traces against a simulator, and score its replies against the real ones."""
+    loaded = load_scenario(scenario)
+    spec = environment_spec(loaded, env, world_model, world_model_name)
+    spec.check_replies(())
+    traces = read_traces(path)
+    if workspace and workspace.rstrip("/"):
+        traces = [relocated(trace, workspace.rstrip("/")) for trace in traces]
+    called, known = {e.call.name for trace in traces for e in trace.exchanges}, {tool.name for tool in loaded.tools}
+    if not called & known:
+        found = f"they call {', '.join(map(repr, sorted(called)))}" if called else "they hold no answered call"
+        raise InputError.at(Place(str(path)), f"the traces call no tool of {loaded.name!r}: {found}")
+    tasks = [task_of(trace, loaded, task_id, seed) for trace in traces]
+
+    asyncio.run(spec.preflight(tasks))
+    replays = asyncio.run(replay_all(spec, traces, tasks))
+    failures = [f"{replay.trace.place}: {replay.failure}" for replay in replays if replay.failure]
+    if failures and not any(observation for replay in replays for observation in replay.simulated):
+        raise RunFailure(f"the simulator answered no call; {failures[0]}")
+    report = summarise([turn for replay in replays for turn in score(replay, loaded)], worst)
+    for failure in failures:
+        err.print(f"{failure}; the rest of this trace counts as missed", soft_wrap=True)
+    if as_json:
+        print(to_json(report | {"traces": len(traces), "env": env}))
+    else:
+        _show(report)
+
+
+def _show(report: dict[str, Any]) -> None:
+    table = Table("tool", box=None, pad_edge=False, collapse_padding=True)
+    table.columns[0].overflow = "fold"
+    for heading in (
+        "turns",
+        "exact\nmatch",
+        "structure",
+        "error\nagreement",
+        "errors\nreproduced",
+        "read after\nwrite",
+    ):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, shares in (*report["tools"].items(), ("all tools", report)):
+        cells = ("-" if shares[measure] is None else f"{shares[measure]:.0%}" for measure in MEASURES)
+        table.add_row(_brief(name)[1:-1], str(shares["turns"]), *cells)
+    out.print(table)
+    if report["verdict"] != "good":
+        out.print("\nA trace that began in another state than the task's also misses; see --task and --workspace.")
+    for miss in report["worst"]:
+        out.print(
+            f"\n{miss['trace']}, turn {miss['turn']}: misses {', '.join(miss['missed'])}", style="bold", soft_wrap=True
+        )
+        out.print(f"  call       {_brief(miss['name'])[1:-1]} {_brief(miss['arguments'])}", soft_wrap=True)
+        out.print(f"  real       {_brief(miss['real'])}", soft_wrap=True)
+        simulated = "(no observation)" if miss["simulated"] is None else _brief(miss["simulated"])
+        out.print(f"  simulated  {simulated}", soft_wrap=True)
+    out.print(f"\nFidelity is {report['verdict']}: {_VERDICTS[report['verdict']]}", style="bold", soft_wrap=True)
+
+
+def _brief(value: Any) -> str:
+    """On one line, with control characters spelt out."""
+    text = repr(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."

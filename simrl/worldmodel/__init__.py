@@ -1,0 +1,1 @@
+"""Measuring world models."""
