@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -43,13 +44,15 @@ class Connection:
         self._holder: asyncio.Task[None] | None = None
         self._ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._one_at_a_time = asyncio.Lock()
+        self._stdout: Any = None
         self._unanswered = 0
         self._http_status = 200
 
     @property
     def is_idle(self) -> bool:
         """It is open and has answered all that it was asked, so no late write can reach another episode."""
-        return self._holder is not None and not self._holder.done() and not self._unanswered
+        hung_up = self._stdout is not None and not self._stdout.statistics().open_send_streams
+        return self._holder is not None and not (self._holder.done() or hung_up or self._unanswered)
 
     async def open(self) -> None:
         async with self._asking("while starting"):
@@ -114,7 +117,8 @@ class Connection:
                 self._ready.set_result(client)
             await anyio.sleep_forever()
 
-    def _stdio(self) -> Any:
+    @asynccontextmanager
+    async def _stdio(self) -> AsyncIterator[Any]:
         paths = {"workdir": str(self._workspace.workdir), "database": str(self._workspace.database)}
         server = StdioServerParameters(
             command=sys.executable,
@@ -122,7 +126,9 @@ class Connection:
             env=environment(self._real, paths),
             cwd=self._real.folder,
         )
-        return stdio_client(server, errlog=self._stderr)
+        async with stdio_client(server, errlog=self._stderr) as streams:
+            self._stdout = streams[0]
+            yield streams
 
     async def _http(self, stack: AsyncExitStack) -> Any:
         async def note_status(response: httpx2.Response) -> None:
@@ -166,10 +172,10 @@ class Connection:
 
     def _failure(self, what: str) -> EnvironmentFailure:
         self._scope.cancel()
-        log = self._stderr.buffer
-        log.seek(max(0, log.seek(0, 2) - 4 * _STDERR_TAIL_BYTES))
+        log, enough = self._stderr.fileno(), 4 * _STDERR_TAIL_BYTES
+        ending = os.pread(log, enough, max(0, os.fstat(log).st_size - enough)).decode(errors="replace")
         # Cut after redacting, or the cut could leave half of a secret that no longer matches.
-        tail = redact(log.read().decode(errors="replace"), self._real)[-_STDERR_TAIL_BYTES:].strip()
+        tail = redact(ending, self._real)[-_STDERR_TAIL_BYTES:].strip()
         message = redact(f"the real server ({address(self._real)}) {what}", self._real)
         return EnvironmentFailure(f"{message}. Its stderr ends:\n{tail}" if tail else message)
 

@@ -40,16 +40,20 @@ def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]]
 
 def _parts(call: SnapshotCall, reply: Observation, tables: list[str]) -> dict[str, Any]:
     body = json_or_text(reply.text)
-    if not isinstance(body, list | dict) and reply.structured:
+    if reply.structured and any(isinstance(value, list | dict) for value in reply.structured.values()):
         body = reply.structured
+    if isinstance(body, dict) and list(body) == ["result"] and "result" not in tables:
+        body = body["result"]  # The Python SDK's wrapper around what a tool returns.
     table = call.table or (tables[0] if len(tables) == 1 and isinstance(body, list) else None)
-    if table and isinstance(body, dict):  # Rows in a wrapper, such as {"result": [...]}.
+    if table and isinstance(body, dict):  # Rows in a wrapper, such as {"items": [...], "total": 3}.
         lists = [value for value in body.values() if isinstance(value, list)]
         body = body.get(table, lists[0] if len(lists) == 1 else None)
-    if not isinstance(body, list if table else dict):
-        wanted = "a JSON array of rows" if table else "a JSON object of tables (or name a `table` for it)"
-        raise ValueError(f"{call.name!r} must answer with {wanted}, not {reply.text[:200]!r}")
-    return {table: body} if table else body
+    if table and isinstance(body, list):
+        return {table: body}
+    if not table and isinstance(body, dict):
+        return body
+    wanted = "a JSON array of rows" if table else "a JSON object of tables (or name a `table` for it)"
+    raise ValueError(f"{call.name!r} must answer with {wanted}, not {reply.text[:200]!r}")
 
 
 def _rows(state: State, table: str, rows: Any) -> list[Row]:
