@@ -1,0 +1,130 @@
+"""A comparison for the terminal, as Markdown and as JSON."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import rich.table
+from rich import box
+from rich.text import Text
+
+from simrl.core.console import out
+from simrl.runs.comparison import START, SUCCESS, Comparison, Results, Row, compare
+from simrl.runs.comparison_tables import (
+    Cells,
+    Table,
+    headline,
+    lone_conditions,
+    main_conditions,
+    notes,
+    provenance,
+    tables,
+    verdict,
+)
+from simrl.runs.intervals import Estimate
+
+
+def print_comparison(folders: Iterable[Path]) -> None:
+    """Each folder is a run, or holds runs. Raises `InputError` if they cannot be compared."""
+    comparison = compare(folders)
+    out.print(_printable(headline(comparison)), style="bold", soft_wrap=True)
+    for table in tables(comparison):
+        out.print(f"\n{_printable(table.title)}", style="bold", soft_wrap=True)
+        out.print(_for_terminal(table), crop=False)
+        out.print(table.caption, style="dim", soft_wrap=True)
+    for note in notes(comparison):
+        out.print(f"\n{_printable(note)}", soft_wrap=True)
+
+
+def as_markdown(comparison: Comparison) -> str:
+    blocks = [_escaped(headline(comparison)) + "."]
+    for table in tables(comparison):
+        blocks += [f"**{_escaped(table.title)}**", "\n".join(_markdown_rows(table)), table.caption]
+    blocks += ["\n".join(f"- {_escaped(note, keep='`')}" for note in notes(comparison))]
+    return "\n\n".join(filter(None, blocks))
+
+
+def as_json(comparison: Comparison) -> dict[str, Any]:
+    run = comparison.example
+
+    def nested(results: Results, leaf: Callable[[Estimate], dict[str, Any]] = asdict) -> dict[str, Any]:
+        """Success by condition, and the checks' scores in the same shape under `scores`."""
+        shaped = {}
+        for figure, estimates in results.items():
+            leaves = {condition: value and leaf(value) for condition, value in estimates.items()}
+            shaped[figure] = {name: leaves[name] for name in main_conditions(comparison) if name in leaves}
+            if alone := {name: leaves[key] for name, key in lone_conditions(comparison).items() if key in leaves}:
+                shaped[figure]["per_perturbation"] = alone
+        return shaped.pop(SUCCESS) | ({"scores": shaped} if shaped else {})
+
+    def with_verdict(change: Estimate) -> dict[str, Any]:
+        return asdict(change) | {"verdict": verdict(change)}
+
+    def measured(row: Row) -> dict[str, Any]:
+        calls = {condition: row.calls[condition] for condition in main_conditions(comparison)}
+        return {"seeds": len(row.runs), **nested(row.results), "calls": calls, "env_failures": row.env_failures}
+
+    def arm(row: Row) -> dict[str, Any]:
+        in_simulator = {"simulated": nested(row.simulated), "gap": nested(row.gap, with_verdict)}
+        return {
+            **measured(row),
+            **(in_simulator if row.simulated[SUCCESS] else {}),
+            "trained_on": row.runs[0].trained_on,
+            "world_model": any(run.world_model_trained for run in row.runs),
+            "spent": row.spent,
+            "runs": [{"seed": run.seed, "path": str(run.path)} for run in row.runs],
+        }
+
+    return {
+        "scenario": run.summary["scenario"],
+        "steps": run.summary["steps"],
+        "evaluated_on": run.evaluated_on,
+        "provenance": provenance(comparison),
+        "start": measured(comparison.rows[START]),
+        "arms": {label: arm(comparison.rows[label]) for label in comparison.arms},
+        "differences": [
+            {"arm": pair.arm, "baseline": pair.baseline, **nested(pair.results, with_verdict)}
+            for pair in comparison.differences
+        ],
+        "notes": list(notes(comparison)),
+    }
+
+
+def _for_terminal(table: Table) -> rich.table.Table:
+    drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, name in enumerate(table.header):
+        drawn.add_column(name, justify="right" if table.holds_figures(column) else "left", overflow="fold")
+    for heading, rows in table.groups.items():
+        if heading and rows:
+            drawn.add_row(Text(heading, style="bold"))
+        for first, *others in rows:
+            drawn.add_row(("  " if heading else "") + _printable(first), *others)
+    if not out.is_terminal:  # A file or a pipe has no edge to wrap a row at.
+        drawn.width = out.measure(drawn, options=out.options.update_width(sys.maxsize)).maximum
+    return drawn
+
+
+def _markdown_rows(table: Table) -> Iterator[str]:
+    def line(cells: Cells) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    yield line(table.header)
+    yield line(["---:" if table.holds_figures(column) else "---" for column in range(len(table.header))])
+    for heading, rows in table.groups.items():
+        if heading and rows:
+            yield line([f"**{heading}**", *[""] * (len(table.header) - 1)])
+        yield from (line([_escaped(first), *others]) for first, *others in rows)
+
+
+def _printable(text: str) -> str:
+    """Names come from scenario files, and must not break a line or steer the terminal."""
+    return "".join(character if character.isprintable() else "\N{REPLACEMENT CHARACTER}" for character in text)
+
+
+def _escaped(text: str, keep: str = "") -> str:
+    # An underscore within a word is no markup, and most names have one.
+    markup = r"[\\`*|<>&~$#]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(markup, lambda found: found[0] if found[0] in keep else f"\\{found[0]}", _printable(text))

@@ -1,0 +1,127 @@
+"""Finished runs, found from the folders that a user names and read for comparing."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from simrl.core.episode import Episode
+from simrl.core.errors import InputError, Place, Problem
+from simrl.runs.store import FILE_NAME, Phase, RunStore
+
+Evaluation = Mapping[tuple[str, str], Sequence[Episode]]
+"""By environment and condition."""
+
+_UNFINISHED = "this run has not finished; the command that began it resumes it"
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    path: Path
+    store: RunStore
+    identity: Mapping[str, Any]
+    start: str
+    """Identifies the starting weights."""
+    summary: Mapping[str, Any]
+    before: Evaluation
+    after: Evaluation
+    metrics: Mapping[int, Mapping[str, float]]
+
+    @classmethod
+    def read(cls, store: RunStore) -> Self:
+        facts = store.facts()
+        steps = facts["summary"]["steps"]
+
+        def evaluation(phase: Phase, step: int) -> Evaluation:
+            return {(batch.environment, batch.condition): batch.episodes for batch in store.batches(phase, step)}
+
+        return cls(
+            store.path.parent,
+            store,
+            facts["identity"],
+            facts["start"],
+            facts["summary"],
+            evaluation("before", 0),
+            evaluation("after", steps),
+            # A run that is being extended has steps beyond its last summary.
+            {step: metrics for step, metrics in store.metrics().items() if step <= steps},
+        )
+
+    @property
+    def arm(self) -> str:
+        return str(self.summary["arm"])
+
+    @property
+    def seed(self) -> int:
+        return int(self.summary["seed"])
+
+    @property
+    def trained_on(self) -> str:
+        return "real" if self.arm in ("real", "real_perturbed") else str(self.summary["simulator"])
+
+    @property
+    def evaluated_on(self) -> str:
+        return str(self.summary["evaluated_on"])
+
+    @property
+    def scored(self) -> dict[str, Sequence[Episode]]:
+        """By condition, the episodes that are this run's result."""
+        return {condition: episodes for (kind, condition), episodes in self.after.items() if kind == self.evaluated_on}
+
+    @property
+    def spent(self) -> Counter[str]:
+        """In training, by the names of `Episode.counts`."""
+        total: Counter[str] = Counter()
+        for metrics in self.metrics.values():
+            total.update({key.removeprefix("spent/"): n for key, n in metrics.items() if key.startswith("spent/")})
+        return total
+
+    @property
+    def world_model_trained(self) -> bool:
+        return self.trained_on == "llm" or _narrated(self.spent)
+
+    @property
+    def world_model_evaluated(self) -> bool:
+        episodes = (episode for episodes in self.scored.values() for episode in episodes)
+        return self.evaluated_on == "llm" or any(_narrated(episode.counts) for episode in episodes)
+
+
+def read_runs(folders: Iterable[Path]) -> tuple[list[FinishedRun], list[Path]]:
+    """The finished runs in these folders, and the unfinished ones that lie beside them in a folder of runs."""
+    runs: dict[Path, FinishedRun] = {}
+    unfinished: dict[Path, Path] = {}
+    for folder in folders:
+        stores = [RunStore(path) for path in _run_folders(folder)]
+        if not stores:
+            cause = f"there is no run here: no {FILE_NAME} in or below it" if folder.exists() else "no such folder"
+            raise InputError.at(Place(str(folder)), cause)
+        finished = [store for store in stores if "summary" in store.facts()]
+        if not finished:
+            raise InputError(*(Problem(_UNFINISHED, Place(str(store.path.parent))) for store in stores))
+        for store in stores:
+            if store not in finished:
+                unfinished[store.path.resolve()] = store.path.parent
+            elif store.path.resolve() not in runs:
+                runs[store.path.resolve()] = FinishedRun.read(store)
+    return list(runs.values()), list(unfinished.values())
+
+
+def _run_folders(folder: Path) -> Iterator[Path]:
+    if folder.is_file() and folder.name in (FILE_NAME, "summary.json"):
+        folder = folder.parent
+    seen = set()
+    for parent, children, files in os.walk(folder, followlinks=True):
+        path = Path(parent)
+        children.sort()
+        if FILE_NAME in files or path.resolve() in seen:
+            children.clear()
+        if FILE_NAME in files:
+            yield path
+        seen.add(path.resolve())
+
+
+def _narrated(counts: Mapping[str, float]) -> bool:
+    # Not the `simulator_*` counts, which a rubric's judge adds to as well.
+    return counts.get("simulation/replies", 0) > 0

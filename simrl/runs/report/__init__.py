@@ -1,0 +1,1 @@
+"""`simrl report`: one HTML file that needs nothing else."""

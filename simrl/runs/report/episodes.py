@@ -1,0 +1,114 @@
+"""The episodes that go into the page: which of them, and in what form."""
+
+import gzip
+import json
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from simrl.core.calls import to_json
+from simrl.core.episode import Episode
+from simrl.runs.comparison import START, Comparison
+from simrl.runs.finished import FinishedRun
+from simrl.runs.store import Batch
+
+MOST_CHARACTERS = 20_000
+"""Of any one text. A page of a website would otherwise make the report too large to open."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    packs: Sequence[str]
+    """A batch each, as gzipped JSON in base64, which no text within can break out of."""
+    included: int
+    total: int
+
+
+def select_episodes(comparison: Comparison, limit: int) -> Selection:
+    """Past the limit: the same first tasks of every evaluation, and whole training steps at even distances."""
+    evaluations = list(_evaluations(comparison))
+    sizes = np.array([len(batch.episodes) for *_, batch in evaluations])
+    trained = sum(_step_size(run) * len(run.metrics) for run in comparison.runs)
+
+    room = limit - min(trained, limit // 2)
+    tasks = max(count for count in range(sizes.max() + 1) if np.minimum(sizes, count).sum() <= room)
+    chosen = [(label, seed, replace(batch, episodes=batch.episodes[:tasks])) for label, seed, batch in evaluations]
+    each = (limit - int(np.minimum(sizes, tasks).sum())) // len(comparison.runs)
+
+    packs, included = [], 0
+    for label, seed, batch in chain(chosen, _training(comparison, each)):
+        if batch.episodes:
+            packs.append(_pack(label, seed, batch))
+            included += len(batch.episodes)
+    return Selection(packs, included, int(sizes.sum()) + trained)
+
+
+def _evaluations(comparison: Comparison) -> Iterator[tuple[str, int, Batch]]:
+    for label, arm in comparison.arms.items():
+        for seed, run in arm.items():
+            for (environment, condition), episodes in run.after.items():
+                yield label, seed, Batch("after", run.summary["steps"], environment, condition, episodes)
+    # The arms of a seed share their start, so it is shown once.
+    starts = {(run.seed, *key): episodes for run in reversed(comparison.runs) for key, episodes in run.before.items()}
+    for seed, environment, condition in sorted(starts, key=lambda key: key[0]):
+        yield START, seed, Batch("before", 0, environment, condition, starts[seed, environment, condition])
+
+
+def _training(comparison: Comparison, each: int) -> Iterator[tuple[str, int, Batch]]:
+    for label, arm in comparison.arms.items():
+        for seed, run in arm.items():
+            last = len(run.metrics)
+            count = min(last, max(1, each // _step_size(run)))
+            for step in sorted(np.linspace(last, 1, count).round().astype(int).tolist()):
+                for batch in run.store.batches("train", step):
+                    yield label, seed, replace(batch, episodes=batch.episodes[:each])
+
+
+def _step_size(run: FinishedRun) -> int:
+    return int(run.identity["train.groups"] * run.identity["train.group_size"])
+
+
+def _pack(label: str, seed: int, batch: Batch) -> str:
+    place = {"arm": label, "phase": batch.phase, "step": batch.step}
+    # Seeds are text, because JavaScript would round a large one.
+    place |= {"seed": str(seed), "environment": batch.environment, "condition": batch.condition}
+    text = json.dumps({"place": place, "episodes": [_record(episode) for episode in batch.episodes]})
+    return b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
+
+
+def _record(episode: Episode) -> dict[str, Any]:
+    grade = episode.grade
+    return {
+        "task": episode.task,
+        "taskSeed": str(episode.seed),
+        "prompt": _clipped(episode.prompt),
+        "outcome": "environment failed" if grade is None else "success" if grade.success else "failure",
+        "truncated": episode.status == "truncated",
+        "figures": {name: f"{value:.2f}" for name, value in {"reward": grade.reward, **grade.scores}.items()}
+        if grade
+        else {},
+        "reasons": [_clipped(reason) for reason in (grade.failed_checks if grade else [episode.failure or ""])],
+        "faults": episode.perturbations,
+        "answer": _clipped(episode.answer),
+        "turns": [
+            {
+                "tool": _clipped(turn.name),
+                "arguments": _clipped(turn.arguments if isinstance(turn.arguments, str) else to_json(turn.arguments)),
+                "shown": _clipped(turn.observation),
+                "truth": turn.truth and _clipped(turn.truth),
+                "error": turn.is_error,
+                "executed": turn.executed,
+                "faults": turn.perturbations,
+            }
+            for turn in episode.turns
+        ],
+    }
+
+
+def _clipped(text: str) -> str:
+    over = len(text) - MOST_CHARACTERS
+    return f"{text[:MOST_CHARACTERS]}\n[{over:,} more characters are in run.sqlite]" if over > 0 else text
