@@ -83,13 +83,13 @@ questions:
     columns: {cave: name, depth: depth, length: length, discovered: found}
   - id: deep_finds
     about: clubs
-    text: Which caves deeper than 250 m did {name} discover? Give the area of each and the date its map was finished.
+    text: Which caves deeper than 250 m did {name} discover? Give the village below each, and when its map was finished.
     rows: {of: caves, where: depth > 250}
-    columns: {cave: name, area: massif, mapped: mapped}
+    columns: {cave: name, village: massif.village, mapped: mapped}
   - id: deepest
-    text: For the eight deepest caves in the register, find the depth in metres and the club that discovered each.
+    text: For the eight deepest caves in the register, find the depth in metres and who is secretary of the discovering club.
     rows: {of: caves, where: rank <= 8}
-    columns: {cave: name, depth: depth, club: club}
+    columns: {cave: name, depth: depth, secretary: club.secretary}
   - id: visit
     about: caves
     text: Which village lies below the area of {name}, and who is the secretary of the club that discovered it?

@@ -87,9 +87,9 @@ questions:
     rows: {of: players, where: minutes > 3000}
     columns: {player: name, wage: wage, signed: signed}
   - id: top_scorers
-    text: For the season's ten top scorers, find the club, the transfer fee in euros and the club's coach.
+    text: For the season's ten top scorers, find the transfer fee in euros, the weekly wage and the club's coach.
     rows: {of: players, where: rank <= 10}
-    columns: {player: name, club: club, fee: fee, coach: club.coach}
+    columns: {player: name, fee: fee, wage: wage, coach: club.coach}
   - id: home_ground
     about: players
     text: How many spectators fit into the home ground of the club of {name}, and in which year did it open?

@@ -98,13 +98,13 @@ questions:
     columns: {phone: name, price: price, battery: battery, released: released}
   - id: light_phones
     about: chips
-    text: Which phones with the {name} weigh under 200 g? Give each one's maker and the units that it sold.
+    text: Which phones with the {name} weigh under 200 g? Give the units sold, and the year each maker was founded.
     rows: {of: phones, where: weight < 200}
-    columns: {phone: name, maker: maker, units: units}
+    columns: {phone: name, units: units, founded: maker.founded}
   - id: best_sellers
-    text: For the ten best-selling phones of 2029, find the units sold, the chip, and the city of the maker.
+    text: For the ten best-selling phones of 2029, find the units sold, the chip's clock in GHz, and the city of the maker.
     rows: {of: phones, where: rank <= 10}
-    columns: {phone: name, units: units, chip: chip, city: maker.city}
+    columns: {phone: name, units: units, clock: chip.clock, city: maker.city}
   - id: behind_a_phone
     about: phones
     text: Who leads the company that makes the {name}, and which foundry makes its chip?

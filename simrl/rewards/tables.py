@@ -64,8 +64,8 @@ def score(
         ]
         for row, other in pairs
     ]
-    rows = sum(map(len, given.values())) + sum(map(len, wanted.values()))
-    by_row = 2 * sum(all(right for _, right in row) for row in verdicts) / rows
+    given_rows, wanted_rows = (sum(map(len, table.values())) for table in (given, wanted))
+    rows, right_rows = given_rows + wanted_rows, sum(all(right for _, right in row) for row in verdicts)
     by_item = 2 * sum(len(keys) + sum(right for _, right in row) for row in verdicts) / (rows * len(columns))
 
     # The reference pays again for each spelling of a key; here a key is one row. A table of keys has only those to pay.
@@ -74,8 +74,8 @@ def score(
         for key in given.keys() & wanted.keys()
     ]
     return TableScore(
-        success=by_row == 1,
-        f1_by_row=by_row,
+        success=right_rows == given_rows == wanted_rows,
+        f1_by_row=2 * right_rows / rows,
         f1_by_item=by_item,
         reward=2 * sum(earned) / ((len(given) + len(wanted)) * max(len(values), 1)),
         unjudged_cells=0 if judge else sum(verdict == ("llm_judge", False) for row in verdicts for verdict in row),

@@ -100,7 +100,7 @@ class StateSpec(Model):
     def overridden_by(self, other: "StateSpec") -> "StateSpec":
         return self.model_copy(
             update={
-                "world": other.world or (None if other.has_content else self.world),
+                "world": other.world if other.has_content or "world" in other.model_fields_set else self.world,
                 "ddl": other.ddl or self.ddl,
                 "tables": self.tables | other.tables,
                 "files": self.files | other.files,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
 
-from simrl.core.calls import json_or_text
+from simrl.core.calls import json_or_text, to_json
 from simrl.core.documents import located
 from simrl.core.errors import InputError, Place, Problem
 from simrl.core.files import read_json_lines
@@ -20,6 +20,14 @@ class _Record(BaseModel):
     query: Name
     evaluation: Annotated[Evaluation, BeforeValidator(lambda v: json_or_text(v) if isinstance(v, str) else v)]
     """The published file holds it as JSON text."""
+
+
+def scenario_text(tasks: list[dict[str, Any]]) -> str:
+    """A scenario that trains as `search_fictional_full` does, and has these tasks for its tests."""
+    entries = map(to_json, [{"id": "unseen", "remove": True}, *tasks])
+    # JSON is YAML, but for the characters that only YAML needs escaped.
+    lines = ("".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in entry) for entry in entries)
+    return "version: 1\nextends: search_fictional_full\ntasks:\n" + "".join(f"  - {line}\n" for line in lines)
 
 
 def widesearch_tasks(path: Path, gold: Path, scenario_folder: Path) -> list[dict[str, Any]]:
@@ -43,7 +51,7 @@ def widesearch_tasks(path: Path, gold: Path, scenario_folder: Path) -> list[dict
             rows = os.path.relpath(table.resolve(), scenario_folder.resolve())
             check = {"table": {"rows": rows, **record.evaluation.model_dump(mode="json", exclude_unset=True)}}
             task = {"id": record.instance_id, "split": "test", "prompt": record.query, "checks": [check]}
-            tasks[record.instance_id] = task
+            tasks[record.instance_id] = task | {"state": {"world": None}}
     if problems or not tasks:
         raise InputError(*problems[:20] or [Problem("the file has no tasks", Place(str(path)))])
     return list(tasks.values())

@@ -89,9 +89,11 @@ def _copy_table(connection: Connection, name: str, table: LocatedDict, tables: L
         table.put("key", key[0], place)
     if "columns" not in table:
         table.put("columns", LocatedDict(place), place)
-    for link in catalogue.get_foreign_keys(name):
-        target, (column, *more) = link["referred_table"], link["constrained_columns"]
-        if target in tables and not more and column != table.get("key") and isinstance(table["columns"], LocatedDict):
-            to_key = link["referred_columns"] == catalogue.get_pk_constraint(target)["constrained_columns"]
-            if to_key and column not in table["columns"]:
+    # SQLite keeps names as a REFERENCES clause spelt them, in any case, and lets it leave out the key.
+    listed = {other.lower(): other for other in tables if other in known}
+    for link in catalogue.get_foreign_keys(name) if isinstance(table["columns"], LocatedDict) else ():
+        column, *more = link["constrained_columns"]
+        if (target := listed.get(link["referred_table"].lower())) and not more and column != table.get("key"):
+            its_key = [part.lower() for part in catalogue.get_pk_constraint(target)["constrained_columns"]]
+            if [part.lower() for part in link["referred_columns"]] in ([], its_key) and column not in table["columns"]:
                 table["columns"].put(column, located({"references": target}, place), place)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from random import Random
 from typing import Any
 
@@ -64,9 +65,16 @@ def markdown_table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> str
 
 def says(text: str, value: str) -> bool:
     """As whole words and numbers: 12 is in neither 112 nor 12.5, and 1059 is in 1,059.00."""
-    text, value = (re.sub(r"(?<=\d),(?=\d{3}\b)", "", " ".join(part.casefold().split())) for part in (text, value))
+    text, value = _flattened(text), _flattened(value)
+    if value not in text:
+        return False
     zeros = r"0*" if re.fullmatch(r"-?\d+\.\d+", value) else r"(\.0+)?" if value.isdigit() else ""
-    return value in text and bool(re.search(rf"(?<!\w)(?<!\d[.-]){re.escape(value)}{zeros}(?!\w|[.-]\d)", text))
+    return bool(re.search(rf"(?<!\w)(?<!\d[.-]){re.escape(value)}{zeros}(?!\w|[.-]\d)", text))
+
+
+@lru_cache(maxsize=16)
+def _flattened(text: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d{3}\b)", "", " ".join(text.casefold().split()))
 
 
 def write_questions(facts: Facts, prover: Prover, rng: Random) -> list[Question]:
@@ -146,7 +154,7 @@ def needed_facts(facts: Facts, template: QuestionTemplate, subject: Row, answer_
 def _sql(theme: Theme, template: QuestionTemplate, subject: Row) -> str:
     table, selection = theme.tables[template.table], template.rows
     cells = (f"{_cell(theme, template.table, path)} AS {quote(header)}" for header, path in template.columns.items())
-    conditions = [f"({selection.where}\n)"] if selection and selection.where else []
+    conditions = [f"({selection.where})"] if selection and selection.where else []
     if about := template.about:
         key = subject[theme.tables[about].key]
         anchor = str(key) if isinstance(key, int | float) else "'" + str(key).replace("'", "''") + "'"

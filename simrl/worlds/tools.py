@@ -7,7 +7,7 @@ from simrl.core.calls import to_json
 from simrl.core.errors import ToolError
 from simrl.core.state import State
 from simrl.worlds.results import Result, format_results
-from simrl.worlds.web import Web, is_related
+from simrl.worlds.web import Web, has_web, is_related
 
 MAX_QUERIES = 10
 
@@ -21,6 +21,8 @@ def queries_of(query: str | None = None, queries: Sequence[str] = ()) -> list[st
 
 class SearchTools:
     def __init__(self, state: State) -> None:
+        if not has_web(state):
+            raise ValueError("this task has no `state.world` to search; give it one, or run it against `real`")
         self._state = state
         self._web = Web(state)
 

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +14,7 @@ from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure
 from simrl.core.files import written_whole
 from simrl.core.state import State
 from simrl.models.chat import open_model
-from simrl.scenario.widesearch import widesearch_tasks
+from simrl.scenario.widesearch import scenario_text, widesearch_tasks
 from simrl.worlds.drafting import draft_theme
 from simrl.worlds.loading import load_theme
 from simrl.worlds.world import WORLDS_A_SEED, build_world, read_world
@@ -129,8 +128,7 @@ def widesearch(
     """Write a scenario that trains in fictional worlds and is tested on WideSearch's tasks."""
     _refuse_to_replace(out, force)
     found = widesearch_tasks(tasks, gold, out.parent)
-    lines = (f"  - {json.dumps(task, ensure_ascii=False)}\n" for task in [{"id": "unseen", "remove": True}, *found])
-    _write(out, "version: 1\nextends: search_fictional_full\ntasks:\n" + "".join(lines))
+    _write(out, scenario_text(found))
     err.print(
         f"Wrote {out}, with {len(found)} test tasks. They are about the real web: give it a `real`.", soft_wrap=True
     )
