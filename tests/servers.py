@@ -1,8 +1,10 @@
-"""OpenAI-compatible servers on loopback: a scripted one, and a real one for SmolLM2."""
+"""OpenAI-compatible servers on loopback: a scripted one, and real ones for SmolLM2."""
 
 import asyncio
 import inspect
 import json
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from simrl.models.chat import ModelSettings
+from simrl.models.chat import LaunchSettings, ModelSettings
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -227,3 +229,16 @@ def smollm(tmp_path_factory):
 def _listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def small_vllm():
+    """Settings that launch SmolLM2 on the `vllm` on PATH, or the one in SIMRL_VLLM: on a GPU if there is one."""
+    on_cpu = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCHDYNAMO_DISABLE": "1"}
+    launch = LaunchSettings(
+        model=SMOLLM,
+        gpus=1 if shutil.which("nvidia-smi") else 0,
+        executable=os.environ.get("SIMRL_VLLM", "vllm"),
+        arguments=("--dtype=float32", "--enforce-eager", "--max-model-len=4096"),
+        env=on_cpu,
+    )
+    return ModelSettings(launch=launch, temperature=0, max_tokens=32)

@@ -89,7 +89,8 @@ def _base_url(url: str) -> str:
     if any(mark in url for mark in "@?#"):
         raise ValueError("a URL may hold no user, password or query; name the key's variable in api_key_env")
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or len(url.split()) > 1:
+    is_one_url = url.isprintable() and not set(url) & set(" ,")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not is_one_url:
         raise ValueError(f"expected a base URL such as http://localhost:8000/v1, not {url!r}")
     return url.rstrip("/").removesuffix("/chat/completions")
 

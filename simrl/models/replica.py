@@ -139,7 +139,7 @@ class Replica:
         status, what = response.status_code, f"{self.url} {self._describe(response)}"
         if status in (401, 403):
             variable = self._settings.api_key_env or "OPENAI_API_KEY"
-            advice = "no key was sent: name its variable with api_key_env, or the command's key option"
+            advice = "no key was sent: set the variable that --help names or, in a run, name one in api_key_env"
             return RunFailure(f"{what}; {f'check the key in {variable}' if self._key else advice}")
         if status == 402 or (status == 429 and "insufficient_quota" in response.text):
             return RunFailure(what)

@@ -1,0 +1,41 @@
+"""Figures from several tries at each task: success with its interval, pass@k and pass^k."""
+
+from collections.abc import Sequence
+from math import comb
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest
+
+from simrl.core.episode import Episode
+from simrl.runs.intervals import estimate
+from simrl.runs.summary import score
+
+
+def score_tries(episodes: Sequence[Episode], tries: int) -> dict[str, Any]:
+    """`episodes` holds `tries` in a row for each task. Each task weighs the same, however many of them were graded."""
+    groups = (episodes[start : start + tries] for start in range(0, len(episodes), tries))
+    outcomes = [[episode.grade.success for episode in group if episode.grade] for group in groups]
+    tasks = [(sum(graded), len(graded)) for graded in outcomes if graded]
+    figures = score(episodes) | {"tasks": len(tasks)} | _success(tasks) | {"pass_at_k": {}, "pass_hat_k": {}}
+    for k in range(1, tries + 1):
+        # The chance that k of a task's tries, drawn without replacement, hold a success, or hold nothing else.
+        if enough := [(won, graded) for won, graded in tasks if graded >= k]:
+            figures["pass_at_k"][str(k)] = fmean(1 - comb(graded - won, k) / comb(graded, k) for won, graded in enough)
+            figures["pass_hat_k"][str(k)] = fmean(comb(won, k) / comb(graded, k) for won, graded in enough)
+    return figures
+
+
+def _success(tasks: Sequence[tuple[int, int]]) -> dict[str, float | None]:
+    """Tries at one task go together, so the 95% interval takes tasks as its samples."""
+    by_task = estimate(np.array([[won / graded for won, graded in tasks]]))
+    if by_task is None:
+        return {"success": None, "low": None, "high": None}
+    # A few tasks may agree by chance. That never makes the figure surer than independent episodes would.
+    by_episode = binomtest(*map(sum, zip(*tasks, strict=True))).proportion_ci(method="wilson")
+    return {
+        "success": by_task.mean,
+        "low": min(by_task.low, float(by_episode.low)),
+        "high": max(by_task.high, float(by_episode.high)),
+    }

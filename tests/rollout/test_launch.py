@@ -1,0 +1,183 @@
+import asyncio
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from urllib.request import urlopen
+
+import psutil
+import pytest
+
+from simrl.core.calls import json_or_text
+from simrl.core.errors import RunFailure
+from simrl.models.chat import ContextOverflow, LaunchSettings, ModelSettings, open_model
+from simrl.models.vllm_server import VllmServer
+from simrl.rollout.cluster import RaySettings, ray_cluster
+from tests.servers import small_vllm
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def launched():
+    with ray_cluster(RaySettings(), num_gpus=4):
+        from simrl.rollout.launch import launched
+
+        yield launched
+
+
+@pytest.fixture
+def fake(tmp_path):
+    """fake("crashes") gives settings that launch the stand-in for vLLM."""
+    executable = tmp_path / "a folder" / "vllm"
+    executable.parent.mkdir()
+    executable.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("fake_vllm.py")}" "$@"\n')
+    executable.chmod(0o755)
+    common = {"executable": str(executable), "env": {"PID_FILE": str(tmp_path / "pids")}, "gpus": 0}
+    return lambda model="works", **changes: ModelSettings(launch=LaunchSettings(model=model, **common | changes))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 90
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            if result := condition():
+                return result
+        time.sleep(0.1)
+    pytest.fail("it never came to pass")
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def assert_all_ended(tmp_path, count):
+    pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
+    assert len(pids) == count
+    eventually(lambda: not any(map(is_running, pids)))
+
+
+def seen_by(url):
+    with urlopen(url) as response:
+        return json.load(response)
+
+
+def test_replicas_get_gpus_of_their_own_and_end_with_the_block(launched, fake, tmp_path):
+    with launched(fake(replicas=2, gpus=2, arguments=["--note=$HOME; a b"]), tmp_path / "logs") as settings:
+        first, second = map(seen_by, settings.urls)
+    assert settings.name == "works"
+    assert sorted(f"{first['gpus']},{second['gpus']}".split(",")) == ["0", "1", "2", "3"]
+    assert first["options"].items() >= {"--tensor-parallel-size": "2", "--host": "127.0.0.1"}.items()
+    assert first["options"]["--note"] == "$HOME; a b"
+    assert "/health" in (tmp_path / "logs" / "vllm-1.log").read_text()
+    assert_all_ended(tmp_path, 4)
+
+
+def test_running_servers_are_used_in_place_of_launching(launched, fake):
+    attached = fake("crashes").model_copy(update={"urls": ("http://127.0.0.1:1/v1",)})
+    for settings in (attached, ModelSettings()):
+        with launched(settings) as given:
+            assert given is settings
+
+
+@pytest.mark.parametrize(("replicas", "gpus"), [(1, 8), (2, 3)])
+def test_too_few_gpus_is_an_error_and_not_a_wait(launched, fake, replicas, gpus):
+    cause = f"needs {replicas} x {gpus} GPUs.* nodes have 4;"
+    with pytest.raises(RunFailure, match=cause), launched(fake(replicas=replicas, gpus=gpus)):
+        pass
+
+
+def test_gpus_that_are_taken_are_not_waited_for_without_end(launched, fake, monkeypatch):
+    with launched(fake(gpus=3)):
+        monkeypatch.setattr("simrl.rollout.launch._PLACEMENT_TIMEOUT_S", 1)
+        with pytest.raises(RunFailure, match="no free GPUs"), launched(fake(gpus=2)):
+            pass
+
+
+def test_a_missing_vllm_is_named(launched, fake):
+    with pytest.raises(RunFailure, match="cannot find 'no-such-vllm'"), launched(fake(executable="no-such-vllm")):
+        pass
+
+
+def test_a_server_that_never_gets_healthy_is_stopped_and_its_log_quoted(launched, fake, tmp_path):
+    cause = r"(?s)not healthy after .* 3 s.*loading weights"
+    with pytest.raises(RunFailure, match=cause), launched(fake("hangs", startup_timeout_s=3)):
+        pass
+    assert_all_ended(tmp_path, 2)
+
+
+def test_a_crash_at_start_quotes_its_cause_without_the_key(fake, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "sk-0123456789")
+    server = VllmServer(fake("crashes").launch, "name", "MY_KEY", None)
+    with pytest.raises(RunFailure, match=r"(?s)code 1.*OutOfMemoryError: the cause, with \[key\].*see above"):
+        server.start("127.0.0.1")
+    server.stop()
+    assert_all_ended(tmp_path, 2)
+
+
+def test_a_replica_that_crashes_later_comes_back_at_its_url(launched, fake, tmp_path):
+    with launched(fake()) as settings:
+        first = seen_by(settings.urls[0])["pid"]
+        os.kill(first, signal.SIGKILL)
+        eventually(lambda: seen_by(settings.urls[0])["pid"] != first)
+    assert_all_ended(tmp_path, 4)
+
+
+def test_a_killed_driver_leaves_no_server(fake, tmp_path):
+    program = f"""
+from simrl.models.chat import ModelSettings
+from simrl.rollout.cluster import RaySettings, ray_cluster
+with ray_cluster(RaySettings()):
+    from simrl.rollout.launch import launched
+    with launched(ModelSettings.model_validate_json({fake().model_dump_json()!r})):
+        print("up", flush=True)
+        input()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as driver:
+        assert "up\n" in driver.stdout
+        descendants = [child.pid for child in psutil.Process(driver.pid).children(recursive=True)]
+        driver.kill()
+    assert_all_ended(tmp_path, 2)
+    eventually(lambda: not any(map(is_running, descendants)))
+
+
+@pytest.mark.skipif(not shutil.which(small_vllm().launch.executable), reason="vLLM is not on PATH or in SIMRL_VLLM")
+def test_the_real_vllm_is_launched_and_used(launched):
+    story = [{"role": "system", "content": "You answer briefly. " * 80}]
+    question = [*story, {"role": "user", "content": "What is the capital of France?"}]
+    schema = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
+
+    async def use(settings):
+        model, meter = open_model(settings), Counter()
+        roomless = open_model(settings.model_copy(update={"max_tokens": 100_000}))
+        try:
+            first = await model.complete(question, key="k", seed=1)
+            assert "Paris" in first.text
+            assert await model.count_tokens(question) == first.prompt_tokens
+            assert await model.context_length() == 4096
+            shaped = await model.complete(question, key="k", json_schema=schema, meter=meter)
+            assert json_or_text(shaped.text) == {"city": "Paris"}
+            assert meter["simulator_cached_tokens"] > first.prompt_tokens / 2
+            assert (await roomless.complete(question, key="k")).text == first.text
+            with pytest.raises(ContextOverflow):
+                await model.complete(story * 20, key="k")
+            with pytest.raises(RunFailure, match="tool calling on"):
+                await model.complete(question, key="k", tools=[{"type": "function", "function": {"name": "f"}}])
+        finally:
+            await model.close()
+            await roomless.close()
+
+    with launched(small_vllm()) as settings:
+        asyncio.run(use(settings))
+        servers = [p for p in psutil.Process().children(recursive=True) if "vllm" in p.name().lower()]
+    assert servers
+    eventually(lambda: not any(is_running(server.pid) for server in servers))
