@@ -28,7 +28,9 @@ ERRNO = {
 MEDIA = {
     **{suffix: f"image/{suffix}" for suffix in ("png", "jpeg", "gif", "webp", "bmp")},
     **{suffix: f"audio/{suffix}" for suffix in ("wav", "ogg", "flac")},
-    **{"jpg": "image/jpeg", "svg": "image/svg+xml", "mp3": "audio/mpeg"},
+    "jpg": "image/jpeg",
+    "svg": "image/svg+xml",
+    "mp3": "audio/mpeg",
 }
 
 

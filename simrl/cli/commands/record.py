@@ -15,6 +15,7 @@ from simrl.cli.options import (
     Under,
     WorldModelName,
     WorldModelUrls,
+    _model,
     environment_spec,
 )
 from simrl.core.calls import to_json
@@ -22,11 +23,15 @@ from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.core.traces import read_traces, trace_record
 from simrl.envs.factory import EnvironmentSpec
+from simrl.models.chat import ModelSettings, open_model
+from simrl.rollout.chat_policy import ChatAgent
 from simrl.rollout.episode import Agent, run_episode
 from simrl.rollout.scripted import ScriptedAgent, TeacherAgent, read_script
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Script, Task, make_task
+
+_AGENT_KEY = "SIMRL_AGENT_API_KEY"
 
 
 def command(
@@ -40,6 +45,11 @@ def command(
     episodes: Annotated[int, typer.Option(min=1, help="Of each task, with consecutive seeds.")] = 1,
     calls: Annotated[Path | None, typer.Option(metavar="FILE", help="Replay JSON Lines of {name, arguments}.")] = None,
     teacher: Annotated[bool, typer.Option("--teacher", help="Let the scenario's teacher make the calls.")] = False,
+    agent: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help=f"Let a model at this base URL make them. A key is read from {_AGENT_KEY}."),
+    ] = None,
+    agent_name: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the one /models lists.")] = None,
     env: Env = "real",
     world_model: WorldModelUrls = None,
     world_model_name: WorldModelName = None,
@@ -55,20 +65,27 @@ def command(
     spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name)
     spec.check(perturbations, ids[0] if len(ids) == 1 else None)
     tasks = [make_task(loaded, id, seed + number).under(perturbations) for number in range(episodes) for id in ids]
-    make_agent = _source_of_calls(loaded, tasks, calls, teacher)
+    if sum(map(bool, (calls, teacher, agent))) > 1:
+        raise InputError("give one of --calls, --teacher and --agent")
+    source = _model("--agent", agent, agent_name, _AGENT_KEY) or _scripted(loaded, tasks, calls, teacher)
     _check_destination(out, append)
 
-    recorded = asyncio.run(_record(spec, tasks, make_agent, out))
+    async def run() -> list[Episode]:
+        if not isinstance(source, ModelSettings):
+            return await _record(spec, tasks, source, out)
+        model = open_model(source)
+        try:
+            return await _record(spec, tasks, lambda task: ChatAgent(model, task, task.seed), out)
+        finally:
+            await model.close()
+
+    recorded = asyncio.run(run())
     successes = sum(bool(episode.grade and episode.grade.success) for episode in recorded)
     turns = sum(len(episode.turns) for episode in recorded)
     print(f"Wrote to {out}. Episodes: {len(recorded)}, successful: {successes}, turns: {turns}.")
 
 
-def _source_of_calls(
-    scenario: Scenario, tasks: list[Task], calls: Path | None, teacher: bool
-) -> Callable[[Task], Agent]:
-    if calls and teacher:
-        raise InputError("give one of --calls and --teacher")
+def _scripted(scenario: Scenario, tasks: list[Task], calls: Path | None, teacher: bool) -> Callable[[Task], Agent]:
     if calls:
         script = read_script(calls)
         return lambda task: ScriptedAgent(script)
@@ -78,7 +95,7 @@ def _source_of_calls(
         return lambda task: TeacherAgent(code, task)
     for task in tasks:
         if task.solution is None:
-            cause = f"task {task.id!r} has no solution to record; write one, or give --calls, --teacher or --policy"
+            cause = f"task {task.id!r} has no solution to record; write one, or give --calls, --teacher or --agent"
             raise InputError.at(scenario.task(task.id).place(), cause)
     return lambda task: ScriptedAgent(task.solution or Script())
 

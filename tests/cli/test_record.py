@@ -1,0 +1,81 @@
+import json
+
+import pytest
+
+from simrl.core.traces import read_traces
+from tests.real_servers import no_process_left, wayward  # noqa: F401
+from tests.servers import Reply, ScriptedServer, in_turn
+
+
+def steps(trace):
+    return [(step.call.name, step.observation, step.is_error) for step in trace.exchanges]
+
+
+@pytest.mark.slow
+def test_solutions_are_recorded_on_the_real_server_as_traces_that_the_twin_reproduces(cli, tmp_path):
+    out = tmp_path / "new/traces.jsonl"
+    result = cli("record", "mcp_perturb", "--out", out, "--episodes", 2, "--seed", 5)
+    assert result.code == 0 and "Episodes: 6, successful: 6" in result.out
+    traces = read_traces(out)
+    assert [(t.task, t.seed) for t in traces] == [(id, seed) for seed in (5, 6) for id in ("close", "assign", "newest")]
+    assert [tool.name for tool in traces[0].tools] == ["list_issues", "close_issues", "assign_issues"]
+    assert cli("fidelity", "mcp_perturb", "--traces", out, "--env", "grounded", "--json").json["exact_match"] == 1
+
+
+@pytest.mark.slow
+def test_a_calls_file_is_recorded_with_its_errors_and_odd_text(cli, tmp_path, write):
+    calls = write("calls.jsonl", r'{"name": "run", "arguments": {"code": "\"é\ud800\""}}' + '\n{"name": "absent"}')
+    assert cli("record", wayward(tmp_path), "--calls", calls, "--out", tmp_path / "t.jsonl").code == 0
+    (trace,) = read_traces(tmp_path / "t.jsonl")
+    assert trace.exchanges[0].call.arguments == {"code": '"é\ud800"'}
+    assert steps(trace)[1] == ("absent", "Unknown tool absent", True)
+
+
+@pytest.mark.slow
+def test_a_failure_stops_the_recording_and_keeps_what_came_before(cli, tmp_path):
+    tasks = [{"id": n, "prompt": n, "checks": [{"called": n}], "solution": [{"name": n}]} for n in ("absent", "crash")]
+    result = cli("record", wayward(tmp_path, tasks=tasks), "--out", tmp_path / "t.jsonl")
+    assert result.code == 1 and "task 'crash', seed 0" in result.err and "out of memory" in result.err
+    assert [trace.task for trace in read_traces(tmp_path / "t.jsonl")] == ["absent"]
+
+
+def test_the_teacher_can_be_recorded_under_faults(cli, tmp_path):
+    options = ["--env", "grounded", "--teacher", "--condition", "perturbed", "--episodes", 8]
+    assert cli("record", "mcp_perturb", "--out", tmp_path / "t.jsonl", *options).code == 0
+    assert any("503" in text and failed for t in read_traces(tmp_path / "t.jsonl") for _, text, failed in steps(t))
+
+
+@pytest.mark.slow
+def test_a_model_at_an_endpoint_can_make_the_calls(cli, tmp_path):
+    with ScriptedServer(in_turn(Reply(calls=[("run", {"code": "6 * 7"})]), "It is 42.")) as endpoint:
+        result = cli("record", wayward(tmp_path), "--agent", endpoint.url, "--out", tmp_path / "t.jsonl")
+    (trace,) = read_traces(tmp_path / "t.jsonl")
+    assert (result.code, steps(trace), trace.answer) == (0, [("run", "42", False)], "It is 42.")
+
+
+def test_an_existing_file_is_added_to_only_on_request_and_only_if_it_holds_traces(cli, tracker, write):
+    old = json.dumps({"messages": [{"role": "user", "content": "Hello"}]})
+    out, notes = write("t.jsonl", old), write("notes.txt", "my notes")
+    record = ["record", tracker(), "--env", "grounded", "--out"]
+    refused = cli(*record, out)
+    assert (refused.code, out.read_text()) == (2, old) and "--append" in refused.err
+    assert (cli(*record, notes, "--append").code, notes.read_text()) == (2, "my notes")
+    assert cli(*record, out, "--append").code == 0
+    assert [trace.prompt for trace in read_traces(out)] == ["Hello", "Close every open bug."]
+
+
+@pytest.mark.parametrize(
+    ("more", "options", "problem"),
+    [
+        ("", [], "has no real server"),
+        ("", ["--env", "grounded", "--teacher"], "has no teacher"),
+        ("", ["--env", "grounded", "--teacher", "--calls", "a"], "give one of"),
+        ("tasks: [{id: close, solution: null}]", ["--env", "grounded"], "task 'close' has no solution"),
+    ],
+)
+def test_a_recording_that_could_not_work_is_refused_before_a_file_is_made(
+    cli, tracker, tmp_path, more, options, problem
+):
+    result = cli("record", tracker(more), "--out", tmp_path / "t.jsonl", *options)
+    assert result.code == 2 and problem in result.err
+    assert not (tmp_path / "t.jsonl").exists()
