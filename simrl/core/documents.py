@@ -108,7 +108,7 @@ def _syntax_problem(error: MarkedYAMLError, file: str) -> Problem:
     if error.context and error.context_mark:
         cause += f" ({error.context} on line {error.context_mark.line + 1})"
     if "mapping values are not allowed" in cause:
-        cause += "; put quotes around text that holds ': '"
+        cause += "; check the indentation, and put quotes around text that holds ': '"
     elif "'\\t'" in cause:
         cause += "; indent with spaces, not tabs"
     elif "<scalar>" in cause or "undefined alias" in cause or "cannot start any token" in cause:

@@ -49,13 +49,16 @@ class Model(BaseModel):
         if not isinstance(data, dict):
             return handler(data)
         fields = {field.alias or name: field for name, field in cls.model_fields.items()}
-        model = handler(
-            {
-                key: value if key in fields else _UnknownKey(tuple(fields))
-                for key, value in data.items()
-                if not (value is None and key in fields and _may_be_blank(fields[key]))
-            }
-        )
+        written = {
+            key: value if key in fields else _UnknownKey(tuple(fields))
+            for key, value in data.items()
+            if not (value is None and key in fields and _may_be_blank(fields[key]))
+        }
+        try:
+            model = handler(written)
+        except InputError as error:
+            # A part could not read a file that it names. Pydantic goes on past a ValueError, and no other.
+            raise ValueError(error) from None
         if isinstance(data, LocatedDict):
             model._places = {**data.places, "": data.place}
         return model
@@ -97,8 +100,13 @@ def mistakes(error: ValidationError, data: Any, place: Place | None = None) -> I
             continue  # One misspelling, already reported as an unknown key.
         if detail["type"] == "too_short" and detail["input"] and not detail["ctx"]["actual_length"]:
             continue  # It only seems empty because each of its entries has a mistake.
-        cause = _cause(detail)
         path, found = _follow(data, detail["loc"])
+        if detail["type"] == "value_error":
+            inner = next(iter(detail["ctx"]["error"].args), None)
+            if isinstance(inner, InputError):
+                yield from (Mistake(problem, path, is_unknown_key=False) for problem in inner.problems)
+                continue
+        cause = _cause(detail)
         unknown = detail["type"] == "extra_forbidden"
         keys = ".".join(key for key in (path[:-1] if unknown else path) if isinstance(key, str))
         yield Mistake(Problem(f"{keys}: {cause}" if keys else cause, found or place), path, unknown, _meant(detail))
@@ -154,10 +162,13 @@ def _cause(detail: ErrorDetails) -> str:
             return f"expected text, not {_describe(value)}; put quotes around it"
         case "model_type" | "dict_type" | "model_attributes_type":
             return f"expected a mapping of keys to values, not {_describe(value)}"
-        case "tuple_type" | "list_type" if isinstance(value, str | int) and len(str(value)) < 40:
+        case "tuple_type" | "list_type" if isinstance(value, str | int) and re.fullmatch(r"[\w.-]+", str(value)):
             return f"expected a list, not {_describe(value)}; write [{value}]"
         case "tuple_type" | "list_type":
             return f"expected a list, not {_describe(value)}"
+    if isinstance(value, dict) and (kinds := detail["msg"].partition("one of these keys: ")[2]):
+        for key in (key for key in value if get_close_matches(key, kinds.split(", "), cutoff=0.75)):
+            return f"unknown key {key!r}{suggest(key, kinds.split(', '))}"
     if not detail["msg"].startswith("Input "):
         return detail["msg"]
     return f"{detail['msg'].removeprefix('Input ')}, not {_describe(value)}"

@@ -25,6 +25,8 @@ from simrl.scenario.tool_import import YAML_SUFFIXES, ToolImport, read_tools
 
 PACK_KEYS = ("version", "description", "perturbations")
 
+_SYNONYMS = {"inputSchema": "parameters", "input_schema": "parameters"}
+
 
 def find(reference: str | Path, named_at: Place | None = None, *, kind: str = "scenario") -> Path:
     """A path, or a name in ./scenarios and then among the bundled ones. Packs live in scenarios/packs."""
@@ -187,7 +189,8 @@ class Assembly:
     def _respell(self, mapping: LocatedDict, known: Collection[str]) -> None:
         """Report each misspelt key, and go on as if it were right: what is under it may have mistakes too."""
         for key in [key for key in mapping if key not in known]:
-            for meant in get_close_matches(key.lower(), [name for name in known if name not in mapping], 1, 0.75):
+            unused = [name for name in known if name not in mapping]
+            for meant in get_close_matches(_SYNONYMS.get(key, key.lower()), unused, 1, 0.75):
                 self.problems.append(Problem(f"unknown key {key!r}; did you mean {meant!r}?", mapping.places[key]))
                 mapping.put(meant, mapping.pop(key), mapping.places.pop(key))
 

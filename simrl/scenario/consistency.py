@@ -33,8 +33,10 @@ def inconsistencies(
         for name in names:
             if known and name not in known:
                 yield Problem(f"there is no tool {name!r}{suggest(name, known)}", place)
+    sound = []
     for tool in scenario.tools:
-        yield from schema_problems(tool)
+        yield from (problems := list(schema_problems(tool)))
+        sound += [] if problems else [tool]
     for perturbation in scenario.perturbations:
         yield from _effect_problems(perturbation, scenario)
     perturbations = {perturbation.name for perturbation in scenario.perturbations} | set(broken_perturbations)
@@ -42,11 +44,16 @@ def inconsistencies(
         if (name := demonstration.perturbation or "") and name not in perturbations:
             cause = f"there is no perturbation {name!r}{suggest(name, perturbations)}"
             yield Problem(cause, demonstration.place("perturbation"))
-    for code, check in ((scenario.teacher, ()), (scenario.twin, scenario.tools)):
-        if code:
-            yield from _code_problems(code, check)
+        # Those of a tool that was removed or left out are simply not shown.
+        if demonstration.name not in known and get_close_matches(demonstration.name, known, cutoff=0.9):
+            cause = f"there is no tool {demonstration.name!r}{suggest(demonstration.name, known)}"
+            yield Problem(cause, demonstration.place())
+    if scenario.teacher:
+        yield from _code_problems(scenario.teacher, ())
+    if scenario.twin:
+        yield from _code_problems(scenario.twin, sound)
     if run_sql:
-        yield from _task_problems(scenario, known)
+        yield from _task_problems(scenario, sound, known)
 
 
 def schema_problems(tool: ToolSpec) -> Iterator[Problem]:
@@ -146,7 +153,7 @@ def _code_problems(code: Code, tools: Iterable[ToolSpec]) -> Iterator[Problem]:
                 yield Problem(f"{name} cannot take every call that its tool's parameters allow: {error}", place)
 
 
-def _task_problems(scenario: Scenario, known: Collection[str]) -> Iterator[Problem]:
+def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[str]) -> Iterator[Problem]:
     """Draw each task once, and have SQLite compile every statement against its state."""
     for spec in scenario.tasks or [TaskSpec.model_construct(id="")]:
         try:
@@ -156,7 +163,7 @@ def _task_problems(scenario: Scenario, known: Collection[str]) -> Iterator[Probl
             continue
         offered = {tool.name for tool in task.tools}
         with State(task.image) as state:
-            for tool in (tool for tool in scenario.tools if tool.name in offered):
+            for tool in (tool for tool in tools if tool.name in offered):
                 for sql in tool.sql:
                     if cause := _compile(state, sql, dict.fromkeys(tool.properties), "argument"):
                         yield Problem(f"tool {tool.name!r}: {cause}", tool.place("sql"))
@@ -179,8 +186,8 @@ def _call_problems(task: Task, spec: TaskSpec, scenario: Scenario, known: Collec
                 yield Problem(f"there is no tool {check.called!r}{suggest(check.called, known)}", check.place())
         elif tool.name not in offered and check.times != 0:
             yield Problem(f"task {task.id!r} does not offer {tool.name!r}; add it to the task's tools", check.place())
-        for name in check.arguments if tool and tool.properties else ():
-            if tool and name not in tool.properties:
+        else:
+            for name in (name for name in check.arguments if tool.properties and name not in tool.properties):
                 yield Problem(f"{tool.name!r} has no argument {name!r}{suggest(name, tool.properties)}", check.place())
 
 

@@ -4,6 +4,8 @@ The models describe a scenario once it is assembled. People write it before: wit
 and entries that only amend another file's. So the models' schema is widened here to what `assembly` accepts.
 """
 
+import json
+import re
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
@@ -29,7 +31,7 @@ def scenario_schema() -> dict[str, Any]:
     )[1]["$defs"]
     root = parts.pop("Scenario")
     keys = root["properties"]
-    parts["Code"] = _text("A class or function, as `file.py:name`.") | {"pattern": r"\.py:\w+$"}
+    _name_files(parts)
     # Whatever `extends` merges may be given in part. The entries of other lists are always whole.
     for name in _merged(root, parts) | set(_ENTRIES.values()):
         parts[name].pop("required", None)
@@ -45,9 +47,6 @@ def scenario_schema() -> dict[str, Any]:
 
     keys["tools"]["items"] = _either(_ref("ToolImport"), _ref("ToolSpec"))
     keys["tools"] = _either(_text("A tool file."), _ref("ToolImport"), keys["tools"])
-    state = parts["StateSpec"]["properties"]
-    state["tables"]["additionalProperties"]["anyOf"].append(_text("A CSV or SQLite file."))
-    state["tables"] = _either(_text("A SQLite file, for all of its tables."), state["tables"])
     keys["extends"] = _text("A scenario, by name or path, that this file changes.")
     keys["template"]["description"] = "A Jinja file to use in place of the domain's prompt."
 
@@ -59,8 +58,20 @@ def scenario_schema() -> dict[str, Any]:
         "properties": keys,
         "additionalProperties": False,
         "anyOf": [{"required": ["tools", "tasks"]}, {"required": ["extends"]}, is_pack],
-        "definitions": parts,
+        "definitions": {name: parts[name] for name in sorted(_used(keys, parts))},
     }
+
+
+def _name_files(parts: dict[str, Any]) -> None:
+    """Where a model holds what a file says, people write the file's name."""
+    parts["Code"] = _text("A class or function, as `file.py:name`.") | {"pattern": r"\.py:\w+$"}
+    state = parts["StateSpec"]["properties"]
+    state["tables"]["additionalProperties"]["anyOf"].append(_text("A CSV or SQLite file."))
+    state["tables"] = _either(_text("A SQLite file, for all of its tables."), state["tables"])
+    theme = _text("A theme of fictional worlds, by name or path.")
+    themes = parts["WorldSpec"]["properties"]["theme"] = _either(theme, {"type": "array", "items": theme})
+    state["world"]["anyOf"].append(themes)
+    parts["GoldTable"]["properties"]["rows"]["anyOf"].append(_text("A CSV file."))
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -109,6 +120,11 @@ def _merged(root: dict[str, Any], parts: dict[str, Any]) -> set[str]:
             pending.append(parts[name])
         pending += [*node.get("properties", {}).values(), *node.get("anyOf", ()), node.get("additionalProperties")]
     return found
+
+
+def _used(node: dict[str, Any], parts: dict[str, Any]) -> set[str]:
+    names = set(re.findall(r'"#/definitions/([^"]+)"', json.dumps(node)))
+    return names.union(*(_used(parts[name], parts) for name in names))
 
 
 def _either(*schemas: dict[str, Any]) -> dict[str, Any]:

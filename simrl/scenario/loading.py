@@ -1,6 +1,8 @@
 """Loading a scenario: all of its mistakes at once, or a valid `Scenario`."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from simrl.core.documents import LocatedDict, LocatedList
-from simrl.core.errors import InputError, Problem
+from simrl.core.errors import InputError, Place, Problem
 from simrl.core.validation import Mistake, mistakes
 from simrl.scenario.assembly import Assembly, find
 from simrl.scenario.consistency import inconsistencies
@@ -26,14 +28,42 @@ def load_scenario(scenario: str | Path, perturbations: Sequence[str | Path] = ()
     assembly = Assembly()
     document = assembly.scenario(find(scenario), perturbations)
     problems = list(assembly.problems)
+    states = _states(document)
     try:
         loaded = Scenario.model_validate(document)
         problems += inconsistencies(loaded)
     except ValidationError as error:
         problems += _every_problem(document, list(mistakes(error, document)))
     if problems:
+        problems = [_pinpointed(problem, states) for problem in problems]
         raise InputError(*sorted(problems, key=lambda p: (p.place.file, p.place.line) if p.place else ("", 0)))
     return loaded
+
+
+def _states(document: LocatedDict) -> dict[Place | None, LocatedDict]:
+    tasks = document.get("tasks")
+    holders = [
+        holder for holder in (document, *(tasks if isinstance(tasks, list) else ())) if isinstance(holder, LocatedDict)
+    ]
+    return {h.places["state"]: h["state"] for h in holders if isinstance(h.get("state"), LocatedDict)}
+
+
+def _pinpointed(problem: Problem, states: dict[Place | None, LocatedDict]) -> Problem:
+    """A state is built from plain data, so what SQLite refuses is first placed at `state:`. Find its own line."""
+    if problem.place not in states or not problem.cause.startswith("state: "):
+        return problem
+    # A task's state is built together with the scenario's, which comes first in `states`.
+    candidates = (states[problem.place], next(iter(states.values())))
+    named = re.match(r"state: table '(.*?)'(?:, row (\d+))?", problem.cause)
+    table, row = named.groups() if named else (None, None)
+    for state in candidates:
+        if table is None and "schema" in state and "world" not in state:
+            return replace(problem, place=state.places["schema"])
+        if table and isinstance(tables := state.get("tables"), LocatedDict) and table in tables:
+            rows = tables[table]
+            is_listed = row and isinstance(rows, LocatedList)
+            return replace(problem, place=rows.places[int(row or 1) - 1] if is_listed else tables.places[table])
+    return problem
 
 
 def _every_problem(document: LocatedDict, found: list[Mistake]) -> list[Problem]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft7Validator, Draft202012Validator, FormatChecker
-from jsonschema.exceptions import best_match
+from jsonschema.exceptions import ValidationError, best_match
 from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from referencing import Registry
@@ -15,11 +15,13 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from simrl.core.calls import Tool, to_json
+from simrl.core.errors import suggest
 from simrl.scenario.effects import Paginate
 from simrl.scenario.schema import Scenario, ToolSpec
 
 Keys = tuple[str | int, ...]
 
+_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
 _NAME_SCHEMAS = {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
 _HOLD_SCHEMAS = {
     *("additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "else", "if", "items", "not", "oneOf"),
@@ -98,7 +100,16 @@ def subschemas(schema: Any, keys: Keys = ()) -> Iterator[tuple[Keys, dict[str, A
 def _keyword_faults(dialect: type[Validator], keyword_json: str) -> tuple[tuple[Keys, str], ...]:
     checker = dialect(dialect.META_SCHEMA, format_checker=FormatChecker(["regex"]))
     errors = (best_match([error]) for error in checker.iter_errors(json.loads(keyword_json)))
-    return tuple(dict.fromkeys((tuple(error.absolute_path), error.message) for error in errors))
+    return tuple(dict.fromkeys((tuple(error.absolute_path), _explained(error)) for error in errors))
+
+
+def _explained(error: ValidationError) -> str:
+    keyword, value = error.absolute_path[-1], error.instance
+    if keyword == "type" and isinstance(value, str) and error.validator != "type":
+        return f"there is no type {value!r}{suggest(value, _TYPES)}"
+    if keyword == "required" and isinstance(value, bool):
+        return "`required` is a list of names, and stands beside `properties`"
+    return error.message
 
 
 def _dialect(schema: dict[str, Any]) -> type[Validator]:

@@ -1,0 +1,37 @@
+import pytest
+
+from simrl import InputError
+from simrl.core.files import read_json_lines, read_text, written_whole
+
+
+def test_another_encoding_is_refused_at_its_line(tmp_path):
+    (path := tmp_path / "a").write_bytes("a\ncafé".encode("latin-1"))
+    with pytest.raises(InputError, match=":2: this is not UTF-8"):
+        read_text(path)
+
+
+def test_a_missing_file_a_folder_and_a_file_past_the_limit_are_refused(tmp_path, write):
+    for path in (tmp_path / "none", tmp_path):
+        with pytest.raises(InputError, match="cannot read the file"):
+            read_text(path)
+    with pytest.raises(InputError, match="limit of 1 MiB"):
+        read_text(write("big", "x" * (2**20 + 1)), max_bytes=2**20)
+
+
+def test_json_lines_skip_blank_lines_and_break_only_at_newlines(write):
+    records = read_json_lines(write("a.jsonl", '"a\u2028b"\n\n2\n'))
+    assert [(place.line, value) for place, value in records] == [(1, "a\u2028b"), (3, 2)]
+
+
+def test_each_bad_json_line_is_reported(write):
+    with pytest.raises(InputError) as caught:
+        read_json_lines(write("a.jsonl", "{\n1\nNaN"))
+    assert [problem.place.line for problem in caught.value.problems] == [1, 3]
+
+
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(write, tmp_path):
+    path = write("a", "old")
+    with pytest.raises(KeyboardInterrupt), written_whole(path) as scratch:
+        scratch.write_text("new")
+        raise KeyboardInterrupt
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])

@@ -1,0 +1,89 @@
+import pytest
+
+from simrl import State
+from simrl.core.images import build_image
+from simrl.core.state import SqlError, SqlLimitError
+
+
+def state_of(schema="", **tables):
+    return State(build_image(schema, tables, {}))
+
+
+def test_copies_of_an_image_share_nothing():
+    image = build_image("", {"t": [{"id": 1}]}, {"a.txt": "x"})
+    with State(image) as first, State(image) as second:
+        first.query("DELETE FROM t")
+        del first.files["a.txt"]
+        assert (second.tables(), dict(second.files)) == ({"t": [{"id": 1}]}, {"a.txt": "x"})
+
+
+def test_values_are_bound_and_lists_become_json():
+    with State() as state:
+        rows = state.query("SELECT :a AS a, :b AS b", {"a": "'; DROP TABLE t; --", "b": [1, "é"]})
+    assert rows == [{"a": "'; DROP TABLE t; --", "b": '[1, "é"]'}]
+
+
+def test_a_misspelt_column_in_double_quotes_is_an_error_and_not_a_string():
+    with state_of(t=[{"label": 'a "b"'}]) as state:
+        assert state.query("""SELECT "label" FROM t WHERE label = 'a "b"' """) == [{"label": 'a "b"'}]
+        with pytest.raises(SqlError, match="no such column: lable"):
+            state.query('SELECT "lable" FROM t')
+
+
+@pytest.mark.parametrize("sql", ["ATTACH :path AS x", "VACUUM INTO :path", "PRAGMA foreign_keys = OFF", "BEGIN"])
+def test_sql_reaches_no_file_setting_or_transaction(tmp_path, sql):
+    with State() as state, pytest.raises(SqlError, match="may not attach files"):
+        state.query(sql, {"path": str(tmp_path / "x.db")})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_transaction_is_all_or_nothing_and_a_rehearsal_nothing():
+    with state_of(t=[{"id": 1}]) as state:
+        with pytest.raises(SqlError, match="UNIQUE"), state.transaction():
+            state.insert("t", [{"id": 2}, {"id": 1}])
+        with state.transaction(commit=False):
+            state.query("DELETE FROM t")
+        assert state.tables() == {"t": [{"id": 1}]}
+
+
+def test_an_endless_query_is_stopped_and_the_state_still_answers():
+    with State() as state:
+        with pytest.raises(SqlLimitError):
+            state.query("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n")
+        assert state.query("SELECT 1 AS one") == [{"one": 1}]
+
+
+def test_types_are_inferred_and_an_integer_id_is_the_key():
+    with state_of(t=[{"id": 4, "zip": "01234", "price": 1, "tags": ["a"]}, {"id": 5, "price": 1.5}]) as state:
+        assert state.query("INSERT INTO t (zip) VALUES (7) RETURNING id, zip") == [{"id": 6, "zip": "7"}]
+        assert state.tables()["t"][0] == {"id": 4, "zip": "01234", "price": 1.0, "tags": '["a"]'}
+
+
+def test_a_column_of_nulls_keeps_whatever_is_written_to_it():
+    with state_of(t=[{"owner": None}]) as state:
+        state.insert("t", [{"owner": "007"}, {"owner": 7}])
+        assert [row["owner"] for row in state.tables()["t"]] == [None, "007", 7]
+
+
+def test_triggers_act_on_calls_and_not_on_the_given_rows():
+    schema = """
+        CREATE TABLE t (name TEXT DEFAULT 'a;b'); CREATE TABLE log (name);
+        -- Audit; everything.
+        CREATE TRIGGER audit AFTER INSERT ON t BEGIN INSERT INTO log VALUES (new.name); END;
+    """
+    with state_of(schema, t=[{"name": "given"}]) as state:
+        state.insert("t", [{}])
+        assert state.tables()["log"] == [{"name": "a;b"}]
+
+
+def test_tables_may_come_in_any_order_but_a_reference_must_hold():
+    schema = "CREATE TABLE child (owner REFERENCES parent); CREATE TABLE parent (id INTEGER PRIMARY KEY)"
+    with state_of(schema, child=[{"owner": 1}], parent=[{"id": 1}]) as state:
+        assert state.tables()["child"] == [{"owner": 1}]
+    with pytest.raises(SqlError, match="'child' refers to a row that 'parent' does not have"):
+        state_of(schema, child=[{"owner": 2}], parent=[{"id": 1}])
+
+
+def test_a_refused_row_is_named():
+    with pytest.raises(SqlError, match="table 't', row 3: UNIQUE"):
+        state_of(t=[{"id": 1}, {"id": 2}, {"id": 1}, {"id": 4}])
