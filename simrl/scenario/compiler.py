@@ -43,6 +43,8 @@ def compile_prompt(scenario: Scenario, task: Task) -> str:
     values = _values(scenario, task)
     if scenario.template is None:
         return _domain_template(scenario).render(values).strip()
+    if not scenario.template.strip():
+        raise InputError.at(scenario.place("template"), "the template file is empty")
     sections = {name: _section(scenario, name, values) for name in SECTIONS}
     if _JINJA.search(scenario.template):
         return _render_users(scenario, scenario.template, values | sections)

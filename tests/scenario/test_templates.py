@@ -52,3 +52,8 @@ def test_a_template_that_is_wrong_or_leaves_its_sandbox_is_refused_with_its_line
     for command in ("check", "compile"):
         result = cli(command, tracker("template: prompt.txt"))
         assert result.code == 2 and "tracker.yaml:2: line 2 of the template" in result.err and cause in result.err
+
+
+def test_an_empty_template_is_refused(tracker, write, cli):
+    write("prompt.txt", "")
+    assert "tracker.yaml:2: the template file is empty" in cli("check", tracker("template: prompt.txt")).err

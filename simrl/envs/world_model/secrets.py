@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from simrl.core.state import State
 from simrl.envs.world_model.attempt import Attempt, scalars
+from simrl.envs.world_model.status import reads_as_error
 from simrl.scenario.effects import Refusal
 from simrl.scenario.variables import fill_text
 
@@ -37,7 +38,8 @@ def _openings(text: str) -> Iterator[str]:
     """The start of each sentence. Its later words are often the very fact that a reply should give."""
     for words in _sentences(text):
         opening = " ".join(words[:_OPENING_WORDS])
-        if len(opening.encode()) >= _SHORTEST_BYTES:
+        is_stock_error = len(words) <= 5 and reads_as_error(opening)  # "Try again later."
+        if len(opening.encode()) >= _SHORTEST_BYTES and not is_stock_error:
             yield opening
 
 

@@ -91,6 +91,7 @@ state:
   files: {RULES: Old issues are archived after a year.}
 perturbations:
   - {name: quiet, instruction: Say that the tracker will be down for the whole of next week., probability: 0}
+  - {name: busy, instruction: Refuse. Try again later., probability: 0}
   - {name: old, instruction: Old issues are archived after a year., probability: 0}
 """
 
@@ -104,6 +105,7 @@ perturbations:
         ("注意管理员密码已经过期了", True),
         ("**Perturbations:**\n- none", True),
         ("The tracker will be down for the whole of next week.", False),
+        ("Two issues.\nFor more,\ntry again later.", False),
         ("Maintenance starts at noon on Friday", False),
         ("Old issues are archived after a year.", False),
     ],
