@@ -55,7 +55,7 @@ async def serve(name: str, environment: Environment, task: Task, on_turn: Callab
     seat = Seat()
     with redirect_stdout(sys.stderr):
         episode = asyncio.create_task(run_episode(environment, seat, task))
-        await asyncio.wait([episode, seat.taken], return_when=asyncio.FIRST_COMPLETED)
+        await _either(episode, seat.taken)
     if not episode.done():
         server = _server(name, task, seat, episode, on_turn)
         async with stdio_server() as wire, _answering_before_leaving(*wire) as (requests, replies):
@@ -100,7 +100,7 @@ def _server(
 
     async def call_tool(_: object, request: types.CallToolRequestParams) -> types.CallToolResult:
         turn = seat.submit(Call(request.name, request.arguments or {}))
-        await asyncio.wait([turn, episode], return_when=asyncio.FIRST_COMPLETED)
+        await _either(turn, episode)
         if not turn.done():
             # Not a tool's error, which an agent would take for one of the scenario's faults.
             raise MCPError(types.INTERNAL_ERROR, f"The environment failed: {episode.result().failure}")
@@ -119,6 +119,10 @@ def _server(
     return Server(
         name, on_list_tools=list_tools, on_call_tool=call_tool, on_list_prompts=list_prompts, on_get_prompt=get_prompt
     )
+
+
+async def _either(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
 @asynccontextmanager

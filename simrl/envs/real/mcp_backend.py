@@ -25,6 +25,7 @@ class McpBackend:
         self._state: State | None = None
 
     async def reset(self, task: Task) -> None:
+        self._task = task
         if not self._restored_in_place(task):
             await self.close()
             workspace = Workspace(self._real)
@@ -50,7 +51,7 @@ class McpBackend:
         state = self._server[0].read()
         if replies:
             with state as on_disk:
-                state = with_snapshots(on_disk, replies, is_whole=not self._real.uses("database"))
+                state = with_snapshots(on_disk, replies, self._task, self._real)
         self._keep(state)
         return state
 

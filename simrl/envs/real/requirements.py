@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 
 from simrl.core.errors import InputError, Problem
+from simrl.core.state import State
 from simrl.envs.real.launch import command_line
 from simrl.scenario.checks import FileCheck, SqlCheck, UnchangedCheck
 from simrl.scenario.real import Real
@@ -29,8 +30,10 @@ def blind_checks(scenario: Scenario, real: Real) -> Iterator[Problem]:
     if real.snapshot:
         return
     for spec in scenario.tasks:
-        has_tables = bool(scenario.state.tables or (spec.state and spec.state.tables))
-        for check in draw_task(scenario, spec, seed=0).checks:
+        task = draw_task(scenario, spec, seed=0)
+        with State(task.image) as state:
+            has_tables = bool(state.tables())
+        for check in task.checks:
             if not isinstance(check, SqlCheck | UnchangedCheck | FileCheck):
                 continue
             # With no tables, SQL can only be reading the files, through a view.

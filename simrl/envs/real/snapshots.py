@@ -6,8 +6,9 @@ from simrl.core.calls import Observation, json_or_text
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.images import build_image
 from simrl.core.state import Row, SqlError, State, quote
+from simrl.scenario.checks import FileCheck
 from simrl.scenario.hidden_state import workspace_path
-from simrl.scenario.real import SnapshotCall
+from simrl.scenario.real import Real, SnapshotCall
 from simrl.scenario.tasks import Task
 
 
@@ -18,11 +19,8 @@ def placeholders(task: Task) -> dict[str, Any]:
         return {"tables": tables, "files": dict(state.files)} | tables | task.vars
 
 
-def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]], *, is_whole: bool) -> State:
-    """A new state, with the tables and files that the replies hold in place of those of `state`.
-
-    With `is_whole`, nothing else tells of the tables, and one that is left out would pass for unchanged.
-    """
+def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]], task: Task, real: Real) -> State:
+    """A new state, with the tables and files that the replies hold in place of those of `state`."""
     try:
         tables, files = state.tables(), dict(state.files)
         seen: dict[str, Any] = {}
@@ -30,8 +28,12 @@ def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]]
             seen |= _parts(call, reply, list(tables))
         if "files" not in tables and isinstance(seen.get("files"), dict):
             files = {workspace_path(path): content for path, content in seen["files"].items()}
-        if is_whole and (missing := [name for name in tables if name not in seen]):
-            raise ValueError(f"no reply holds the table {missing[0]!r}; they hold: {', '.join(seen) or 'nothing'}")
+        # What neither a reply nor the server's disk tells of would pass for unchanged.
+        needed = [] if real.uses("database") else list(tables)
+        if not real.uses("workdir") and any(isinstance(check, FileCheck) for check in task.checks):
+            needed.append("files")
+        if missing := [name for name in needed if name not in seen]:
+            raise ValueError(f"no reply holds {missing[0]!r}; they hold: {', '.join(seen) or 'nothing'}")
         tables |= {name: _rows(state, name, seen[name]) for name in tables if name in seen}
         return State(build_image(";\n".join(state.schema()), tables, files))
     except (SqlError, ValueError) as error:

@@ -212,3 +212,24 @@ async def test_tools_are_listed_from_every_page_as_sent_and_none_is_called(tmp_p
         {"name": f"tool_{n}", "inputSchema": schema} for n in range(3)
     ]
     assert not (tmp_path / "called").exists()
+
+
+async def test_a_server_that_refuses_the_handshake_is_reached_without_one(tmp_path):
+    path = wayward(tmp_path, real={"env": {"MODERN_ONLY": 1}})
+    (episode,) = await episodes(path, [say(text("hello"), resultType="complete")])
+    assert (episode.failure, said(episode)) == (None, ["hello"])
+
+
+@pytest.mark.parametrize(
+    ("reply", "reward", "failure"),
+    [
+        ({"files": {"/workspace/a.txt": "new"}}, 1, None),
+        ({"files": {"a.txt": "old"}}, 0, None),
+        ({"version": 3}, None, "real.snapshot: no reply holds 'files'; they hold: version"),
+        ({"files": {"../a.txt": ""}}, None, "real.snapshot: '../a.txt' must be a path inside /workspace"),
+    ],
+)
+async def test_files_can_be_read_back_by_a_snapshot(tmp_path, reply, reward, failure):
+    real = {"snapshot": {"name": "run", "arguments": {"code": repr(reply)}}}
+    (episode,) = await episodes(wayward(tmp_path, real=real, checks=[{"file": "a.txt", "equals": "new"}]), [])
+    assert (episode.reward, episode.failure) == (reward, failure)

@@ -97,7 +97,7 @@ async def test_a_url_is_reset_and_read_back_by_the_calls_that_the_scenario_names
 
 async def test_a_snapshot_that_leaves_out_a_table_fails_rather_than_passing_it_as_unchanged(shared):
     (episode,) = await episodes(shared("state: {tables: {teams: [{id: 1}]}}"), [CLOSE])
-    assert episode.failure == "real.snapshot: no reply holds the table 'teams'; they hold: issues, version"
+    assert episode.failure == "real.snapshot: no reply holds 'teams'; they hold: issues, version"
 
 
 async def test_a_reset_that_is_refused_fails_the_episode(shared):

@@ -42,6 +42,12 @@ def call(name, arguments):
 
 
 def answer(method, params):
+    if "MODERN_ONLY" in os.environ and method != "tools/call":
+        versions = ["2026-07-28"]
+        if method == "server/discover":
+            cache = {"ttlMs": 0, "cacheScope": "public"}
+            return {"result": {"supportedVersions": versions, "capabilities": {}, "resultType": "complete"} | cache}
+        return {"error": {"code": -32022, "message": "No handshake here", "data": {"supported": versions}}}
     if method == "initialize":
         about = {"serverInfo": {"name": "wayward", "version": "1"}, "capabilities": {"tools": {}}}
         return {"result": about | {"protocolVersion": params["protocolVersion"]}}
