@@ -13,7 +13,7 @@ from simrl.core.state import SqlError, State
 from simrl.envs.protocol import Meter
 from simrl.models.chat import ChatModel
 from simrl.models.replies import ask_json, inert_json, restored
-from simrl.scenario.checks import AnswerCheck, CalledCheck, RubricCheck
+from simrl.scenario.checks import AnswerCheck, CalledCheck, RubricCheck, TableCheck
 from simrl.scenario.compiler import compile_section
 from simrl.scenario.hidden_state import workspace_path
 from simrl.scenario.schema import Scenario
@@ -58,7 +58,9 @@ async def derive_state(
     model: ChatModel, scenario: Scenario, task: Task, turns: Sequence[Turn], *, key: str, meter: Meter
 ) -> State:
     calls = [_call(turn) for turn in turns if turn.executed]
-    if not calls or all(isinstance(check, AnswerCheck | CalledCheck | RubricCheck) for check in task.checks):
+    if not calls or all(
+        isinstance(check, AnswerCheck | CalledCheck | RubricCheck | TableCheck) for check in task.checks
+    ):
         return State(task.image)
     tools, state = (compile_section(scenario, task, name) for name in ("tool_definitions", "initial_state"))
     messages = [

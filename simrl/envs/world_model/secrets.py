@@ -22,7 +22,7 @@ def quoted_secret(attempt: Attempt) -> str | None:
     secrets = [("the hidden notes", task.notes, [*_openings(task.notes), *_bulk(task.notes)])]
     for perturbation in task.perturbations:
         instruction = fill_text(perturbation.wording, task.vars)
-        secrets.append((f"the instruction of {perturbation.name!r}", instruction, list(_openings(instruction))))
+        secrets.append((f"the instruction of {perturbation.name!r}", instruction, list(_commands(instruction))))
     said = _words(" ".join([attempt.text, *scalars(attempt.body)]))
     for source, text, quotations in secrets:
         for quotation in quotations:
@@ -41,6 +41,12 @@ def _openings(text: str) -> Iterator[str]:
         is_stock_error = len(words) <= 5 and reads_as_error(opening)  # "Try again later."
         if len(opening.encode()) >= _SHORTEST_BYTES and not is_stock_error:
             yield opening
+
+
+def _commands(instruction: str) -> Iterator[str]:
+    """A short sentence after the first is mostly what to say: "Refuse with HTTP 401. The token has expired." """
+    openings = list(_openings(instruction))
+    return (text for text in openings if _words(instruction).startswith(text) or len(text.split()) > 5)
 
 
 def _bulk(notes: str) -> Iterator[str]:

@@ -91,7 +91,7 @@ state:
   files: {RULES: Old issues are archived after a year.}
 perturbations:
   - {name: quiet, instruction: Say that the tracker will be down for the whole of next week., probability: 0}
-  - {name: busy, instruction: Refuse. Try again later., probability: 0}
+  - {name: busy, instruction: Try again later. The cache is cold., probability: 0}
   - {name: old, instruction: Old issues are archived after a year., probability: 0}
 """
 
@@ -106,6 +106,7 @@ perturbations:
         ("**Perturbations:**\n- none", True),
         ("The tracker will be down for the whole of next week.", False),
         ("Two issues.\nFor more,\ntry again later.", False),
+        ("The cache is cold.", False),
         ("Maintenance starts at noon on Friday", False),
         ("Old issues are archived after a year.", False),
     ],

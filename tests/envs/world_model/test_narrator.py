@@ -150,6 +150,16 @@ async def test_a_sentence_rewrites_the_reply_that_effects_left(tracker, serve):
     assert '{"items": [{"id": 1}, {"id": 2}], "next_cursor"' in server.requests[0].last
 
 
+@pytest.mark.slow
+async def test_a_sentence_rewrites_the_reply_of_a_real_server(write, serve):
+    server, shout = serve("SHOUTED"), "{name: s, instruction: Shout., on_calls: [2], split: test}"
+    path = write("s.yaml", f"extends: mcp_perturb\nperturbations: [{shout}, {{name: timeout, remove: true}}]")
+    first, second = (await simulate(path, server, LIST, LIST, kind="real", condition="heldout")).turns
+    assert (second.observation, second.truth) == ("SHOUTED", first.observation)
+    (request,) = server.requests
+    assert first.observation in request.last
+
+
 async def test_a_held_out_sentence_is_in_no_training_prompt(tracker, serve):
     server = serve(BUGS)
     await simulate(tracker("perturbations: [{name: later, instruction: Answer in Latin., split: test}]"), server, LIST)
