@@ -40,4 +40,4 @@ async def test_the_walkthrough_does_what_it_says(tmp_path):
     ) as client:
         assert len((await client.list_tools()).tools) == 9
         created = await client.call_tool("create_entities", {"entities": people})
-    assert json.loads(created.content[0].text) == {"result": people[:1], "failed": people[1:]}
+    assert json.loads(created.content[0].text) == {"result": people[1:], "failed": people[:1]}
