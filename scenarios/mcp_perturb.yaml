@@ -137,3 +137,9 @@ tasks:
 limits: {calls: 16}
 reward: {call_cost: 0.03}
 teacher: mcp_perturb/teacher.py:careless
+
+real:
+  command: [python, mcp_perturb/server.py, "{database}"]
+  reuse: true       # All of its state is in the database.
+  servers: 4
+  timeout_s: 60

@@ -2,7 +2,7 @@ kind: local
 device: auto             # auto gives a pretrained policy a GPU if Ray has one free; or cpu, or cuda
 algorithm: grpo          # or gspo
 lr: null                 # null: 3e-4 for the tiny policy, 1e-5 with LoRA, else 1e-6
-decay_steps: 160         # the rate falls in a line over this many steps, and stays at a tenth; 0 keeps it
+decay_steps: 120         # the rate falls in a line over this many steps, and stays at a tenth; 0 keeps it
 kl: 0.0                  # the weight of the KL divergence from the starting policy
 clip: null               # [below, above]; null: [0.2, 0.28] for grpo, [3e-4, 4e-4] for gspo
 epochs: 1                # updates on each step's episodes

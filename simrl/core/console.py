@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from simrl.core.errors import InputError, RunFailure
 
@@ -13,11 +15,24 @@ out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
+def progress_bars() -> Progress:
+    """Each bar's description may be changed as it goes, to show how the work is doing."""
+    description = TextColumn("{task.description}", markup=False)
+    return Progress(
+        BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), description, console=err, refresh_per_second=2
+    )
+
+
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """Bad input exits with 2 and a failed job with 1, each with its cause and no traceback."""
+    """Around an entry point: bad input exits with 2 and a failed job with 1, with the cause and no traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         yield
-    except (InputError, RunFailure) as error:
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except (InputError, RunFailure, OSError) as error:
         print(error, file=sys.stderr)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None

@@ -71,8 +71,8 @@ class EnvironmentSpec:
 
     @property
     def answers_at_once(self) -> bool:
-        """No call waits for a model or a server, so episodes can advance in lockstep and a run repeats exactly."""
-        return self.kind == "grounded" and not self._narrating and not self._judging
+        """No call waits for a model, so episodes can advance in lockstep and a run repeats exactly."""
+        return not self._narrating and not self._judging
 
     @property
     def capacity(self) -> int | None:

@@ -21,6 +21,7 @@ from simrl.rollout.token_policy import TokenAgent, transformers_policy
 from simrl.scenario.tasks import Task
 
 CHECKPOINT_VERSION = 1
+_TURN_TOKENS = 1024
 
 
 class LocalLearner:
@@ -35,7 +36,8 @@ class LocalLearner:
         policy = self._policy_settings
         yield from warm_start(episodes, policy.tiny, policy.context, self._seed, folder)
 
-    def load(self, source: str, example: Task) -> None:
+    def load(self, source: str, example: Task) -> str:
+        """Take up the starting policy, and return what identifies it: a hash of its weights, or its hub name."""
         settings = self._policy_settings
         self._model, self._tokenizer = load_policy(source, self._device, settings.dtype)
         self._policy = transformers_policy(
@@ -43,7 +45,7 @@ class LocalLearner:
             self._tokenizer,
             settings.temperature,
             settings.context,
-            settings.turn_tokens,
+            settings.turn_tokens or (_TURN_TOKENS if settings.model else self._model.generation_config.max_new_tokens),
             settings.template,
         )
         if (needed := len(self._policy.chat.prompt(example.prompt, example.tools))) >= self._policy.limits.context:
@@ -60,6 +62,7 @@ class LocalLearner:
             self._model = get_peft_model(self._model, lora).eval()
         lr = self._settings.lr or settings.usual_lr
         self._optimizer = PolicyOptimizer(self._model, self._settings, lr, settings.temperature)
+        return weights_sha256(Path(source)) if Path(source).is_dir() else source
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         return [rollout.episode for rollout in self._roll_out(pool, tasks, seed_for("evaluation", self._seed))]

@@ -23,7 +23,7 @@ class PolicySettings(Model):
     dtype: Literal["float32", "bfloat16"]
     temperature: PositiveFloat
     context: PositiveInt
-    turn_tokens: PositiveInt
+    turn_tokens: PositiveInt | None
     template: dict[str, Any]
     tiny: TinySettings
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -52,6 +53,8 @@ def warm_start(
             optimizer.step()
         if step % 20 == 0:
             yield step
+    turns = (list(turn) for example in examples for sampled, turn in groupby(example.mask) if sampled)
+    model.generation_config.max_new_tokens = 2 * max(map(len, turns))
     save_policy(model, tokenizer, folder)
 
 

@@ -15,8 +15,11 @@ from simrl.core.errors import RunFailure
 from simrl.core.validation import Model
 
 _NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-# Ray's name for "this node is 127.0.0.1", on any system.
-_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "VLLM_HOST_IP": "127.0.0.1"}
+_PRIVATE_CLUSTER = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's name for "this node is 127.0.0.1", on any system.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "RAY_worker_niceness": "0",  # At Ray's 15, any other program on the machine starves the learner.
+}
 
 
 class RaySettings(Model):
@@ -29,7 +32,7 @@ class RaySettings(Model):
 def ray_cluster(settings: RaySettings, **resources: int) -> Iterator[None]:
     """Ray, for the length of the block. One that the caller has already started is used and left running."""
     # Ray reads some of these as it is imported.
-    for name, value in (_NO_TELEMETRY | ({} if settings.address else _LOOPBACK_ONLY)).items():
+    for name, value in (_NO_TELEMETRY | ({} if settings.address else _PRIVATE_CLUSTER)).items():
         os.environ.setdefault(name, value)
     if not settings.address and "RAY_AUTH_TOKEN_PATH" not in os.environ:
         # Ray would keep a token of its own making in HOME, and its workers have another HOME than it does.

@@ -1,7 +1,7 @@
 """Figures from episodes: a step's metrics, `summary.json`, and the table that closes a run."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -32,6 +32,11 @@ def total_counts(episodes: Iterable[Episode]) -> Counter[str]:
     return counts
 
 
+def spending(counts: Mapping[str, float]) -> dict[str, float]:
+    """Without a world model's tallies of its own conduct, whose names are paths."""
+    return {name: count for name, count in counts.items() if "/" not in name}
+
+
 def step_metrics(episodes: Sequence[Episode], tools: Iterable[str]) -> dict[str, float]:
     calls = Counter(turn.name for episode in episodes for turn in episode.turns)
     fired = Counter(name for episode in episodes for name in episode.perturbations)
@@ -39,7 +44,7 @@ def step_metrics(episodes: Sequence[Episode], tools: Iterable[str]) -> dict[str,
         {f"train/{name}": value for name, value in score(episodes).items() if value is not None}
         | {f"calls/{tool}": calls[tool] / len(episodes) for tool in tools}
         | {f"fired/{name}": count / len(episodes) for name, count in fired.items()}
-        | {f"spent/{name}": count for name, count in total_counts(episodes).items()}
+        | {f"spent/{name}": count for name, count in spending(total_counts(episodes)).items()}
     )
 
 

@@ -1,0 +1,44 @@
+defaults:
+  - policy: tiny
+  - learner: local
+  - world_model: none
+  - world_model@judge: none   # for rubric checks; by default the world model judges
+  - _self_
+  - override hydra/hydra_logging: disabled
+  - override hydra/job_logging: none
+
+scenario: ???            # a path, or a name in ./scenarios or among the bundled ones
+perturbations: []        # packs to add to it
+arm: controlled          # controlled, uncontrolled, real_perturbed or real
+simulator: grounded      # or llm
+seed: 0
+run_dir: null            # null: runs/SCENARIO-ARM-SEED-HASH. The same command on the same folder resumes.
+
+train:
+  steps: 120
+  groups: 8              # tasks in a step
+  group_size: 8          # episodes of each task
+  checkpoint_every: 1
+
+eval:
+  tasks: 300
+  per_perturbation: 100  # how many of them also run under each perturbation alone
+
+pool:
+  size: 1                # simulator actors
+  episodes: 64           # at once, over all of them
+
+wandb:
+  mode: offline          # online or disabled
+  project: simrl
+  entity: null
+
+ray:
+  address: null          # a cluster to join; null starts a private one
+
+# simrl keeps its own files in run_dir.
+hydra:
+  run: {dir: .}
+  sweep: {dir: runs/multirun, subdir: .}
+  output_subdir: null
+  job: {chdir: false}

@@ -1,0 +1,179 @@
+"""A run, from start to summary. Each part first looks at what the run's folder already holds."""
+
+import asyncio
+import shutil
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.progress import Progress
+
+from simrl.core.console import err, progress_bars
+from simrl.core.episode import Episode
+from simrl.core.errors import RunFailure
+from simrl.core.files import written_whole
+from simrl.envs.factory import Kind
+from simrl.envs.world_model.metrics import simulation_metrics
+from simrl.learn.actor import LearnerHandle, learner_actor
+from simrl.learn.plan import Plan
+from simrl.learn.teaching import NO_TEACHER, teach
+from simrl.models.spending import check_budget, rates
+from simrl.rollout.evaluation import describe_failures
+from simrl.rollout.pool import SimulatorPool
+from simrl.runs.folder import RunFolder
+from simrl.runs.store import Batch, Phase
+from simrl.runs.summary import results, spending, step_metrics, total_counts
+from simrl.runs.tracking import Tracker, tracking
+
+_FAILING_STEPS = 3
+"""This many steps in a row, in each of which half of the episodes or more fail, stop the run."""
+
+
+def train(plan: Plan, folder: RunFolder, sibling: RunFolder | None = None) -> dict[str, Any]:
+    """Run to the end, on a Ray that is already up. A `sibling` is another arm of the same seed, to start from."""
+    folder.store.put_facts(config=plan.config.model_dump(mode="json"))
+    with plan.with_models(folder.path / "logs") as served, _started(served, folder) as run:
+        run.prepare_policy(sibling)
+        run.evaluate("before", step=0, sibling=sibling)
+        run.take_steps()
+        run.evaluate("after", step=plan.config.train.steps)
+        return run.finish()
+
+
+@dataclass(frozen=True)
+class _Run:
+    plan: Plan
+    folder: RunFolder
+    learner: LearnerHandle
+    pools: dict[Kind, SimulatorPool]
+    tracker: Tracker
+    bars: Progress
+    spent: Counter[str]
+    """By this run so far, in earlier starts too, and on steps that it had to repeat."""
+
+    def prepare_policy(self, sibling: RunFolder | None) -> None:
+        model, start = self.plan.config.policy.model, self.folder.start
+        if model is None and not start.exists():
+            if sibling:
+                with written_whole(start) as scratch:
+                    shutil.copytree(sibling.start, scratch)
+            else:
+                self._warm_up()
+        source = str(Path(model).resolve()) if model and Path(model).is_dir() else model or str(start)
+        self.folder.store.put_facts(start=self.learner.call("load", source, self.plan.tasks.evaluation[0]))
+
+    def evaluate(self, phase: Phase, step: int, sibling: RunFolder | None = None) -> None:
+        store, wanted = self.folder.store, self.plan.evaluations()
+        done = {(batch.environment, batch.condition) for batch in store.batches(phase, step)}
+        shared = {(b.environment, b.condition): b for b in sibling.store.batches(phase, step)} if sibling else {}
+        bar = self.bars.add_task(f"evaluating {phase}", total=sum(map(len, wanted.values())))
+        for (kind, condition), tasks in wanted.items():
+            if (kind, condition) not in done:
+                if (batch := shared.get((kind, condition))) is None:
+                    self._check_budgets()
+                    batch = Batch(phase, step, kind, condition, self.learner.call("evaluate", self.pools[kind], tasks))
+                    self._spend(batch.episodes)
+                if all(episode.failure for episode in batch.episodes):
+                    raise RunFailure(f"evaluating {condition}: {describe_failures(batch.episodes)}")
+                store.add(batch)
+            self.bars.advance(bar, len(tasks))
+
+    def take_steps(self) -> None:
+        plan, folder, settings = self.plan, self.folder, self.plan.config.train
+        if last := folder.last_step():
+            self.learner.call("restore", folder.checkpoint(last))
+        folder.store.rewind(last)
+        condition = "perturbed" if plan.config.trains_perturbed else "clean"
+        bar = self.bars.add_task("training", total=settings.steps, completed=last)
+        recent: deque[float] = deque(maxlen=10)
+        failing = 0
+        for step in range(last + 1, settings.steps + 1):
+            self._check_budgets()
+            pool, tasks = self.pools[plan.training_kind], plan.training_tasks(step)
+            episodes, metrics = self.learner.call("train", pool, tasks, settings.group_size, step)
+            counts = self._spend(episodes)
+            metrics |= step_metrics(episodes, [tool.name for tool in plan.scenario.tools])
+            metrics |= simulation_metrics(counts) | {f"spent/{name}": rate for name, rate in rates(counts).items()}
+            failing = failing + 1 if metrics["train/env_failures"] >= len(episodes) / 2 else 0
+            if failing == _FAILING_STEPS:
+                raise RunFailure(
+                    f"stopped after {failing} bad steps in a row; in the last, {describe_failures(episodes)}"
+                )
+
+            folder.store.add(Batch("train", step, plan.training_kind, condition, episodes), metrics)
+            if step % settings.checkpoint_every == 0 or step == settings.steps:
+                self.learner.call("save", folder.checkpoint(step))
+                folder.drop_checkpoints_before(step)
+            self.tracker.log_step(step, metrics, episodes)
+            recent.append(metrics.get("train/success", 0))
+            self.bars.update(bar, advance=1, description=f"training, success {sum(recent) / len(recent):.2f}")
+
+    def finish(self) -> dict[str, Any]:
+        plan, config, store = self.plan, self.plan.config, self.folder.store
+        ends = {"before": list(store.batches("before", 0)), "after": list(store.batches("after", config.train.steps))}
+        summary = {
+            "scenario": plan.scenario.name,
+            "arm": config.arm,
+            "seed": config.seed,
+            "steps": config.train.steps,
+            "simulator": config.simulator,
+            "training_environment": plan.spec(plan.training_kind).describe(),
+            "evaluated_on": plan.evaluation_kind,
+            "evaluation_environment": plan.spec(plan.evaluation_kind).describe(),
+            "tasks": f"evaluated on {plan.tasks.evaluated_on}",
+            "weights_sha256": self.learner.call("export", self.folder.policy),
+            **{end: results(batches, plan.evaluation_kind) for end, batches in ends.items()},
+        }
+        if plan.training_kind != plan.evaluation_kind:
+            summary["simulated"] = {end: results(batches, plan.training_kind) for end, batches in ends.items()}
+        summary["spent"] = spending(self.spent)
+        if simulation := simulation_metrics(self.spent):
+            summary["simulation"] = {name.removeprefix("simulation/"): share for name, share in simulation.items()}
+        self.tracker.log_summary(summary)
+        self.folder.finish(summary)
+        return summary
+
+    def _spend(self, episodes: Sequence[Episode]) -> Counter[str]:
+        if counts := total_counts(episodes):
+            self.spent.update(counts)
+            self.folder.store.put_facts(spent=self.spent)
+        return counts
+
+    def _check_budgets(self) -> None:
+        """Each actor knows only what it has spent itself, since it started."""
+        config = self.plan.config
+        judging = {name.replace("judge", "simulator"): n for name, n in self.spent.items() if name.startswith("judge")}
+        if config.judge.configured:
+            check_budget(config.judge, judging)
+        check_budget(config.world_model, self.spent if config.judge.configured else self.spent + Counter(judging))
+
+    def _warm_up(self) -> None:
+        plan, settings = self.plan, self.plan.config.policy.tiny
+        if plan.scenario.teacher is None:
+            err.print(f"Warning: {NO_TEACHER}", style="yellow")
+        bar = self.bars.add_task("warm start", total=settings.steps)
+        tasks = plan.tasks.training("warm start", plan.config.seed, 0, settings.episodes)
+        episodes = asyncio.run(teach(plan.spec(plan.evaluation_kind), tasks))
+        for step in self.learner.stream("warm_start", episodes, self.folder.start):
+            self.bars.update(bar, completed=step)
+        self.bars.update(bar, completed=settings.steps)
+
+
+@contextmanager
+def _started(plan: Plan, folder: RunFolder) -> Iterator[_Run]:
+    config = plan.config
+    with ExitStack() as stack:
+        learner = stack.enter_context(learner_actor(config))
+        for (kind, _), tasks in plan.evaluations().items():
+            asyncio.run(plan.spec(kind).preflight(tasks))
+        asyncio.run(plan.spec(plan.training_kind).preflight(plan.training_tasks(step=1)))
+        pools = {
+            kind: stack.enter_context(closing(SimulatorPool.start(plan.spec(kind), config.pool.size)))
+            for kind in dict.fromkeys((plan.training_kind, plan.evaluation_kind))
+        }
+        tracker = stack.enter_context(tracking(config.wandb, folder, config.model_dump(mode="json")))
+        spent = Counter(folder.store.facts().get("spent", {}))
+        yield _Run(plan, folder, learner, pools, tracker, stack.enter_context(progress_bars()), spent)

@@ -1,0 +1,97 @@
+"""A run's folder: who may write to it, whether it may be resumed, and from which step."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from simrl.core.errors import InputError, Place, Problem
+from simrl.core.files import written_whole
+from simrl.runs.store import FILE_NAME, RunStore
+
+_OURS = ("start", "policy", "checkpoints", "summary.json")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    store: RunStore
+
+    @property
+    def start(self) -> Path:
+        """The tiny policy after its warm start."""
+        return self.path / "start"
+
+    @property
+    def policy(self) -> Path:
+        return self.path / "policy"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step}.pt"
+
+    def last_step(self) -> int:
+        """A checkpoint is written after its step is stored, so the store always reaches this far."""
+        return max(self._checkpointed_steps(), default=0)
+
+    def drop_checkpoints_before(self, step: int) -> None:
+        for earlier in self._checkpointed_steps():
+            if earlier < step:
+                self.checkpoint(earlier).unlink()
+
+    def finished(self, steps: int) -> dict[str, Any] | None:
+        """The summary, if the run is complete at this many steps."""
+        summary: dict[str, Any] | None = self.store.facts().get("summary")
+        return summary if summary and summary["steps"] == steps and self.policy.is_dir() else None
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self.store.put_facts(summary=summary)
+        with written_whole(self.path / "summary.json") as scratch:
+            scratch.write_text(json.dumps(summary, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+    def _checkpointed_steps(self) -> list[int]:
+        return [int(path.stem.removeprefix("step-")) for path in self.path.glob("checkpoints/step-*.pt")]
+
+
+@contextmanager
+def claim(path: Path, identity: dict[str, Any], steps: int) -> Iterator[RunFolder]:
+    """Start a run in this folder, or take up the one that is there if it is the same run."""
+    place = Place(str(path))
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = (path / ".lock").open("w")
+    except OSError as error:
+        raise InputError.at(place, f"cannot use this as run_dir: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError.at(place, "another run is using this folder") from None
+        if not (path / FILE_NAME).exists():
+            if taken := [name for name in _OURS if (path / name).exists()]:
+                raise InputError.at(
+                    place, f"this is not a run, and one would replace its {taken[0]}; choose another run_dir"
+                )
+            RunStore.create(path, {"identity": identity})
+        folder = RunFolder(path.resolve(), RunStore(path))
+        if "start" not in folder.store.facts() and not folder.start.exists():
+            folder.store.put_facts(identity=identity)  # It never got going, so there is nothing to mix up.
+        if changes := list(_changes(folder.store.facts()["identity"], identity)):
+            advice = "restore what changed to resume this run, or choose another run_dir"
+            raise InputError(*(Problem(cause, place) for cause in (*changes, advice)))
+        if (done := max(folder.last_step(), folder.store.facts().get("summary", {}).get("steps", 0))) > steps:
+            raise InputError.at(
+                place, f"this run has done {done} steps; train.steps may grow, but not shrink to {steps}"
+            )
+        yield folder
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    # A setting that only the new config has came with a later release, whose default keeps the old behaviour.
+    for key in (key for key in old if old[key] != new.get(key)):
+        if key == "scenario":
+            yield "the scenario, or a pack or Python file of it, has changed since this run began"
+        else:
+            yield f"{key} was {json.dumps(old[key])} when this run began, and is now {json.dumps(new.get(key))}"
