@@ -39,7 +39,7 @@ def _score(episodes: Sequence[Episode], tries: int) -> dict[str, Any]:
 
 def show(report: dict[str, Any]) -> None:
     k = str(report["tries"])
-    rows = {name: report[name] for name in ("clean", "perturbed", "heldout") if name in report}
+    rows: dict[str, Any] = {name: report[name] for name in ("clean", "perturbed", "heldout") if name in report}
     rows |= {f"only {name}": row for name, row in report["per_perturbation"].items()}
     table = Table("condition", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"

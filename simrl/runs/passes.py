@@ -18,13 +18,13 @@ def score_tries(episodes: Sequence[Episode], tries: int) -> dict[str, Any]:
     groups = (episodes[start : start + tries] for start in range(0, len(episodes), tries))
     outcomes = [[episode.grade.success for episode in group if episode.grade] for group in groups]
     tasks = [(sum(graded), len(graded)) for graded in outcomes if graded]
-    figures = score(episodes) | {"tasks": len(tasks)} | _success(tasks) | {"pass_at_k": {}, "pass_hat_k": {}}
+    any_of, all_of = {}, {}
     for k in range(1, tries + 1):
         # The chance that k of a task's tries, drawn without replacement, hold a success, or hold nothing else.
         if enough := [(won, graded) for won, graded in tasks if graded >= k]:
-            figures["pass_at_k"][str(k)] = fmean(1 - comb(graded - won, k) / comb(graded, k) for won, graded in enough)
-            figures["pass_hat_k"][str(k)] = fmean(comb(won, k) / comb(graded, k) for won, graded in enough)
-    return figures
+            any_of[str(k)] = fmean(1 - comb(graded - won, k) / comb(graded, k) for won, graded in enough)
+            all_of[str(k)] = fmean(comb(won, k) / comb(graded, k) for won, graded in enough)
+    return score(episodes) | _success(tasks) | {"tasks": len(tasks), "pass_at_k": any_of, "pass_hat_k": all_of}
 
 
 def _success(tasks: Sequence[tuple[int, int]]) -> dict[str, float | None]:

@@ -19,7 +19,6 @@ from simrl.cli.options import (
     WorldModelUrls,
     environment_spec,
 )
-from simrl.cli.trial import checkpoint_candidate, endpoint_candidate, try_conditions
 from simrl.core.calls import to_json
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
@@ -73,6 +72,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Score an agent on a scenario: success, pass@k and pass^k, clean and under each perturbation."""
+    from simrl.cli.trial import checkpoint_candidate, endpoint_candidate, try_conditions
     from simrl.cli.trial_report import figures, show
 
     if bool(agent) == bool(checkpoint) or (agent_name and not agent):
