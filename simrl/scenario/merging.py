@@ -16,7 +16,10 @@ _DEFINED_BY = {
     "perturbations": ("instruction", "effect"),
     "tasks": ("prompt", "generator"),
 }
-_RIVALS = {("perturbations",): {"probability", "on_calls"}, ("real",): {"command", "url"}}
+_RIVALS: dict[tuple[str, ...], set[str]] = {
+    ("perturbations",): {"probability", "on_calls"},
+    ("real",): {"command", "url"},
+}
 """Keys of which only one may be set, so that a new one takes the place of the old."""
 
 Keys = tuple[str, ...]

@@ -66,7 +66,7 @@ def violation(schema_validator: Validator, value: Any) -> str | None:
 def schema_faults(schema: dict[str, Any]) -> Iterator[tuple[Keys, str]]:
     """Where a schema is not JSON Schema, and why."""
     dialect = _dialect(schema)
-    faults = []
+    faults: list[tuple[Keys, str]] = []
     # The tools of one server often repeat the same definitions, and checking is slow.
     for key, value in schema.items():
         faults += _keyword_faults(dialect, to_json({key: value}))

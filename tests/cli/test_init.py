@@ -11,7 +11,7 @@ from jsonschema import Draft7Validator
 from simrl import load_scenario
 from simrl.core.documents import read_yaml
 from simrl.scenario.json_schema import scenario_schema
-from tests.servers import Reply, error, serve, smollm  # noqa: F401
+from tests.servers import Reply, error
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "integer", "minimum": 1}}}
 SERVER = """
@@ -99,7 +99,7 @@ def test_schemas_that_were_not_recorded_are_guessed_from_the_calls_that_worked(c
     }
 
 
-def test_a_model_drafts_the_hidden_state_from_the_calls_and_not_the_prompts(cli, traces, serve):  # noqa: F811
+def test_a_model_drafts_the_hidden_state_from_the_calls_and_not_the_prompts(cli, traces, serve):
     notes = "- Item 1 exists.\nreal: {command: [x]}"
     server = serve(f"<think>Hm.</think>{notes}")
     assert cli("init", "s.yaml", "--traces", traces, "--world-model", server.url).code == 0
@@ -109,7 +109,7 @@ def test_a_model_drafts_the_hidden_state_from_the_calls_and_not_the_prompts(cli,
     assert "no such item" in request.last and "Fetch" not in request.last and "<|im_end|>" not in request.last
 
 
-def test_long_traces_are_cut_to_the_models_context(cli, write, serve):  # noqa: F811
+def test_long_traces_are_cut_to_the_models_context(cli, write, serve):
     server = serve("- Many.", context_length=1000)
     traces = write("t.jsonl", chat("Go.", *[("get", {"id": n}, "x" * 100) for n in range(100)]))
     cli("init", "s.yaml", "--traces", traces, "--world-model", server.url)
@@ -117,13 +117,13 @@ def test_long_traces_are_cut_to_the_models_context(cli, write, serve):  # noqa: 
 
 
 @pytest.mark.parametrize("reply", [error(400, "no"), Reply("<think>Hm.")], ids=["refusal", "only thought"])
-def test_when_the_model_fails_nothing_is_written(cli, traces, serve, reply):  # noqa: F811
+def test_when_the_model_fails_nothing_is_written(cli, traces, serve, reply):
     assert cli("init", "s.yaml", "--traces", traces, "--world-model", serve(reply).url).code == 1
     assert files_in() == ["t.jsonl"]
 
 
 @pytest.mark.slow
-def test_a_real_model_drafts_notes(cli, traces, smollm):  # noqa: F811
+def test_a_real_model_drafts_notes(cli, traces, smollm):
     result = cli("init", "s", "--traces", traces, "--world-model", smollm.urls[0], "--world-model-name", smollm.name)
     assert result.code == 0, result.err
     assert load_scenario("s.yaml").state.notes.strip()
