@@ -97,6 +97,8 @@ def _for_terminal(table: Table) -> rich.table.Table:
     drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, name in enumerate(table.header):
         drawn.add_column(name, justify="right" if table.holds_figures(column) else "left", overflow="fold")
+    # On a narrow terminal the figures wrap and the names stay whole, unless they would leave no room.
+    drawn.columns[0].no_wrap = all(len(row[0]) < out.width / 3 for rows in table.groups.values() for row in rows)
     for heading, rows in table.groups.items():
         if heading and rows:
             drawn.add_row(Text(heading, style="bold"))

@@ -123,5 +123,4 @@ def _run_folders(folder: Path) -> Iterator[Path]:
 
 
 def _narrated(counts: Mapping[str, float]) -> bool:
-    # Not the `simulator_*` counts, which a rubric's judge adds to as well.
     return counts.get("simulation/replies", 0) > 0

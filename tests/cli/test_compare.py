@@ -98,7 +98,7 @@ def test_one_arm_under_two_simulators_is_two_rows(compare):
     ("counts", "said"),
     [
         ({"simulation/replies": 1}, "A world model took part in training controlled and in the real evaluation."),
-        ({"simulator_prompt_tokens": 9}, "No world model took part."),
+        ({"judge_prompt_tokens": 9}, "No world model took part."),
     ],
 )
 def test_a_world_model_that_words_faults_took_part_and_a_judge_is_none(compare, counts, said):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import StringIO
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -22,6 +23,7 @@ _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "simrl",
     "font.size": 9.5,
+    "text.color": "#1c2330",
     "lines.solid_capstyle": "butt",  # A bar must end where its interval does.
     "axes.edgecolor": "#d5d9e0",
     "axes.spines.top": False,
@@ -35,7 +37,9 @@ _STYLE = {
     "xtick.major.size": 0,
     "ytick.major.size": 0,
     "xtick.major.pad": 5,
+    "ytick.major.pad": 6,
 }
+_BESIDE_THE_CHART: dict[str, Any] = {"textcoords": "offset points", "ha": "right", "va": "center", "weight": "bold"}
 
 
 def colour(label: str) -> str:
@@ -55,14 +59,12 @@ def interval_chart(estimates: Mapping[str, Estimate | None]) -> str:
             if level:
                 axes.plot([level.low, level.high], [position] * 2, color=colour(label), linewidth=5, alpha=0.35)
                 axes.plot(level.mean, position, "o", color=colour(label), markersize=6, clip_on=False)
-                text = f"{100 * level.mean:.1f}"
-                axes.text(1.2, position, text, ha="right", va="center", color="#1c2330", weight="bold")
+                axes.annotate(f"{100 * level.mean:.1f}", (1, position), (40, 0), **_BESIDE_THE_CHART)
         axes.set_yticks(range(len(estimates)), list(estimates))
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "25", "50", "75", "100%"])
         axes.set(xlim=(0, 1), ylim=(len(estimates) - 0.5, -0.5))
         axes.grid(axis="x")
-        left = 0.04 + 0.019 * max(map(len, estimates))
-        return _svg(axes, left=left, right=left + (0.99 - left) / 1.2, below=0.26)
+        return _svg(axes, left=0.04 + 0.019 * max(map(len, estimates)), right=0.85, below=0.26)
 
 
 def curve_chart(comparison: Comparison, metric: str, is_share: bool = False) -> str:
@@ -88,7 +90,7 @@ def curve_chart(comparison: Comparison, metric: str, is_share: bool = False) -> 
             axes.set_ylim(bottom=0)
         axes.set_xlabel("step", labelpad=2)
         axes.grid(axis="y")
-        return _svg(axes, left=0.12, right=0.97, below=0.42)
+        return _svg(axes, left=0.13, right=0.97, below=0.42)
 
 
 def moving_mean(values: Sequence[float], window: int) -> Grid:
