@@ -102,15 +102,16 @@ def _scripted(scenario: Scenario, tasks: list[Task], calls: Path | None, teacher
 
 def _check_destination(out: Path, append: bool) -> None:
     """Before any call is made: a real one cannot be taken back."""
+    last_line_is_open = False
     if out.is_file() and out.stat().st_size:
         if not append:
             raise InputError.at(Place(str(out)), "this file exists; name another, or add to it with --append")
         read_traces(out)
+        last_line_is_open = not out.read_bytes().endswith(b"\n")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("a+b") as file:
-            if file.tell() and not out.read_bytes().endswith(b"\n"):
-                file.write(b"\n")
+        with out.open("a") as file:
+            file.write("\n" if last_line_is_open else "")
     except OSError as error:
         raise InputError.at(Place(str(out)), f"cannot write the file: {error.strerror}") from None
 
