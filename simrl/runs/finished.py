@@ -123,4 +123,4 @@ def _run_folders(folder: Path) -> Iterator[Path]:
 
 
 def _narrated(counts: Mapping[str, float]) -> bool:
-    return counts.get("simulation/replies", 0) > 0
+    return counts.get("simulator_requests", 0) > 0

@@ -97,7 +97,7 @@ def test_one_arm_under_two_simulators_is_two_rows(compare):
 @pytest.mark.parametrize(
     ("counts", "said"),
     [
-        ({"simulation/replies": 1}, "A world model took part in training controlled and in the real evaluation."),
+        ({"simulator_requests": 1}, "A world model took part in training controlled and in the real evaluation."),
         ({"judge_prompt_tokens": 9}, "No world model took part."),
     ],
 )

@@ -12,7 +12,7 @@ FAULTS = {"clean": None, "perturbed": "partial", "heldout": "busy", "only:partia
 SPENT_BY_A_TURN = {
     "real": {"real_calls": 1},
     "grounded": {},
-    "llm": {"simulation/replies": 1, "simulator_prompt_tokens": 100, "simulator_completion_tokens": 10},
+    "llm": {"simulator_requests": 1, "simulator_prompt_tokens": 100, "simulator_completion_tokens": 10},
 }
 
 
