@@ -31,7 +31,7 @@ def _listed(value: Any) -> Any:
 class Comparison(Model):
     preprocess: Annotated[tuple[Preprocess, ...], BeforeValidator(_listed)] = ()
     metric: Annotated[tuple[Metric, ...], BeforeValidator(_listed)] = ("exact_match",)
-    criterion: float | str | None = None
+    criterion: float | str | None = Field(None, union_mode="left_to_right")
     """For `number_near`, the relative tolerance. For `llm_judge`, what the judge is told."""
 
     @model_validator(mode="after")

@@ -21,7 +21,9 @@ PLACEHOLDER = re.compile(r"\{([^{}\n]+)\}")
 
 _Count = Annotated[int, Field(ge=1, le=MAX_TABLE_ROWS)]
 Counts = Annotated[
-    tuple[_Count, _Count], BeforeValidator(lambda n: [n, n] if isinstance(n, int) else n), AfterValidator(ordered)
+    tuple[_Count, _Count],
+    BeforeValidator(lambda n: n if isinstance(n, list | tuple) else [n, n]),
+    AfterValidator(ordered),
 ]
 
 

@@ -99,7 +99,7 @@ def test_a_hole_in_the_metric_is_closed_in_the_reward(cell, gold, comparison):
         ("[a](https://a.example)", "https://a.example/y", {"metric": ["url_match"]}, False),
         ("https://b.example/y", "https://a.example/y", {"metric": ["url_match"]}, False),
         ("green", "red, green", {"metric": ["in_match"]}, True),
-        ("12%", "0.12", {"preprocess": ["extract_number"], "metric": ["number_near"], "criterion": 0.001}, True),
+        ("12%", "0.12", {"preprocess": ["extract_number"], "metric": ["number_near"], "criterion": "0.001"}, True),
         ("5.0", 5, {"metric": ["exact_match"]}, True),
         ("N/A", None, {"metric": ["exact_match"]}, True),
     ],
