@@ -100,7 +100,9 @@ def compare(folders: Iterable[Path]) -> Comparison:
 def _row(runs: Sequence[FinishedRun], figures: Sequence[str], tools: Sequence[str], trained: bool) -> Row:
     scored = _after(runs) if trained else _before(runs)
     simulator = runs[0].trained_on
-    simulated = _after(runs, simulator) if trained and simulator != runs[0].evaluated_on else {}
+    # The twin has no gap to itself.
+    scored_there = simulator == runs[0].evaluated_on or (simulator == "grounded" and runs[0].stand_in)
+    simulated = _after(runs, simulator) if trained and not scored_there else {}
     return Row(
         runs,
         results=_results(scored, figures),

@@ -82,6 +82,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "scenario": run.summary["scenario"],
         "steps": run.summary["steps"],
         "evaluated_on": run.evaluated_on,
+        "stand_in": run.stand_in,
         "provenance": provenance(comparison),
         "start": measured(comparison.rows[START]),
         "arms": {label: arm(comparison.rows[label]) for label in comparison.arms},

@@ -37,15 +37,20 @@ def headline(comparison: Comparison) -> str:
     )
 
 
-def provenance(comparison: Comparison, where: str = "on the real system") -> str:
+def provenance(comparison: Comparison, also: str = "") -> str:
     """What a figure rests on. It stands under every table, since tables get copied alone."""
     run = comparison.example
-    if run.evaluated_on != "real":
+    on_real = run.evaluated_on == "real" and not run.stand_in
+    if on_real:
+        where = f"{also}on the real system"
+    elif run.stand_in:
+        where = f"in simulation only, {also}on a stand-in (the scenario's twin)"
+    else:
         where = f"in simulation only ({run.evaluated_on})"
     used = [label for label, arm in comparison.arms.items() if any(r.world_model_trained for r in arm.values())]
     unused = [label for label in comparison.arms if label not in used]
     evaluated = any(run.world_model_evaluated for run in comparison.runs)
-    test = "in the evaluation" if run.evaluated_on != "real" else "in the real evaluation"
+    test = "in the real evaluation" if on_real else "in the evaluation"
     if not used and not evaluated:
         world_model = "No world model took part."
     else:
@@ -60,6 +65,12 @@ def notes(comparison: Comparison) -> Iterator[str]:
     arms = comparison.arms
     if comparison.example.evaluated_on != "real":
         yield "The scenario has no `real` system, so nothing here shows that a gain holds outside the simulator."
+    if comparison.example.stand_in:
+        yield (
+            "`real` is a stand-in here: the scenario's own twin. Under the grounded simulator, `real` trains as "
+            "`uncontrolled` does, and `real_perturbed` as `controlled`. Nothing here measures a gap to a real system, "
+            "or shows that a gain holds on one."
+        )
     if alone := [label for label, arm in arms.items() if len(arm) == 1]:
         yield (
             f"One seed only: {', '.join(alone)}. Such an interval covers the choice of tasks and describes that one "
@@ -70,7 +81,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
             yield f"{first} and {second} have no seed in common, so there is no paired difference between them."
         elif ours.keys() != theirs.keys():
             yield f"{first} and {second} are paired on the {_count(shared, 'seed')} that both have."
-    if {"controlled", "real"} <= {run.arm for run in comparison.runs}:
+    if {"controlled", "real"} <= {run.arm for run in comparison.runs} and not comparison.example.stand_in:
         yield (
             "`real` meets no injected fault in training, so `controlled` is favoured under faults by construction. "
             "`real_perturbed` is the fair control."
@@ -140,9 +151,10 @@ def _gap(comparison: Comparison, figure: str) -> Table:
     for label, row in comparison.rows.items():
         for condition in row.gap[figure]:
             groups.setdefault(condition, []).append(cells(label, row, condition))
-    title = f"{figure}: the gap, simulated - real, points [95% interval]"
-    caption = provenance(comparison, where="in each arm's simulator and on the real system")
-    return Table(title, ["arm", "sim", "real", "gap", "verdict"], groups, caption, ends_in_words=True)
+    other = "stand-in" if comparison.example.stand_in else "real"
+    title = f"{figure}: the gap, simulated - {other}, points [95% interval]"
+    caption = provenance(comparison, also="in each arm's simulator and ")
+    return Table(title, ["arm", "sim", other, "gap", "verdict"], groups, caption, ends_in_words=True)
 
 
 def _per_perturbation(comparison: Comparison, figure: str) -> Table:

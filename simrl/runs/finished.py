@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, Problem
+from simrl.envs.real import STAND_IN
 from simrl.runs.store import FILE_NAME, Phase, RunStore
 
 Evaluation = Mapping[tuple[str, str], Sequence[Episode]]
@@ -64,6 +65,11 @@ class FinishedRun:
     @property
     def evaluated_on(self) -> str:
         return str(self.summary["evaluated_on"])
+
+    @property
+    def stand_in(self) -> bool:
+        """What this run calls `real` was the scenario's twin."""
+        return str(self.summary.get("evaluation_environment")).startswith(STAND_IN)
 
     @property
     def scored(self) -> dict[str, Sequence[Episode]]:

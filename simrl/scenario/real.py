@@ -68,6 +68,8 @@ def _compiles(pattern: str) -> str:
 class Real(Model):
     command: tuple[Word, ...] = ()
     url: Setting | None = None
+    stand_in: bool = False
+    """While no server is named, the twin answers in its place, and every result says so."""
     env: dict[str, Setting] = Field(default_factory=dict)
     headers: dict[str, Setting] = Field(default_factory=dict)
     timeout_s: Annotated[float, Field(gt=0)] = 30
@@ -86,7 +88,7 @@ class Real(Model):
 
     @model_validator(mode="after")
     def _names_one_server(self) -> Self:
-        if bool(self.command) == bool(self.url):
+        if bool(self.command) == bool(self.url) and not self.is_stand_in:
             raise ValueError("give either command, for a server to start, or url, for one that is running")
         if isinstance(self.url, str) and not re.match(r"https?://[^/\s]", self.url, re.IGNORECASE):
             raise ValueError(f"url must start with http:// or https://, not {self.url!r}")
@@ -98,6 +100,11 @@ class Real(Model):
             place = self.place("command")
             self._folder = (Path(place.file).parent if place else Path()).absolute()
         return self
+
+    @property
+    def is_stand_in(self) -> bool:
+        """A server that an extending scenario names takes the place of an inherited stand-in."""
+        return self.stand_in and not (self.command or self.url)
 
     @property
     def folder(self) -> Path:
