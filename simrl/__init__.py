@@ -6,6 +6,7 @@ from simrl.core.errors import EnvironmentFailure, InputError, ToolError
 from simrl.core.state import State
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
+from simrl.rewards.tables import score_table
 from simrl.rollout.episode import Action, Agent, run_episode
 from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.loading import load_scenario
@@ -33,4 +34,5 @@ __all__ = [
     "load_scenario",
     "make_task",
     "run_episode",
+    "score_table",
 ]

@@ -11,7 +11,7 @@ from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.models.chat import ModelSettings
 from simrl.scenario.schema import Condition, Scenario
 
-_WORLD_MODEL_KEY = "SIMRL_WORLD_MODEL_API_KEY"
+WORLD_MODEL_KEY = "SIMRL_WORLD_MODEL_API_KEY"
 _JUDGE_KEY = "SIMRL_JUDGE_API_KEY"
 
 ScenarioArgument = Annotated[
@@ -36,7 +36,7 @@ WorldModelUrls = Annotated[
     typer.Option(
         "--world-model",
         metavar="URL",
-        help=f"An OpenAI-compatible base URL; repeat it for replicas. A key is read from {_WORLD_MODEL_KEY}.",
+        help=f"An OpenAI-compatible base URL; repeat it for replicas. A key is read from {WORLD_MODEL_KEY}.",
     ),
 ]
 WorldModelName = Annotated[
@@ -64,13 +64,13 @@ def environment_spec(
     judge_name: str | None = None,
 ) -> EnvironmentSpec:
     """What `--env`, `--world-model`, `--world-model-name`, `--judge` and `--judge-name` ask for."""
-    simulating = _model("--world-model", world_model, world_model_name, _WORLD_MODEL_KEY)
+    simulating = model_settings("--world-model", world_model, world_model_name, WORLD_MODEL_KEY)
     if simulating and judge_name and not judge:
         return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": judge_name}))
-    return EnvironmentSpec(scenario, env, simulating, _model("--judge", judge, judge_name, _JUDGE_KEY))
+    return EnvironmentSpec(scenario, env, simulating, model_settings("--judge", judge, judge_name, _JUDGE_KEY))
 
 
-def _model(flag: str, urls: list[str] | None, name: str | None, key_variable: str) -> ModelSettings | None:
+def model_settings(flag: str, urls: list[str] | None, name: str | None, key_variable: str) -> ModelSettings | None:
     if not urls:
         if name:
             raise InputError(f"{flag}-name needs {flag} URL")

@@ -20,7 +20,7 @@ class Person:
         for tool in task.tools:
             arguments = ", ".join(tool.parameters.get("properties", {}))
             summary = tool.description.strip().partition("\n")[0]
-            console.print(_printable(f"  {tool.name}({arguments})  {summary}"), soft_wrap=True)
+            console.print(printable(f"  {tool.name}({arguments})  {summary}"), soft_wrap=True)
         console.print(_HELP, style="dim")
 
     async def act(self, turns: Sequence[Turn]) -> Action:
@@ -51,11 +51,11 @@ def _parse(line: str) -> Action:
 
 
 def show_task(task: Task, console: Console) -> None:
-    console.print(_printable(f"{task.id}, seed {task.seed}: {task.prompt}"), style="bold", soft_wrap=True)
+    console.print(printable(f"{task.id}, seed {task.seed}: {task.prompt}"), style="bold", soft_wrap=True)
 
 
 def show_turn(turn: Turn, console: Console) -> None:
-    console.print(_printable(turn.observation), style="red" if turn.is_error else None, soft_wrap=True)
+    console.print(printable(turn.observation), style="red" if turn.is_error else None, soft_wrap=True)
     if turn.perturbations:
         executed = "executed" if turn.executed else "did not execute"
         console.print(f"  ({', '.join(turn.perturbations)}; the call {executed})", style="yellow")
@@ -63,7 +63,7 @@ def show_turn(turn: Turn, console: Console) -> None:
 
 def show_result(episode: Episode, console: Console) -> None:
     if episode.grade is None:
-        console.print(_printable(f"The environment failed: {episode.failure}\n"), style="red", soft_wrap=True)
+        console.print(printable(f"The environment failed: {episode.failure}\n"), style="red", soft_wrap=True)
         return
     for check in episode.grade.failed_checks:
         console.print(f"failed: {check}", style="red", soft_wrap=True)
@@ -71,6 +71,6 @@ def show_result(episode: Episode, console: Console) -> None:
     console.print(f"{episode.status}, reward {episode.grade.reward:g}{derived}\n", style="bold")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Escape sequences in a reply are shown, and never obeyed by the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda m: f"\\x{ord(m[0]):02x}", text)

@@ -83,9 +83,10 @@ def _sql_holds(check: SqlCheck, evidence: Evidence) -> bool:
 
 
 def _rows_equal(rows: list[dict[str, Any]], expected: Any) -> bool:
-    """A list is the rows in order; anything else is the only row. A row is a value, a list or a mapping."""
-    wanted = expected if isinstance(expected, list) else [expected]
-    return len(rows) == len(wanted) and all(map(_row_equals, rows, wanted))
+    """`expected` is the only row, or a list of the rows in order. A row is a value, a list or a mapping."""
+    if len(rows) == 1 and _row_equals(rows[0], expected):
+        return True
+    return isinstance(expected, list) and len(rows) == len(expected) and all(map(_row_equals, rows, expected))
 
 
 def _row_equals(row: dict[str, Any], expected: Any) -> bool:

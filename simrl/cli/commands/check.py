@@ -6,6 +6,7 @@ import typer
 from simrl.cli.options import Json, Packs, ScenarioArgument
 from simrl.core.calls import to_json
 from simrl.core.errors import InputError
+from simrl.envs.real.requirements import blind_checks
 from simrl.rollout.audit import audit
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.perturbation import Perturbation
@@ -20,7 +21,10 @@ def command(
     """Check that a scenario is valid, that each solution succeeds, and that doing nothing fails."""
     loaded = load_scenario(scenario, packs or ())
     audits = asyncio.run(audit(loaded, seeds))
-    if problems := [problem for result in audits for problem in result.problems]:
+    problems = [problem for result in audits for problem in result.problems]
+    if loaded.real and loaded.real.url:
+        problems += blind_checks(loaded, loaded.real)
+    if problems:
         raise InputError(*problems)
 
     tasks = {

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from simrl.cli.options import WorldModelName, WorldModelUrls, _model
+from simrl.cli.options import WORLD_MODEL_KEY, WorldModelName, WorldModelUrls, model_settings
 from simrl.core.console import err
 from simrl.core.documents import LocatedList, located
 from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem, RunFailure
@@ -52,7 +52,7 @@ def command(
     target = target if target.suffix in YAML_SUFFIXES else Path(f"{target}.yaml")
     saved_tools = tools or target.with_suffix(".tools.json")
     real = _real(server or [], url, server_env or [], token_env)
-    model = _model("--world-model", world_model, world_model_name, "SIMRL_WORLD_MODEL_API_KEY")
+    model = model_settings("--world-model", world_model, world_model_name, WORLD_MODEL_KEY)
     if not (tools or traces or real):
         raise InputError("say where the tools are: --tools FILE, --traces FILE, --url URL, or -- COMMAND")
     if model and not traces:

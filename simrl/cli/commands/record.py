@@ -15,8 +15,8 @@ from simrl.cli.options import (
     Under,
     WorldModelName,
     WorldModelUrls,
-    _model,
     environment_spec,
+    model_settings,
 )
 from simrl.core.calls import to_json
 from simrl.core.episode import Episode
@@ -67,7 +67,7 @@ def command(
     tasks = [make_task(loaded, id, seed + number).under(perturbations) for number in range(episodes) for id in ids]
     if sum(map(bool, (calls, teacher, agent))) > 1:
         raise InputError("give one of --calls, --teacher and --agent")
-    source = _model("--agent", agent, agent_name, _AGENT_KEY) or _scripted(loaded, tasks, calls, teacher)
+    source = model_settings("--agent", agent, agent_name, _AGENT_KEY) or _scripted(loaded, tasks, calls, teacher)
     _check_destination(out, append)
 
     async def run() -> list[Episode]:

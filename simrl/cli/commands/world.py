@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from simrl.cli.options import _WORLD_MODEL_KEY, Json, WorldModelName, WorldModelUrls, _model
-from simrl.cli.person import _printable
+from simrl.cli.options import WORLD_MODEL_KEY, Json, WorldModelName, WorldModelUrls, model_settings
+from simrl.cli.person import printable
 from simrl.cli.world_views import View, overview, page_view, question_view, search_view, table_view
 from simrl.core.calls import to_json
 from simrl.core.console import err, progress_bars
@@ -81,7 +81,7 @@ def show(
             view = page_view(state, page)
         else:
             view = overview(loaded, state) if question is None else question_view(loaded, question)
-    print(to_json(view.data) if as_json else _printable(view.text))
+    print(to_json(view.data) if as_json else printable(view.text))
 
 
 @command.command()
@@ -97,7 +97,7 @@ def draft(
     _refuse_to_replace(out, force)
     if not sentence.strip():
         raise InputError("say in one sentence what the worlds should be about")
-    settings = _model("--world-model", world_model, world_model_name, _WORLD_MODEL_KEY)
+    settings = model_settings("--world-model", world_model, world_model_name, WORLD_MODEL_KEY)
     if settings is None:
         raise InputError("drafting needs a model: pass --world-model URL")
 
