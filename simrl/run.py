@@ -65,13 +65,14 @@ def _plans(plan: Plan) -> dict[Path, Plan]:
 
 @hydra.main(version_base="1.3", config_path=str(BUNDLED / "conf"), config_name="config")
 def _from_hydra(composed: DictConfig) -> None:
-    if OmegaConf.is_missing(composed, "scenario"):
-        raise InputError("name a scenario, as in: python -m simrl.run +scenario=mcp_perturb")
-    run(validate(RunConfig, OmegaConf.to_container(composed, resolve=True)))
+    with exit_on_error():
+        if OmegaConf.is_missing(composed, "scenario"):
+            raise InputError("name a scenario, as in: python -m simrl.run +scenario=mcp_perturb")
+        run(validate(RunConfig, OmegaConf.to_container(composed, resolve=True)))
 
 
 def main() -> None:
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Else Hydra reports our errors itself, with a traceback.
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Else Hydra reports a bad override itself, and exits with 1.
     with exit_on_error():
         try:
             _from_hydra()

@@ -34,6 +34,8 @@ async def teach(spec: EnvironmentSpec, tasks: list[Task]) -> list[Episode]:
     if scenario.has_twin:
         spec = EnvironmentSpec(scenario)
         tasks = [task.under(p for p in task.perturbations if p.effect) for task in tasks]
+    # A perturbation that always fires is off in half of the examples, or the start would know no clean episode.
+    tasks = [task.under(p for p in task.perturbations if task.seed % 2 or p.chance < 1 or p.on_calls) for task in tasks]
     async with spec.opened() as environment:
         if scenario.teacher:
             for task in tasks:

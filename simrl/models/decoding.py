@@ -96,7 +96,8 @@ class PaddedDecoder:
     def start(self, contexts: Sequence[Sequence[int]], caches: Sequence[None]) -> Tensor:
         width = max(map(len, contexts))
         present = [[0] * (width - len(context)) + [1] * len(context) for context in contexts]
-        self._mask, self._past = torch.tensor(present, device=self._model.device), None
+        self._mask = torch.tensor(present, device=self._model.device)
+        self._past: Any = None
         return self._forward([[*[0] * (width - len(context)), *context] for context in contexts])
 
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
@@ -117,6 +118,6 @@ class PaddedDecoder:
             use_cache=True,
             logits_to_keep=1,
         )
-        self._past: Any = output.past_key_values
+        self._past = output.past_key_values
         logits: Tensor = output.logits[:, -1]
         return logits

@@ -52,7 +52,7 @@ def _xml_call(text: str, start: int, tools: Sequence[Tool]) -> tuple[Call, int]:
     function = _FUNCTION.match(text, start)
     assert function is not None
     name, position, arguments = function[1].strip(), function.end(), {}
-    schemas = next((tool.parameters.get("properties", {}) for tool in tools if tool.name == name), {})
+    schemas: dict[str, Any] = next((tool.parameters.get("properties", {}) for tool in tools if tool.name == name), {})
     while parameter := _PARAMETER.match(text, position):
         arguments[parameter[1]] = _typed(parameter[2], schemas.get(parameter[1]))
         position = parameter.end()
