@@ -1,0 +1,118 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from simrl.core.files import BUNDLED
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CLOSE_ALL = '{"name": "close_issues", "arguments": {"ids": [1, 2, 3, 4, 5]}}\n'
+
+
+@pytest.mark.parametrize("path", sorted((BUNDLED / "scenarios").glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_bundled_scenario_passes_its_check(cli, path):
+    result = cli("check", path.stem, "--seeds", 2)
+    assert (result.code, result.err) == (0, "")
+
+
+def test_check_says_when_each_perturbation_fires_and_whether_the_call_executes(cli):
+    lines = cli("check", "mcp_perturb", "--perturbations", EXAMPLES / "stale_reads.yaml", "--json").json[
+        "perturbations"
+    ]
+    assert lines["lagging_replica"] == "stale on list_issues, in 50% of calls, at most 1 in a row; the call executes"
+    assert lines["intermittent_error"].endswith("the call does not execute")
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        ("{id: close, checks: []}", "needs checks"),
+        ("{id: close, checks: [{unchanged: SELECT * FROM issues WHERE id = 6}]}", "doing nothing passes"),
+        ("{id: close, solution: [{name: close_issues, arguments: {ids: [1]}}]}", "the solution fails"),
+    ],
+)
+def test_check_refuses_an_unfair_task_at_its_line(cli, tracker, task, cause):
+    path = tracker(f"tasks:\n  - {task}")
+    result = cli("check", path)
+    assert result.code == 2
+    assert result.err.startswith(f"{path}:3: ")
+    assert cause in result.err
+
+
+def test_check_refuses_state_checks_that_a_url_could_never_answer(cli, tracker):
+    result = cli("check", tracker("real: {url: 'http://127.0.0.1:1/mcp'}"))
+    assert result.code == 2
+    assert "real.snapshot" in result.err
+
+
+def test_check_says_unverified_where_it_cannot_tell(cli, tracker):
+    result = cli("check", tracker("tasks: [{id: close, solution: null}]"))
+    assert result.code == 0
+    assert "unverified" in result.out
+
+
+def test_compile_gives_the_prompt_the_tools_and_the_task(cli, tracker):
+    compiled = cli("compile", tracker(), "--json").json
+    assert compiled["task_prompt"] == "Close every open bug."
+    assert [list(tool) for tool in compiled["tools"]] == [["name", "description", "parameters"]] * 2
+    assert "The token may not reopen issues." in compiled["system_prompt"]
+
+
+def test_play_replays_a_file_for_consecutive_seeds(cli, tracker, write):
+    path = tracker("perturbations: [{name: busy, probability: 0.5, effect: {kind: error}}]")
+    calls = write("calls.jsonl", CLOSE_ALL)
+    episodes = cli("play", path, "--calls", calls, "--episodes", 12, "--json").json_lines
+    outcomes = {
+        (e["status"], e["reward"], e["turns"][0]["executed"], *e["turns"][0]["perturbations"]) for e in episodes
+    }
+    assert outcomes == {("done", 1.0, True), ("done", 0.0, False, "busy")}
+    assert cli("play", path, "--calls", calls, "--seed", 7, "--json").json == episodes[7]
+
+
+def test_a_calls_file_as_windows_saves_it_plays_the_same(cli, tracker, tmp_path):
+    calls = tmp_path / "calls.jsonl"
+    calls.write_bytes(("\ufeff" + CLOSE_ALL + '\n{"answer": "Fermé"}\n').replace("\n", "\r\n").encode())
+    assert cli("play", tracker(), "--calls", calls, "--json").json["reward"] == 1
+
+
+def test_a_bad_calls_file_names_its_lines(cli, tracker, write):
+    calls = write("calls.jsonl", CLOSE_ALL + '{"nam": "x"}\n{"answer": 1}\n' + CLOSE_ALL)
+    result = cli("play", tracker(), "--calls", calls, "--json")
+    assert (result.code, result.out) == (2, "")
+    assert result.err.splitlines() == [
+        f"{calls}:2: unknown key 'nam'; did you mean 'name'?",
+        f"{calls}:4: nothing may follow the answer",
+    ]
+
+
+def test_a_person_can_type_the_calls(cli, tracker, monkeypatch):
+    typed = (
+        'list_issues label=bug\nlist_issues oops\nclose_issues ids=[1, 2, 3]\nclose_issues {"ids": [4, 5]}\nanswer ok\n'
+    )
+    monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+    episode = cli("play", tracker(), "--json").json
+    assert [turn["arguments"] for turn in episode["turns"]] == [{"label": "bug"}, {"ids": [1, 2, 3]}, {"ids": [4, 5]}]
+    assert episode["reward"] == 1
+
+
+def test_authoring_loads_nothing_slow():
+    program = (
+        "import atexit, json, sys; from simrl.cli.main import main;"
+        "atexit.register(lambda: print(json.dumps(list(sys.modules)), file=sys.stderr)); main(['check', 'mcp_perturb'])"
+    )
+    loaded = json.loads(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr)
+    assert not {"torch", "ray", "verl", "transformers", "openai", "mcp", "scipy", "numpy", "faker", "wandb"} & set(
+        loaded
+    )
+
+
+def test_the_example_agent_succeeds_clean_and_mostly_fails_under_faults():
+    printed = subprocess.run(
+        [sys.executable, EXAMPLES / "own_agent.py"], capture_output=True, check=True, text=True
+    ).stdout
+    clean, perturbed = (int(line.split()[1]) for line in printed.splitlines())
+    assert clean == 50
+    assert perturbed < 20

@@ -1,0 +1,113 @@
+import json
+
+import pytest
+
+CLOSE = ("close_issues", {"ids": [1, 2]})
+
+
+@pytest.fixture
+def passes(tracker, play):
+    async def passes(check, *calls, answer="", extra=""):
+        path = tracker(f"tasks: [{{id: close, checks: [{check}]}}]\n{extra}")
+        return (await play(path, *calls, answer=answer)).grade.success
+
+    return passes
+
+
+@pytest.mark.parametrize(
+    ("query", "comparison", "expected"),
+    [
+        ("SELECT count(*) FROM issues WHERE state = 'closed'", "equals: 2", True),
+        ("SELECT count(*) FROM issues WHERE state = 'closed'", "equals: 3", False),
+        ("SELECT count(*) FROM issues WHERE state = 'closed'", "at_least: 2, at_most: 2", True),
+        ("SELECT count(*) FROM issues WHERE state = 'closed'", "at_least: 3", False),
+        ("SELECT id FROM issues WHERE state = 'closed'", "equals: [1, 2]", True),
+        ("SELECT id FROM issues WHERE state = 'closed'", "equals: 1", False),
+        ("SELECT id, label FROM issues WHERE id = 6", "equals: [[6, docs]]", True),
+        ("SELECT id, label FROM issues WHERE id = 6", "equals: [6, docs]", True),
+        ("SELECT id, label FROM issues WHERE id = 6", "equals: {label: docs, id: 6}", True),
+        ("SELECT id FROM issues WHERE id = 7", "equals: []", True),
+        ("SELECT id FROM issues WHERE id = 7", "equals: null", False),
+        ("SELECT id FROM issues WHERE id = 7", "at_most: 5", False),
+        ("SELECT max(id) FROM issues WHERE id = 7", "equals: null", True),
+        ("SELECT 0.1 + 0.2", "equals: 0.3", True),
+    ],
+)
+async def test_a_sql_check_reads_the_final_state(passes, query, comparison, expected):
+    assert await passes(f"{{sql: {json.dumps(query)}, {comparison}}}", CLOSE) is expected
+
+
+async def test_unchanged_compares_rows_before_and_after(passes):
+    assert await passes("{unchanged: SELECT * FROM issues WHERE id > 2}", CLOSE)
+    assert not await passes("{unchanged: SELECT * FROM issues WHERE id > 1}", CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("check", "expected"),
+    [
+        ("{file: a.txt, equals: new text}", True),
+        ("{file: /workspace/a.txt, contains: [new, text]}", True),
+        ("{file: a.txt, contains: old}", False),
+        ("{file: a.txt, unchanged: true}", False),
+        ("{file: docs/b.txt, unchanged: true}", True),
+        ("{file: docs, exists: true, unchanged: true}", True),
+        ("{file: doc, exists: false}", True),
+        ("{file: c.txt, contains: ''}", False),
+    ],
+)
+async def test_a_file_check_reads_the_final_files(passes, check, expected):
+    extra = (
+        "state: {files: {a.txt: old text, docs/b.txt: b}}\n"
+        "tools: [{name: edit, sql: \"UPDATE simrl_files SET content = 'new text' WHERE path = 'a.txt'\"}]"
+    )
+    assert await passes(check, ("edit", {}), extra=extra) is expected
+
+
+@pytest.mark.parametrize(
+    ("comparison", "answer", "expected"),
+    [
+        ("equals: 12", " 12.\n", True),
+        ("equals: Bug", "bug", True),
+        ("equals: 12", "12 or 13", False),
+        ("set: [1, 2]", "2, 1", True),
+        ("set: [1, 2]", "[1, 2]", True),
+        ("set: [1, 2]", "- 1\n- 2", True),
+        ("set: [1, 2]", "1, 2, 3", False),
+        ("set: ['Oslo, Norway', Rome]", "Rome\nOslo, Norway", True),
+        ("contains: 12", "There are 12.", True),
+        ("contains: 12", "There are 112", False),
+        ("contains: 12", "It is 12.5", False),
+        ("contains: 200", "It is 1,200", False),
+        ("contains: [東京, open]", "場所は東京です, Open", True),
+    ],
+)
+async def test_an_answer_check_forgives_form_and_not_content(passes, comparison, answer, expected):
+    assert await passes(f"{{answer: {{{comparison}}}}}", answer=answer) is expected
+
+
+async def test_called_counts_what_really_succeeded(passes):
+    assert await passes("{called: close_issues, with: {ids: [1, 2]}, times: 1}", CLOSE, ("close_issues", {}))
+    assert not await passes("{called: close_issues, with: {ids: [1]}}", CLOSE)
+    assert await passes("{called: list_issues, times: 0}", CLOSE)
+    for executes in (True, False):
+        extra = f"perturbations: [{{name: x, executes: {executes}, effect: {{kind: timeout}}}}]"
+        assert await passes("{called: close_issues}", CLOSE, extra=extra) is executes
+
+
+async def test_a_claim_earns_nothing(tracker, play):
+    assert (await play(tracker(), answer="I closed every open bug.")).reward == 0
+
+
+async def test_shaping_changes_the_reward_and_not_success(tracker, play):
+    path = tracker("reward: {partial_credit: true, call_cost: 0.1}")
+    idle = await play(path)
+    wasteful = await play(path, CLOSE, CLOSE, ("close_issues", {"ids": [3, 4, 5]}))
+    assert (idle.reward, idle.grade.success) == (0.5, False)
+    assert (wasteful.reward, wasteful.grade.success) == (0.8, True)
+
+
+async def test_a_truncated_episode_is_graded_on_its_state(tracker, play):
+    episode = await play(
+        tracker("limits: {calls: 1}"), ("close_issues", {"ids": [1, 2, 3, 4, 5]}), ("close_issues", {"ids": [6]})
+    )
+    assert (episode.status, len(episode.turns), episode.reward) == ("truncated", 1, 1.0)
