@@ -1,0 +1,34 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || command -v python3)
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+MCP_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/server-memory@2026.8.31
+
+.PHONY: setup servers run test quick lint
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+# The official MCP servers, for the tests that compare our twins with them. Without npm, those tests skip.
+servers: .tools/node_modules
+
+.tools/node_modules:
+	if command -v npm; then npm install --silent --prefix .tools $(MCP_SERVERS); fi
+
+run: setup
+	$(BIN)/python -m simrl.run +scenario=mcp_perturb
+
+test: setup servers
+	$(BIN)/python -m pytest
+
+quick: setup
+	$(BIN)/python -m pytest -m 'not slow'
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict simrl
+	$(BIN)/lint-imports
