@@ -63,3 +63,6 @@ tasks:
 limits: {calls: 8}
 reward: {partial_credit: true, call_cost: 0.05}
 teacher: search_fictional/teacher.py:careless
+
+# Offline, the real arm is this same engine, whose snippets reveal. Results call it a stand-in.
+real: {stand_in: true}

@@ -22,7 +22,12 @@ from simrl.runs.summary import closing_notes, closing_table
 
 
 def run(config: RunConfig) -> None:
-    plans = _plans(Plan.of(config))
+    first = Plan.of(config)
+    plans = _plans(first)
+    if first.scenario.real and first.evaluation_kind != "real":
+        err.print(
+            "Warning: the real server cannot be reset, so the policy is scored in simulation only.", style="yellow"
+        )
     with ExitStack() as stack:
         folders = [
             stack.enter_context(claim(path, plan.identity(), config.train.steps)) for path, plan in plans.items()
@@ -67,7 +72,9 @@ def _plans(plan: Plan) -> dict[Path, Plan]:
 def _from_hydra(composed: DictConfig) -> None:
     with exit_on_error():
         if OmegaConf.is_missing(composed, "scenario"):
-            raise InputError("name a scenario, as in: python -m simrl.run +scenario=mcp_perturb")
+            if "experiment" not in composed:
+                raise InputError("name a scenario: python -m simrl.run +scenario=NAME_OR_PATH")
+            composed.scenario = composed.experiment.scenario
         run(validate(RunConfig, OmegaConf.to_container(composed, resolve=True)))
 
 

@@ -88,6 +88,13 @@ def test_arms_train_on_the_same_tasks_and_never_on_a_test_task_or_a_held_out_fau
     assert {task.split for task in controlled.tasks.evaluation} == {"test"}
 
 
+def test_a_shared_server_with_no_reset_is_neither_trained_on_nor_scored_on(tracker):
+    path = tracker("real: {url: 'http://127.0.0.1:1/mcp', snapshot: dump}")
+    assert {kind for kind, _ in Plan.of(config(f"scenario={path}", "eval.tasks=1")).evaluations()} == {"grounded"}
+    with pytest.raises(InputError, match="would share its state"):
+        Plan.of(config(f"scenario={path}", "eval.tasks=1", "arm=real"))
+
+
 def test_each_config_of_a_sweep_has_a_folder_of_its_own():
     base, longer, other = (
         Plan.of(config("scenario=mcp_perturb", "eval.tasks=2", change)).folder()
@@ -168,7 +175,13 @@ class TestOnOneRay:
     def test_an_experiment_trains_its_arms_from_one_start_and_compares_them(self, tmp_path, capsys):
         arms = "experiment.arms=[controlled,real]"
         settings = config(
-            "+experiment=sim_vs_real", *BRIEF, "train.steps=2", "experiment.seeds=[1]", arms, f"run_dir={tmp_path}"
+            "+experiment=sim_vs_real",
+            "+scenario=mcp_perturb",
+            *BRIEF,
+            "train.steps=2",
+            "experiment.seeds=[1]",
+            arms,
+            f"run_dir={tmp_path}",
         )
         run(settings)
         controlled, real = RunStore(tmp_path / "controlled-1"), RunStore(tmp_path / "real-1")
@@ -181,6 +194,16 @@ class TestOnOneRay:
         assert "controlled - real" in printed.replace("\N{MINUS SIGN}", "-")
         run(settings)
         assert capsys.readouterr().out == printed
+
+    def test_a_multirun_gives_each_job_its_folder(self, tracker, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+        briefer = ("policy.tiny.steps=1", "eval.tasks=1", "train.steps=0", "wandb.mode=disabled")
+        monkeypatch.setattr(
+            "sys.argv", ["run", "-m", f"+scenario={tracker()}", "policy.tiny.episodes=1", *briefer, "seed=3,4"]
+        )
+        main()
+        assert sorted(summary_of(folder)["seed"] for folder in tmp_path.glob("runs/tracker-controlled-*")) == [3, 4]
 
     def test_a_pretrained_model_trains_with_lora_and_its_sampler_agrees_with_its_learner(self, tracker, tmp_path):
         brief = ("train.steps=1", "train.groups=1", "train.group_size=2", "eval.tasks=1", "policy.turn_tokens=12")

@@ -43,6 +43,7 @@ class PoolSettings(Model):
 
 
 class ExperimentSettings(Model):
+    scenario: Name
     seeds: tuple[NonNegativeInt, ...] = Field(min_length=1)
     arms: tuple[Arm, ...] = Field(min_length=1)
 

@@ -49,7 +49,12 @@ class Plan:
 
     @property
     def evaluation_kind(self) -> Kind:
-        return "real" if self.scenario.real else self.training_kind
+        """Thousands of episodes are not let loose on a server that cannot be reset, unless the user opted in."""
+        try:
+            check_real_training(self.scenario)
+        except InputError:
+            return self.training_kind
+        return "real"
 
     @contextmanager
     def with_models(self, log_dir: Path) -> Iterator[Self]:

@@ -81,7 +81,7 @@ def closing_notes(summary: dict[str, Any]) -> list[str]:
     measured = (
         f"Measured on {summary['evaluation_environment']}"
         if summary["evaluated_on"] == "real"
-        else "Measured in simulation only: the scenario has no `real` system to confirm it on"
+        else "Measured in simulation only: nothing has confirmed it on a real system"
     )
     return [
         f"{summary['scenario']}, arm {summary['arm']}, seed {summary['seed']}, {summary['steps']} steps.",
