@@ -141,5 +141,4 @@ teacher: mcp_perturb/teacher.py:careless
 real:
   command: [python, mcp_perturb/server.py, "{database}"]
   reuse: true       # All of its state is in the database.
-  servers: 4
   timeout_s: 60
