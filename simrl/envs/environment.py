@@ -11,6 +11,7 @@ from simrl.core.errors import EnvironmentFailure
 from simrl.envs.faults import Faults
 from simrl.envs.protocol import Backend, Draft, Meter, Narrator
 from simrl.envs.world_model.metrics import count
+from simrl.envs.world_model.search import world_facts
 from simrl.rewards.grading import grade
 from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.schema import Scenario
@@ -54,6 +55,9 @@ class ScenarioEnvironment:
             draft = await self._draft(call)
             if before != await self._shadow_state():
                 draft = replace(draft, wrote=True)
+        refused = any(fault.perturbation.refuses for fault in draft.faults)
+        if self._narrator and self._narrator.every_turn and draft.valid and not refused:
+            draft = replace(draft, facts=world_facts(self._task.image, call))
         fired = tuple(fault.perturbation.name for fault in draft.faults)
         if self._narrator:
             count(self._meter, "episodes", [name for name in fired if name not in self._met])

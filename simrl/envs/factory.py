@@ -44,7 +44,7 @@ class EnvironmentSpec:
         if self.kind == "real":
             from simrl.envs.real import check_real
 
-            check_real(self.scenario)
+            check_real(self.scenario, perturbations)
 
     async def preflight(self, tasks: Iterable[Task]) -> None:
         """Refuse what only the server can tell: tasks, under their perturbations, too large for its context."""

@@ -16,6 +16,8 @@ from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import fill_text
 from simrl.scenario.wire import action, fenced
+from simrl.worlds.briefing import overview
+from simrl.worlds.web import has_web
 
 SECTIONS = {
     "description": "About this system",
@@ -30,7 +32,7 @@ _PLACEHOLDER = re.compile(rf"\{{({'|'.join(SECTIONS)})\}}")
 # Prose holds braces too, so only a statement or one of our own names makes a template Jinja.
 _JINJA = re.compile(
     r"\{%[-+]?\s*(extends|block|for|if|set|include|raw)\b"
-    rf"|\{{\{{-?\s*({'|'.join(SECTIONS)}|tools|schema|tables|files|workspace|notes|examples|perturbations)\b"
+    rf"|\{{\{{-?\s*({'|'.join(SECTIONS)}|tools|schema|tables|files|workspace|notes|world|examples|perturbations)\b"
 )
 
 
@@ -63,12 +65,15 @@ def _values(scenario: Scenario, task: Task) -> dict[str, Any]:
     offered = {tool.name for tool in task.tools}
     active = {None, *(perturbation.name for perturbation in task.perturbations)}
     with State(task.image) as state:
-        ddl, tables, files = state.schema(), state.tables(), dict(state.files)
+        world = overview(state) if offered & {"web_search", "web_extractor"} and has_web(state) else None
+        ddl, files = state.schema(), dict(state.files)
+        tables = {} if world and not world["whole"] else state.tables()
     return {
         "description": scenario.description.strip(),
         "tools": [tool.signature() | {"output_schema": tool.output_schema} for tool in task.tools],
         "schema": ddl,
         "tables": tables,
+        "world": world,
         "files": files,
         "workspace": WORKSPACE,
         "notes": task.notes,

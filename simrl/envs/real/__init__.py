@@ -1,12 +1,14 @@
 """The real environment. The MCP SDK is slow to import, so it is loaded only once a server is needed."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from simrl.core.errors import InputError
 from simrl.envs.protocol import Backend, Meter
-from simrl.envs.real.launch import address
-from simrl.envs.real.requirements import blind_checks, launch_problems
+from simrl.envs.real.launch import address, printable
+from simrl.envs.real.requirements import blind_checks, fictional_tasks, launch_problems, search_problems
 from simrl.envs.twin import Twin
+from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.real import Real
 from simrl.scenario.schema import Scenario
 
@@ -15,23 +17,36 @@ STAND_IN = "a stand-in"
 
 
 def real_backend(scenario: Scenario, meter: Meter) -> Backend:
-    if _real(scenario).is_stand_in:
+    real = _real(scenario)
+    if real.is_stand_in:
         return Twin(scenario)
-    from simrl.envs.real.mcp_backend import McpBackend
+    server = None
+    if real.command or real.url:
+        from simrl.envs.real.mcp_backend import McpBackend
 
-    return McpBackend(_real(scenario), meter)
+        server = McpBackend(real, meter)
+    if real.search:
+        from simrl.envs.real.search_backend import SearchBackend
+
+        return SearchBackend(real, server, meter)
+    assert server is not None
+    return server
 
 
 def real_capacity(scenario: Scenario) -> int | None:
-    """How many episodes may run at once. A URL is one server with one state."""
+    """How many episodes may run at once. A URL is one server with one state, which search has no use for."""
     real = _real(scenario)
-    return 1 if real.url else real.servers if real.command else None
+    return None if real.is_stand_in else 1 if real.url and not real.search else real.servers
 
 
 def describe_real(scenario: Scenario) -> str:
     real = _real(scenario)
     if real.is_stand_in:
         return f"{STAND_IN} for the real system: the scenario's own twin"
+    if search := real.search:
+        server = f"the MCP server `{address(real)}`"
+        engine = f"SearXNG at `{printable(search.searxng)}`" if search.searxng else server
+        return f"real: search by {engine}, and pages read by {server if search.web_extractor else 'simrl'}"
     if real.url:
         isolation = "one episode at a time" if real.reset else "never reset, so episodes share its state"
     else:
@@ -39,20 +54,27 @@ def describe_real(scenario: Scenario) -> str:
     return f"real: the MCP server `{address(real)}`, {isolation}"
 
 
-def check_real(scenario: Scenario) -> None:
+def check_real(scenario: Scenario, perturbations: Iterable[Perturbation] = ()) -> None:
     """Raises `InputError` if the server could not be started, or its episodes could not be graded."""
     real = _real(scenario)
     if real.is_stand_in:
         if not scenario.has_twin:
             raise InputError.at(real.place("stand_in"), "there is no twin to stand in; write one, or name a server")
-    elif problems := [*launch_problems(real), *blind_checks(scenario, real)]:
+    elif problems := [
+        *launch_problems(real),
+        *blind_checks(scenario, real),
+        *search_problems(scenario, real, perturbations),
+    ]:
         raise InputError(*problems)
 
 
 def check_real_training(scenario: Scenario) -> None:
-    """Raises `InputError` if each episode would inherit what the ones before it did."""
+    """Raises `InputError` if each episode would inherit what the ones before it did, or could not succeed."""
     real = _real(scenario)
-    if real.url and not real.reset and not real.train_without_reset:
+    if real.search:
+        if problems := list(fictional_tasks(scenario, scenario.tasks)):
+            raise InputError(*problems)
+    elif real.url and not real.reset and not real.train_without_reset:
         raise InputError.at(
             real.place("url"),
             "episodes on this url would share its state; name the call that restores it, as real.reset, "
@@ -72,6 +94,6 @@ async def list_tools(real: Real) -> list[dict[str, Any]]:
 
 def _real(scenario: Scenario) -> Real:
     if scenario.real is None:
-        cause = f"scenario {scenario.name!r} has no real server; add `real:` with a command or a url"
+        cause = f"scenario {scenario.name!r} has no real server; add `real:` with a command, a url or search"
         raise InputError.at(scenario.place(), cause)
     return scenario.real

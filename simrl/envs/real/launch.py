@@ -34,9 +34,11 @@ def resolve(setting: str | Secret, paths: Mapping[str, str] | None = None) -> st
 
 def address(real: Real) -> str:
     """The server, in words that are safe to print and to store."""
-    if isinstance(real.url, Secret):
-        return f"${real.url.from_env}"
-    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", real.url) if real.url else " ".join(real.command)
+    return printable(real.url) if real.url else " ".join(real.command)
+
+
+def printable(url: str | Secret) -> str:
+    return f"${url.from_env}" if isinstance(url, Secret) else re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
 
 
 def redact(text: str, real: Real) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from simrl.core.calls import json_or_text, to_json
 from simrl.envs.world_model.attempt import Attempt, fits, same_content, scalars
 from simrl.envs.world_model.obedience import FAILURE_KEY, verdicts
+from simrl.envs.world_model.search import true_to_world, withheld_value
 from simrl.envs.world_model.secrets import quoted_secret
 from simrl.envs.world_model.status import may_be_error, reads_as_error
 from simrl.scenario.effects import PartialFailure
@@ -79,7 +80,15 @@ def write_outcome(attempt: Attempt) -> str | None:
     return f"it contradicts the outcome of the twin's write, {to_json(true)[:200]}" if differs else None
 
 
-GUARDS: list[Callable[[Attempt], str | None]] = [secrets, fault_shown, error_status, write_outcome, output_schema]
+GUARDS: list[Callable[[Attempt], str | None]] = [
+    secrets,
+    fault_shown,
+    error_status,
+    write_outcome,
+    output_schema,
+    withheld_value,
+    true_to_world,
+]
 
 
 def _is_write(attempt: Attempt) -> bool:

@@ -100,7 +100,7 @@ class WorldModel:
         true = None if self.every_turn else draft.reply
         faults = [fault for fault in draft.faults if not true or fault.perturbation.effect is None]
         sections = {
-            "Facts": wire.fenced(inert_json(dict(draft.facts), indent=2), "json") if draft.facts else "",
+            "Facts": wire.fenced(inert_json(dict(draft.facts)), "json") if draft.facts else "",
             "True Observation": wire.fenced(true.text) if true and faults else "",
             "Perturbations": "\n".join([*map(self._announcement, faults), _outcome(draft, true)]) if faults else "",
         }

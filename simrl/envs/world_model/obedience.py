@@ -7,8 +7,18 @@ from typing import Any
 from simrl.core.calls import to_json
 from simrl.envs.protocol import Fault
 from simrl.envs.world_model.attempt import Attempt, mentions, same_content, scalars
+from simrl.envs.world_model.search import gives_the_page, is_outdated, leaked
 from simrl.envs.world_model.status import may_be_error
-from simrl.scenario.effects import Incomplete, Paginate, PartialFailure, Refusal, Stale
+from simrl.scenario.effects import (
+    DeadLink,
+    Incomplete,
+    OutdatedPage,
+    Paginate,
+    PartialFailure,
+    Refusal,
+    Stale,
+    Withhold,
+)
 from simrl.scenario.variables import fill_text
 
 FAILURE_KEY = re.compile(
@@ -30,6 +40,8 @@ def verdicts(attempt: Attempt) -> Iterator[tuple[Fault, bool]]:
 
 def _is_shown(fault: Fault, attempt: Attempt) -> bool | None:
     match effect := fault.perturbation.effect:
+        case DeadLink() if gives_the_page(attempt):
+            return False
         case Refusal():
             return _is_refusal(attempt, fill_text(effect.message, attempt.task.vars))
         case Paginate():
@@ -40,6 +52,10 @@ def _is_shown(fault: Fault, attempt: Attempt) -> bool | None:
             return _is_cut(attempt)
         case Stale():
             return _repeats(attempt)
+        case Withhold():
+            return not leaked(attempt)
+        case OutdatedPage():
+            return is_outdated(attempt)
     return None
 
 

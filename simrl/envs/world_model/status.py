@@ -9,7 +9,7 @@ _STATUS = r"(?:4[0-2]\d|431|451|50[0-9]|51[01])"
 _WORDS_OF_TROUBLE = r"""
     error|exception|fail|invalid|unknown|unable|unavailable|denied|refus|reject|forbid|unauthori|violat|conflict
     |missing|exists|exceed|expired|limit|throttl|overload|busy|locked|time-?out|timed|retry|again|wrong|problem
-    |illegal|duplicate|requir|insufficient|unsuccess|unsupported|skipped|cannot|n't\b|\b(?:no|not|must|down|false)\b
+    |illegal|duplicate|requir|insufficient|unsuccess|unsupported|skipped|cannot|n't\b|\b(?:no|not|nothing|must|down|false)\b
 """
 _TROUBLE = re.compile(rf"{_WORDS_OF_TROUBLE} | \b{_STATUS}\b", re.IGNORECASE | re.VERBOSE)
 _OPENS_AS_ERROR = re.compile(

@@ -42,7 +42,8 @@ def select_episodes(comparison: Comparison, limit: int) -> Selection:
     packs, included = [], 0
     for label, seed, batch in chain(chosen, _training(comparison, each)):
         if batch.episodes:
-            packs.append(_pack(label, seed, batch))
+            stood_in = batch.environment == "real" and comparison.example.stand_in
+            packs.append(_pack(label, seed, replace(batch, environment="stand-in") if stood_in else batch))
             included += len(batch.episodes)
     return Selection(packs, included, int(sizes.sum()) + trained)
 
