@@ -47,7 +47,12 @@ class EnvironmentSpec:
             check_real(self.scenario, perturbations)
 
     async def preflight(self, tasks: Iterable[Task]) -> None:
-        """Refuse what only the server can tell: tasks, under their perturbations, too large for its context."""
+        """Refuse drawn tasks that the real system cannot answer, or that are too large for a model's context."""
+        tasks = list(tasks)
+        if self.kind == "real":
+            from simrl.envs.real import check_real_tasks
+
+            check_real_tasks(self.scenario, dict.fromkeys(task.id for task in tasks))
         if self._narrating:
             narrated = (task for task in tasks if self.kind == "llm" or _sentences(task.perturbations))
             await check_context(self.scenario, narrated, self._narrating)

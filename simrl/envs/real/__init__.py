@@ -68,13 +68,16 @@ def check_real(scenario: Scenario, perturbations: Iterable[Perturbation] = ()) -
         raise InputError(*problems)
 
 
+def check_real_tasks(scenario: Scenario, task_ids: Iterable[str]) -> None:
+    """Raises `InputError` if no policy could solve one of these tasks on the real system."""
+    if _real(scenario).search and (problems := list(fictional_tasks(scenario, map(scenario.task, task_ids)))):
+        raise InputError(*problems)
+
+
 def check_real_training(scenario: Scenario) -> None:
-    """Raises `InputError` if each episode would inherit what the ones before it did, or could not succeed."""
+    """Raises `InputError` if each episode would inherit what the ones before it did."""
     real = _real(scenario)
-    if real.search:
-        if problems := list(fictional_tasks(scenario, scenario.tasks)):
-            raise InputError(*problems)
-    elif real.url and not real.reset and not real.train_without_reset:
+    if real.url and not (real.reset or real.search or real.train_without_reset):
         raise InputError.at(
             real.place("url"),
             "episodes on this url would share its state; name the call that restores it, as real.reset, "

@@ -2,15 +2,18 @@
 
 import asyncio
 import socket
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 import aiohttp
 import charset_normalizer
-import trafilatura
 
 from simrl.core.errors import ToolError
+
+with warnings.catch_warnings(action="ignore"):  # About SOCKS proxies, for a downloader that is not used.
+    import trafilatura
 
 MAX_REDIRECTS = 10
 

@@ -259,6 +259,9 @@ def test_search_that_could_not_work_is_refused_at_its_line(write, real, cause):
     assert cause in str(refusal.value)
 
 
-def test_real_search_does_not_train_on_fictional_worlds():
+async def test_real_search_takes_the_test_tasks_of_a_scenario_and_not_its_fictional_ones():
+    scenario = load_scenario(EXAMPLE)
+    check_real_training(scenario)
+    await EnvironmentSpec(scenario, "real").preflight([make_task(scenario, "planets")])
     with pytest.raises(InputError, match="'seen' asks about a fictional world"):
-        check_real_training(load_scenario(EXAMPLE))
+        await EnvironmentSpec(scenario, "real").preflight([make_task(scenario, "seen")])
