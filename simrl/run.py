@@ -19,9 +19,11 @@ from simrl.learn.plan import Plan
 from simrl.rollout.cluster import ray_cluster
 from simrl.runs.folder import RunFolder, claim
 from simrl.runs.summary import closing_notes, closing_table
+from simrl.runs.tracking import check_login
 
 
 def run(config: RunConfig) -> None:
+    check_login(config.wandb)
     first = Plan.of(config)
     plans = _plans(first)
     if first.scenario.real and first.evaluation_kind != "real":

@@ -77,7 +77,12 @@ class EnvironmentSpec:
     @property
     def answers_at_once(self) -> bool:
         """No call waits for a model, so episodes can advance in lockstep and a run repeats exactly."""
-        return not self._narrating and not self._judging
+        return not self.models
+
+    @property
+    def models(self) -> list[ModelSettings]:
+        """Those of the world model and the judge that this environment has a use for."""
+        return [model for model in (self._narrating, self._judging) if model]
 
     @property
     def capacity(self) -> int | None:

@@ -129,5 +129,7 @@ def _cut(reply: Observation, fraction: float) -> Observation | None:
         key = max(lists, key=lambda name: len(body[name]))
         kept = body[key][: len(body[key]) - _share(fraction, len(body[key]))]
         return Observation(to_json(body | {key: kept, "incomplete": True})) if body[key] else None
+    if isinstance(body, dict) and "failed" in body:
+        return None
     text = reply.text[: len(reply.text) - _share(fraction, len(reply.text))]
     return Observation(f"{text}\n{INCOMPLETE_MARK}") if reply.text else None

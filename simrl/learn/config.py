@@ -18,8 +18,8 @@ Arm = Literal["controlled", "uncontrolled", "real_perturbed", "real"]
 _SERVING = ("urls", "api_key_env", "timeout_s", "retries", "backoff_s", "concurrency", "token_budget")
 _LAUNCHING = ("replicas", "gpus", "executable", "env", "startup_timeout_s")
 _CIRCUMSTANCES = (
-    *("scenario", "perturbations", "run_dir", "experiment", "ray", "wandb", "pool.size"),
-    *("train.steps", "train.checkpoint_every"),
+    *("scenario", "perturbations", "run_dir", "experiment", "ray", "wandb", "pool"),
+    *("train.steps", "train.checkpoint_every", "learner.device", "learner.micro_batch_tokens"),
     *(f"{model}.{key}" for model in ("world_model", "judge") for key in _SERVING),
     *(f"{model}.launch.{key}" for model in ("world_model", "judge") for key in _LAUNCHING),
 )

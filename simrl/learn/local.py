@@ -37,9 +37,10 @@ class LocalLearner:
         yield from warm_start(episodes, policy.tiny, policy.context, self._seed, folder)
 
     def load(self, source: str, example: Task) -> str:
-        """Take up the starting policy, and return what identifies it: a hash of its weights, or its hub name."""
+        """Take up the starting policy, and return what identifies it: a hash of its weights, or its name and commit."""
         settings = self._policy_settings
         self._model, self._tokenizer = load_policy(source, self._device, settings.dtype)
+        revision = self._model.config._commit_hash
         self._policy = transformers_policy(
             self._model,
             self._tokenizer,
@@ -62,7 +63,7 @@ class LocalLearner:
             self._model = get_peft_model(self._model, lora).eval()
         lr = self._settings.lr or settings.usual_lr
         self._optimizer = PolicyOptimizer(self._model, self._settings, lr, settings.temperature)
-        return weights_sha256(Path(source)) if Path(source).is_dir() else source
+        return weights_sha256(Path(source)) if Path(source).is_dir() else f"{source}@{revision}"
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         return [rollout.episode for rollout in self._roll_out(pool, tasks, seed_for("evaluation", self._seed))]
@@ -98,7 +99,8 @@ class LocalLearner:
 
         Merging spends the adapters, so this is the last thing that a learner does.
         """
-        model = self._model.merge_and_unload() if self._policy_settings.lora_rank else self._model
+        # In float32, since bfloat16 would round most of an adapter away.
+        model = self._model.float().merge_and_unload() if self._policy_settings.lora_rank else self._model
         save_policy(model, self._tokenizer, folder)
         return weights_sha256(folder)
 

@@ -50,11 +50,15 @@ class PolicyOptimizer:
 
         # An episode with no advantage has no gradient, unless there is a KL term.
         if useful := [example for example in examples if example[1] or self._settings.kl]:
-            epochs = [self._descend(useful, objective) for _ in range(self._settings.epochs)]
-            return metrics | epochs[-1] | {"logprob_gap": epochs[0]["logprob_gap"]}
-        with torch.no_grad():
-            new, old = self._logprobs([examples[0][0]])
-        return metrics | {"logprob_gap": (new - old).abs().max().item()}
+            batches = list(_micro_batches(useful, self._settings.micro_batch_tokens))
+            before: dict[int, Tensor] = {}
+            for _ in range(self._settings.epochs):
+                metrics |= self._descend(batches, before, objective)
+        else:
+            batches = [examples[:1]]
+            with torch.no_grad():
+                before = {0: sampled_logprobs(self._model, [examples[0][0]], self._temperature)}
+        return metrics | {"logprob_gap": max(_gap(batch, before[index]) for index, batch in enumerate(batches))}
 
     def state(self) -> dict[str, Any]:
         return {"weights": {name: w.detach() for name, w in self._weights.items()}, "adam": self._adam.state_dict()}
@@ -64,35 +68,40 @@ class PolicyOptimizer:
             weight.data.copy_(state["weights"][name])
         self._adam.load_state_dict(state["adam"])
 
-    def _descend(self, examples: list[Example], objective: Objective) -> dict[str, float]:
+    def _descend(
+        self, batches: list[list[Example]], before: dict[int, Tensor], objective: Objective
+    ) -> dict[str, float]:
+        """One update. The first fills `before` with each batch's logprobs, which the ratios are taken against.
+
+        The sampler's own would not do: in bfloat16 they differ by more than GSPO's whole clipping range.
+        """
         totals: Counter[str] = Counter()
-        gap = 0.0
-        for batch in _micro_batches(examples, self._settings.micro_batch_tokens):
+        for index, batch in enumerate(batches):
             trajectories = [trajectory for trajectory, _ in batch]
             reference = self._reference_logprobs(trajectories) if self._settings.kl else None
-            new, old = self._logprobs(trajectories)
+            new = sampled_logprobs(self._model, trajectories, self._temperature)
+            old = before.setdefault(index, new.detach())
             loss, figures = objective(new, old, reference, [sum(t.mask) for t in trajectories], [g for _, g in batch])
             torch.autograd.backward(loss)
             totals.update(figures)
-            gap = max(gap, (new - old).abs().max().item())
         norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._settings.max_grad_norm)
         if not norm.isfinite():
             raise RunFailure("the gradient is not finite; lower learner.lr, or use policy.dtype=float32")
         self._adam.step()
         self._adam.zero_grad()
-        return {**totals, "grad_norm": norm.item(), "logprob_gap": gap}
-
-    def _logprobs(self, trajectories: list[Trajectory]) -> tuple[Tensor, Tensor]:
-        """Under the weights as they are, and as the sampler reported them."""
-        new = sampled_logprobs(self._model, trajectories, self._temperature)
-        old = [logprob for t in trajectories for logprob, sampled in zip(t.logprobs, t.mask, strict=True) if sampled]
-        return new, torch.tensor(old, device=new.device)
+        return {**totals, "grad_norm": norm.item()}
 
     def _reference_logprobs(self, trajectories: list[Trajectory]) -> Tensor:
         if not self._has_adapter:
             return sampled_logprobs(self._reference, trajectories, self._temperature)
         with torch.no_grad(), self._model.disable_adapter():
             return sampled_logprobs(self._model, trajectories, self._temperature)
+
+
+def _gap(batch: list[Example], logprobs: Tensor) -> float:
+    """The most by which the sampler's logprobs differ from these."""
+    reported = [logprob for t, _ in batch for logprob, sampled in zip(t.logprobs, t.mask, strict=True) if sampled]
+    return (logprobs.cpu() - torch.tensor(reported)).abs().max().item()
 
 
 def _micro_batches(examples: list[Example], max_tokens: int) -> Iterator[list[Example]]:

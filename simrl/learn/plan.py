@@ -1,7 +1,7 @@
 """All that can be settled, and refused, before Ray starts."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.envs.real import check_real_training
 from simrl.learn.config import RunConfig
 from simrl.learn.teaching import check_teachable
+from simrl.models.chat import ModelSettings
 from simrl.rollout.evaluation import conditions
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.schema import Scenario
@@ -37,6 +38,8 @@ class Plan:
         self.spec(self.evaluation_kind).check(self.scenario.perturbations)
         if self.config.trains_on_real:
             check_real_training(self.scenario)
+        if self.config.policy.dtype == "bfloat16" and not self.config.policy.lora_rank:
+            raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
         if self.config.policy.model is None:
             if self.config.policy.lora_rank:
                 raise InputError("policy.lora_rank is for a pretrained model; set policy.model=<hub name or folder>")
@@ -56,19 +59,33 @@ class Plan:
             return self.training_kind
         return "real"
 
+    @property
+    def measures_the_gap(self) -> bool:
+        """Whether the simulator is scored beside the real system. Real search has tasks that no simulator holds."""
+        real = self.scenario.real
+        if real is None or real.search or self.training_kind == self.evaluation_kind:
+            return False
+        return not (real.is_stand_in and self.training_kind == "grounded")
+
     @contextmanager
     def with_models(self, log_dir: Path) -> Iterator[Self]:
         """The plan with its models running, for the length of the block. Only a model that is needed is launched."""
         from simrl.rollout.launch import launched
 
-        if self.spec(self.training_kind).answers_at_once:
-            yield self
-            return
-        with (
-            launched(self.config.world_model, log_dir / "world_model") as world_model,
-            launched(self.config.judge, log_dir / "judge") as judge,
-        ):
-            yield replace(self, config=self.config.model_copy(update={"world_model": world_model, "judge": judge}))
+        with ExitStack() as stack:
+            running = {
+                role: stack.enter_context(launched(model, log_dir / role)) for role, model in self._models().items()
+            }
+            yield replace(self, config=self.config.model_copy(update=running))
+
+    @property
+    def launched_gpus(self) -> int:
+        return sum(m.launch.gpus * m.launch.replicas for m in self._models().values() if m.launch and not m.urls)
+
+    def _models(self) -> dict[str, ModelSettings]:
+        roles = {"world_model": self.config.world_model, "judge": self.config.judge}
+        in_use = self.spec(self.training_kind).models
+        return {role: model for role, model in roles.items() if any(model is used for used in in_use)}
 
     def spec(self, kind: Kind) -> EnvironmentSpec:
         world_model, judge = (
@@ -84,9 +101,11 @@ class Plan:
         return [task.under(perturbations, step - 1) for task in tasks]
 
     def evaluations(self) -> dict[tuple[Kind, str], list[Task]]:
-        """By environment and condition. A simulator is scored beside the real system, to show the gap."""
+        """By environment and condition."""
         named = conditions(self.scenario, self.tasks.evaluation, self.config.eval.per_perturbation)
-        in_training = {(self.training_kind, name): named[name] for name in ("clean", "perturbed")}
+        in_training = {
+            (self.training_kind, name): named[name] for name in ("clean", "perturbed") if self.measures_the_gap
+        }
         return {(self.evaluation_kind, name): tasks for name, tasks in named.items()} | in_training
 
     def identity(self) -> dict[str, Any]:

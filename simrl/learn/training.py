@@ -13,7 +13,7 @@ from rich.progress import Progress
 
 from simrl.core.console import err, progress_bars
 from simrl.core.episode import Episode
-from simrl.core.errors import RunFailure
+from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import written_whole
 from simrl.envs.factory import Kind
 from simrl.envs.world_model.metrics import simulation_metrics
@@ -35,7 +35,7 @@ _FAILING_STEPS = 3
 def train(plan: Plan, folder: RunFolder, sibling: RunFolder | None = None) -> dict[str, Any]:
     """Run to the end, on a Ray that is already up. A `sibling` is another arm of the same seed, to start from."""
     folder.store.put_facts(config=plan.config.model_dump(mode="json"))
-    with plan.with_models(folder.path / "logs") as served, _started(served, folder) as run:
+    with plan.with_models(folder.path / "logs") as served, _started(served, folder, plan.launched_gpus) as run:
         run.prepare_policy(sibling)
         run.evaluate("before", step=0, sibling=sibling)
         run.take_steps()
@@ -63,7 +63,10 @@ class _Run:
             else:
                 self._warm_up()
         source = str(Path(model).resolve()) if model and Path(model).is_dir() else model or str(start)
-        self.folder.store.put_facts(start=self.learner.call("load", source, self.plan.tasks.evaluation[0]))
+        weights = self.learner.call("load", source, self.plan.tasks.evaluation[0])
+        if self.folder.store.facts().get("start", weights) != weights:
+            raise InputError(f"the weights of {source} have changed since this run began; choose another run_dir")
+        self.folder.store.put_facts(start=weights)
 
     def evaluate(self, phase: Phase, step: int, sibling: RunFolder | None = None) -> None:
         store, wanted = self.folder.store, self.plan.evaluations()
@@ -76,7 +79,7 @@ class _Run:
                     self._check_budgets()
                     batch = Batch(phase, step, kind, condition, self.learner.call("evaluate", self.pools[kind], tasks))
                     self._spend(batch.episodes)
-                if all(episode.failure for episode in batch.episodes):
+                if _mostly_failed(batch.episodes):
                     raise RunFailure(f"evaluating {condition}: {describe_failures(batch.episodes)}")
                 store.add(batch)
             self.bars.advance(bar, len(tasks))
@@ -89,27 +92,32 @@ class _Run:
         condition = "perturbed" if plan.config.trains_perturbed else "clean"
         bar = self.bars.add_task("training", total=settings.steps, completed=last)
         recent: deque[float] = deque(maxlen=10)
-        failing = 0
-        for step in range(last + 1, settings.steps + 1):
+        step, failing = last + 1, 0
+        while step <= settings.steps:
             self._check_budgets()
             pool, tasks = self.pools[plan.training_kind], plan.training_tasks(step)
             episodes, metrics = self.learner.call("train", pool, tasks, settings.group_size, step)
             counts = self._spend(episodes)
             metrics |= step_metrics(episodes, [tool.name for tool in plan.scenario.tools])
             metrics |= simulation_metrics(counts) | {f"spent/{name}": rate for name, rate in rates(counts).items()}
-            failing = failing + 1 if metrics["train/env_failures"] >= len(episodes) / 2 else 0
+            failing = failing + 1 if _mostly_failed(episodes) else 0
             if failing == _FAILING_STEPS:
                 raise RunFailure(
                     f"stopped after {failing} bad steps in a row; in the last, {describe_failures(episodes)}"
                 )
 
+            if all(episode.failure for episode in episodes):
+                continue  # There was no update, and an outage must not use up the run's steps.
+
             folder.store.add(Batch("train", step, plan.training_kind, condition, episodes), metrics)
-            if step % settings.checkpoint_every == 0 or step == settings.steps:
+            # Not after a bad step, so that a run that they stop takes them again.
+            if (step % settings.checkpoint_every == 0 and not failing) or step == settings.steps:
                 self.learner.call("save", folder.checkpoint(step))
                 folder.drop_checkpoints_before(step)
             self.tracker.log_step(step, metrics, episodes)
-            recent.append(metrics.get("train/success", 0))
+            recent.append(metrics["train/success"])
             self.bars.update(bar, advance=1, description=f"training, success {sum(recent) / len(recent):.2f}")
+            step += 1
 
     def finish(self) -> dict[str, Any]:
         plan, config, store = self.plan, self.plan.config, self.folder.store
@@ -127,7 +135,9 @@ class _Run:
             "weights_sha256": self.learner.call("export", self.folder.policy),
             **{end: results(batches, plan.evaluation_kind) for end, batches in ends.items()},
         }
-        if plan.training_kind != plan.evaluation_kind:
+        if plan.scenario.real and plan.scenario.real.is_stand_in:
+            summary["stand_in"] = True
+        if plan.measures_the_gap:
             summary["simulated"] = {end: results(batches, plan.training_kind) for end, batches in ends.items()}
         summary["spent"] = spending(self.spent)
         if simulation := simulation_metrics(self.spent):
@@ -162,11 +172,15 @@ class _Run:
         self.bars.update(bar, completed=settings.steps)
 
 
+def _mostly_failed(episodes: Sequence[Episode]) -> bool:
+    return 2 * sum(episode.grade is None for episode in episodes) >= len(episodes)
+
+
 @contextmanager
-def _started(plan: Plan, folder: RunFolder) -> Iterator[_Run]:
+def _started(plan: Plan, folder: RunFolder, taken_gpus: int) -> Iterator[_Run]:
     config = plan.config
     with ExitStack() as stack:
-        learner = stack.enter_context(learner_actor(config))
+        learner = stack.enter_context(learner_actor(config, taken_gpus))
         for (kind, _), tasks in plan.evaluations().items():
             asyncio.run(plan.spec(kind).preflight(tasks))
         asyncio.run(plan.spec(plan.training_kind).preflight(plan.training_tasks(step=1)))

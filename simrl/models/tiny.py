@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
@@ -25,7 +24,7 @@ _TEMPLATE = r"""
 
 
 def train_tokenizer(texts: Iterable[str], values: Collection[str], size: int) -> Any:
-    """A byte-level BPE in which numbers and `values`, which are words, stand alone, and whatever lies between them may merge.
+    """A byte-level BPE in which numbers and the words `values` stand alone, and all between them may merge.
 
     A value is then the same single token in a prompt, a reply and a call, so copying it is one lookup;
     and boilerplate shrinks until a whole call is a handful of tokens.

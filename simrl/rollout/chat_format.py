@@ -6,6 +6,7 @@ drops earlier thoughts cannot change the context that a token was sampled in.
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from simrl.core.errors import InputError
 from simrl.rollout.tool_calls import CLOSE, OPEN
 
 _REPLY = "simrl-reply-5f1c9a"
+_TODAY = date(2026, 1, 1)
 _SEAM = "simrl-seam-5f1c9a"
 
 _TOOL_GUIDE = f"""You can use the tools below. To call one, write:
@@ -32,9 +34,11 @@ class ChatFormat:
         if not tokenizer.chat_template:
             raise InputError(f"{tokenizer.name_or_path} has no chat template; use a chat or instruct model")
         self._tokenizer = tokenizer
-        self._options = template_options or {}
+        template = tokenizer.get_chat_template(tools=[{}])
+        # Some templates print today's date, and a run that is resumed tomorrow must see the same prompts.
+        self._options = {"chat_template": template, "strftime_now": _TODAY.strftime} | (template_options or {})
         # A template with no notion of tools, or another notation for them, is taught Hermes's by a system prompt.
-        self._knows_tools = OPEN in tokenizer.get_chat_template(tools=[{}])
+        self._knows_tools = OPEN in template
         added = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
         self._added_token = re.compile("|".join(f"{re.escape(t[0])}(?={re.escape(t[1:])})" for t in added) or "(?!)")
         self._render_results = lru_cache(maxsize=4096)(self._results)
@@ -65,7 +69,8 @@ class ChatFormat:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
     def _results(self, observations: tuple[str, ...]) -> tuple[int, ...]:
-        texts = [self._inert(text) for text in observations]
+        # The tags around a result are plain text to many tokenizers, so a seam would not hide them.
+        texts = [self._inert(re.sub("<(?=/?tool_response>)", "&lt;", text)) for text in observations]
         if self._knows_tools:
             replies = [{"role": "tool", "content": text} for text in texts]
         else:

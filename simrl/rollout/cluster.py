@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 from unittest.mock import patch
 
-from pydantic import PositiveInt
+from pydantic import AfterValidator, PositiveInt
 
 from simrl.core.errors import RunFailure
 from simrl.core.validation import Model
@@ -22,8 +23,14 @@ _PRIVATE_CLUSTER = {
 }
 
 
+def _not_a_client(address: str) -> str:
+    if address.startswith("ray://"):
+        raise ValueError("Ray Client cannot drive a run; start it on a node of the cluster, with ray.address=auto")
+    return address
+
+
 class RaySettings(Model):
-    address: str | None = None
+    address: Annotated[str, AfterValidator(_not_a_client)] | None = None
     """A cluster to join. Without one, a private Ray starts on this machine."""
     object_store_mb: PositiveInt = 256
 

@@ -21,4 +21,5 @@ def conditions(scenario: Scenario, tasks: Sequence[Task], per_perturbation: int)
 
 def describe_failures(episodes: Sequence[Episode]) -> str:
     causes = Counter(episode.failure for episode in episodes if episode.failure)
-    return f"the environment failed in {causes.total()} of {len(episodes)} episodes, most often: {causes.most_common(1)[0][0]}"
+    ((commonest, _),) = causes.most_common(1)
+    return f"the environment failed in {causes.total()} of {len(episodes)} episodes, most often: {commonest}"

@@ -19,7 +19,7 @@ _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 def parse_action(text: str, tools: Sequence[Tool], *, thinking: bool = False) -> Action:
     """`thinking` says that the prompt already opened a <think> block."""
-    if thinking or text.lstrip().startswith("<think>"):
+    if thinking or "<think>" in text.partition(OPEN)[0]:
         text = text.partition("</think>")[2]
     calls, position = [], text.find(OPEN)
     while position >= 0:

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Connection,
+    Engine,
     Float,
     Index,
     Integer,
@@ -85,7 +86,7 @@ class RunStore:
         self.path = run_dir / FILE_NAME
         if not self.path.is_file():
             raise InputError.at(Place(str(run_dir)), f"this is not a run: it has no {FILE_NAME}")
-        self._engine = create_engine(URL.create("sqlite", database=str(self.path)), poolclass=NullPool)
+        self._engine = _engine(self.path)
         try:
             with self._engine.connect() as connection:
                 version = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
@@ -99,11 +100,10 @@ class RunStore:
 
     @classmethod
     def create(cls, run_dir: Path, facts: Mapping[str, Any]) -> Self:
-        with written_whole(run_dir / FILE_NAME) as path:
-            with create_engine(URL.create("sqlite", database=str(path)), poolclass=NullPool).begin() as connection:
-                connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
-                _SCHEMA.create_all(connection)
-                _put_facts(connection, facts)
+        with written_whole(run_dir / FILE_NAME) as path, _engine(path).begin() as connection:
+            connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
+            _SCHEMA.create_all(connection)
+            _put_facts(connection, facts)
         return cls(run_dir)
 
     def facts(self) -> dict[str, Any]:
@@ -170,6 +170,10 @@ class RunStore:
                 yield connection
         except DBAPIError as error:
             raise RunFailure(f"{self.path}: {error.orig}") from None
+
+
+def _engine(path: Path) -> Engine:
+    return create_engine(URL.create("sqlite", database=str(path)), poolclass=NullPool)
 
 
 def _put_facts(connection: Connection, facts: Mapping[str, Any]) -> None:

@@ -79,7 +79,7 @@ def closing_table(summary: dict[str, Any]) -> Table:
 
 def closing_notes(summary: dict[str, Any]) -> list[str]:
     measured = (
-        f"Measured on {summary['evaluation_environment']}"
+        f"Measured {'in simulation only, ' if summary.get('stand_in') else ''}on {summary['evaluation_environment']}"
         if summary["evaluated_on"] == "real"
         else "Measured in simulation only: nothing has confirmed it on a real system"
     )

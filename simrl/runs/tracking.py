@@ -41,6 +41,14 @@ class Tracker:
         self.run.summary.update(summary)
 
 
+def check_login(settings: WandbSettings) -> None:
+    if settings.mode == "online":
+        import wandb
+
+        if not wandb.login(prompt=False, verify=False):
+            raise InputError("wandb.mode=online needs a key: set WANDB_API_KEY, or run `wandb login`")
+
+
 @contextmanager
 def tracking(settings: WandbSettings, folder: RunFolder, config: dict[str, Any]) -> Iterator[Tracker]:
     private = {name: str(folder.path / "wandb") for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR")}
@@ -49,8 +57,6 @@ def tracking(settings: WandbSettings, folder: RunFolder, config: dict[str, Any])
     with patch.dict(os.environ, private | {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}):
         import wandb
 
-        if settings.mode == "online" and not wandb.api.api_key:
-            raise InputError("wandb.mode=online needs a key: set WANDB_API_KEY, or run `wandb login`")
         # Kept with the run, so that a resumed run goes on as the same wandb run.
         run_id = folder.store.facts().get("wandb_id") or secrets.token_hex(8)
         folder.store.put_facts(wandb_id=run_id)
