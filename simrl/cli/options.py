@@ -1,7 +1,7 @@
 """Arguments that several commands share."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,7 @@ from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.models.chat import ModelSettings
 from simrl.scenario.schema import Condition, Scenario
 
+AGENT_KEY = "SIMRL_AGENT_API_KEY"
 WORLD_MODEL_KEY = "SIMRL_WORLD_MODEL_API_KEY"
 _JUDGE_KEY = "SIMRL_JUDGE_API_KEY"
 
@@ -53,6 +54,10 @@ JudgeUrls = Annotated[
 JudgeName = Annotated[
     str | None, typer.Option("--judge-name", metavar="NAME", help="By default, the one that /models lists.")
 ]
+TokenBudget = Annotated[
+    int | None,
+    typer.Option("--token-budget", min=1, metavar="N", help="Stop when any one model has spent this many tokens."),
+]
 
 
 def environment_spec(
@@ -62,21 +67,30 @@ def environment_spec(
     world_model_name: str | None = None,
     judge: list[str] | None = None,
     judge_name: str | None = None,
+    *,
+    token_budget: int | None = None,
 ) -> EnvironmentSpec:
-    """What `--env`, `--world-model`, `--world-model-name`, `--judge` and `--judge-name` ask for."""
-    simulating = model_settings("--world-model", world_model, world_model_name, WORLD_MODEL_KEY)
+    """What `--env`, `--world-model`, `--judge`, their names and `--token-budget` ask for."""
+    simulating = model_settings(
+        "--world-model", world_model, world_model_name, WORLD_MODEL_KEY, token_budget=token_budget
+    )
     if simulating and judge_name and not judge:
         return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": judge_name}))
-    return EnvironmentSpec(scenario, env, simulating, model_settings("--judge", judge, judge_name, _JUDGE_KEY))
+    judging = model_settings("--judge", judge, judge_name, _JUDGE_KEY, token_budget=token_budget)
+    return EnvironmentSpec(scenario, env, simulating, judging)
 
 
-def model_settings(flag: str, urls: list[str] | None, name: str | None, key_variable: str) -> ModelSettings | None:
-    if not urls:
-        if name:
-            raise InputError(f"{flag}-name needs {flag} URL")
-        return None
-    settings = {"urls": urls, "name": name, "api_key_env": key_variable if os.environ.get(key_variable) else None}
+def model_settings(
+    flag: str, urls: list[str] | None, name: str | None, key_variable: str, **others: Any
+) -> ModelSettings | None:
+    """The model that `flag` names, if any. `others` are further settings, each from the flag of its name."""
+    if name and not urls:
+        raise InputError(f"{flag}-name needs {flag} URL")
+    given = {"urls": urls or (), "name": name, "api_key_env": key_variable if os.environ.get(key_variable) else None}
     try:
-        return validate(ModelSettings, settings)
+        settings = validate(ModelSettings, given | others)
     except InputError as error:
-        raise InputError(*(f"{flag}: {problem.cause.removeprefix('urls: ')}" for problem in error.problems)) from None
+        flags = {"urls": flag, "name": f"{flag}-name"} | {key: f"--{key.replace('_', '-')}" for key in others}
+        causes = (problem.cause.partition(": ") for problem in error.problems)
+        raise InputError(*(f"{flags.get(key, flag)}: {cause or key}" for key, _, cause in causes)) from None
+    return settings if urls else None

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+MAX_DEPTH = 64
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -33,7 +35,8 @@ class Call:
     def parse(cls, name: str, arguments: Any) -> "Call":
         """Accept arguments as an object or, as the OpenAI API sends them, as the text of one."""
         if isinstance(arguments, str):
-            arguments = json_or_text(arguments.strip() or "{}")
+            parsed = json_or_text(arguments.strip() or "{}")
+            arguments = arguments if is_too_deep(parsed) else parsed
         return cls(name, {} if arguments is None else arguments)
 
 
@@ -54,6 +57,16 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 STRICT_JSON = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def is_too_deep(value: Any) -> bool:
+    """Whether data is nested past MAX_DEPTH. Any code that walks data recursively relies on that bound."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nests = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        if not (level := [child for nest in nests for child in nest]):
+            return False
+    return True
 
 
 def json_or_text(text: str) -> Any:

@@ -17,12 +17,12 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
 
+from simrl.core.calls import MAX_DEPTH
 from simrl.core.errors import InputError, Place, Problem
 from simrl.core.files import read_text
 
 MAX_YAML_BYTES = 4 * 2**20
 MAX_VALUES = 1_000_000
-MAX_DEPTH = 64
 
 _PLAIN = "tag:simrl:plain"
 _KNOWN_TAGS = {_PLAIN, *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}

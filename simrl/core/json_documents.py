@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from simrl.core.documents import MAX_DEPTH, LocatedDict, LocatedList, whole_characters
+from simrl.core.calls import MAX_DEPTH
+from simrl.core.documents import LocatedDict, LocatedList, whole_characters
 from simrl.core.errors import InputError, Place
 from simrl.core.files import read_text
 

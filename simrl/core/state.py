@@ -3,6 +3,7 @@
 An *image* is a database as bytes. A task holds one, and each episode opens a copy of it.
 """
 
+import math
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -193,7 +194,14 @@ class Files(MutableMapping[str, str | None]):
 
 
 def as_row(columns: Iterable[str], cells: Iterable[Any]) -> Row:
-    return {name: cell.hex() if isinstance(cell, bytes) else cell for name, cell in zip(columns, cells, strict=True)}
+    return {name: _as_json(cell) for name, cell in zip(columns, cells, strict=True)}
+
+
+def _as_json(cell: Any) -> Any:
+    """JSON has no bytes and no infinity, so they become text."""
+    if isinstance(cell, bytes):
+        return cell.hex()
+    return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell
 
 
 def storable(value: Any) -> Any:

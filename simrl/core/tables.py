@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -107,7 +108,8 @@ def _stored_rows(database: Connection, table: str, place: Place) -> list[Row]:
 
 
 def _records(path: Path) -> list[tuple[Place, list[str]]]:
-    text = read_text(path)
+    # Excel's `sep=;` line names the delimiter, which the header shows as well.
+    text = re.sub(r"\Asep=[,;\t]$", "", read_text(path), flags=re.MULTILINE)
     first_line = text.lstrip().partition("\n")[0]
     delimiter = max(",;\t", key=lambda mark: len(next(csv.reader([first_line[:10_000]], delimiter=mark), ())))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)

@@ -7,7 +7,7 @@ from simrl.core.errors import EnvironmentFailure, ToolError
 from simrl.core.state import SqlError, SqlLimitError, State
 from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.tasks import Task
-from simrl.scenario.tools import method_name
+from simrl.scenario.tools import method_name, sql_names
 
 
 class Twin:
@@ -45,7 +45,7 @@ class Twin:
             return Observation(str(error), is_error=True)
 
     def _run_sql(self, tool: ToolSpec, arguments: dict[str, Any]) -> Observation:
-        values = dict.fromkeys(tool.properties) | arguments
+        values = sql_names(dict.fromkeys(tool.properties) | arguments)
         results = [self._state.query(statement, values) for statement in tool.sql]
         return Observation(to_json(results[-1]))
 

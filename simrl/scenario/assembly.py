@@ -43,6 +43,8 @@ def find(reference: str | Path, named_at: Place | None = None, *, kind: str = "s
     if Path(reference).suffix or len(Path(reference).parts) > 1:
         raise InputError.at(named_at or Place(str(reference)), f"there is no {kind} file {str(reference)!r}")
     known = {path.stem for folder in folders[-2:] for path in folder.glob("*.yaml")}
+    if named_at and Path(named_at.file).stem == str(reference):
+        raise InputError.at(named_at, f"this goes in a circle: there is no {kind} {str(reference)!r} but this file")
     known |= {path.name for suffix in YAML_SUFFIXES if is_file(path := Path(f"{reference}{suffix}"))}
     raise InputError.at(named_at, f"there is no {kind} {str(reference)!r}{suggest(str(reference), known)}")
 
@@ -52,6 +54,8 @@ class Assembly:
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
+        self.notes: list[Problem] = []
+        """What is no mistake, but may not be what the author meant."""
         self._open: list[Path] = []
 
     def scenario(self, path: Path, packs: Sequence[str | Path] = ()) -> LocatedDict:
@@ -66,9 +70,10 @@ class Assembly:
                 extra.put("perturbations", self._pack(find(pack, kind="pack")), document.place)
                 if isinstance(document.get("perturbations"), list | None):
                     document = merge(document, extra, self.problems)
-        settle_tables(document.get("state"), [task.get("state") for task in _mappings(document.get("tasks"))])
+        task_states = [task.get("state") for task in _mappings(document.get("tasks"))]
+        settle_tables(document.get("state"), task_states, self.notes)
         if isinstance(document.get("perturbations"), LocatedList):
-            document["perturbations"] = aimed(document["perturbations"], document.get("tools"))
+            document["perturbations"] = aimed(document["perturbations"], document.get("tools"), self.notes)
         return document
 
     def _document(self, path: Path, named_at: Place | None = None) -> LocatedDict:

@@ -15,8 +15,10 @@ from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import CallStep, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import writes
 from simrl.scenario.tasks import Task, draw_task
-from simrl.scenario.tools import Keys, method_name, schema_faults
+from simrl.scenario.tools import Keys, method_name, schema_faults, sql_names
+from simrl.scenario.variables import Lookup
 
+_UNSEEDED = re.compile(r"\brandom(blob)?\([^)]*\)|'now'|\bCURRENT_(TIMESTAMP|TIME|DATE)\b", re.IGNORECASE)
 _SCHEMA_MARKS = {"type", "properties", "additionalProperties", "$ref", "$schema", "allOf", "anyOf", "oneOf"}
 
 
@@ -54,6 +56,19 @@ def inconsistencies(
         yield from _code_problems(scenario.twin, sound)
     if run_sql:
         yield from _task_problems(scenario, sound, known)
+
+
+def unrepeatable_sql(scenario: Scenario) -> Iterator[Problem]:
+    """SQL that the seed does not decide, so that the rollouts of a group differ by luck."""
+    found = [(sql, tool.place("sql")) for tool in scenario.tools for sql in tool.sql]
+    holders: tuple[Scenario | TaskSpec, ...] = (scenario, *scenario.tasks)
+    for holder in holders:
+        found += [(lookup.sql, lookup.place()) for lookup in holder.vars.values() if isinstance(lookup, Lookup)]
+        found += [(holder.state.ddl, holder.state.place("schema"))] if holder.state and holder.state.ddl else []
+    for sql, place in found:
+        if chance := _UNSEEDED.search(sql):
+            cause = f"{chance[0]} does not follow the seed, so episodes will not repeat; keep the value in the state"
+            yield Problem(cause, place)
 
 
 def schema_problems(tool: ToolSpec) -> Iterator[Problem]:
@@ -165,7 +180,7 @@ def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[
         with State(task.image) as state:
             for tool in (tool for tool in tools if tool.name in offered):
                 for sql in tool.sql:
-                    if cause := _compile(state, sql, dict.fromkeys(tool.properties), "argument"):
+                    if cause := _compile(state, sql, sql_names(dict.fromkeys(tool.properties)), "argument"):
                         yield Problem(f"tool {tool.name!r}: {cause}", tool.place("sql"))
             for check in task.checks:
                 if isinstance(check, SqlCheck | UnchangedCheck):
@@ -205,4 +220,16 @@ def _compile(state: State, sql: str, values: Mapping[str, Any], noun: str) -> st
         if "one statement at a time" in str(error):
             return "one statement at a time; a tool may have a list of them"
         return str(error)
+    if twice := _repeated_column(state, sql, values):
+        return f"two columns are named {twice!r}; rename one with AS"
     return None
+
+
+def _repeated_column(state: State, sql: str, values: Mapping[str, Any]) -> str | None:
+    """Found without running the query: in a subquery, SQLite calls a second `id` `id:1`."""
+    no_rows = f"SELECT * FROM ({sql.rstrip().rstrip(';')}\n) LIMIT 0"
+    try:
+        (names,) = state.query(f"SELECT shown.* FROM (SELECT 1) LEFT JOIN ({no_rows}) AS shown", values)
+    except SqlError:
+        return None  # Not a query.
+    return next((name for name in names if f"{name}:1" in names), None)

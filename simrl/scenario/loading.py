@@ -14,7 +14,7 @@ from simrl.core.documents import LocatedDict, LocatedList
 from simrl.core.errors import InputError, Place, Problem
 from simrl.core.validation import Mistake, mistakes
 from simrl.scenario.assembly import Assembly, find
-from simrl.scenario.consistency import inconsistencies
+from simrl.scenario.consistency import inconsistencies, unrepeatable_sql
 from simrl.scenario.merging import UNREAD
 from simrl.scenario.schema import Scenario, TaskSpec, ToolSpec
 from simrl.scenario.tools import Keys
@@ -25,6 +25,11 @@ _FOUNDATIONS = {"tools": ("parameters",), "tasks": ("generator", "state", "vars"
 
 def load_scenario(scenario: str | Path, perturbations: Sequence[str | Path] = ()) -> Scenario:
     """Read a scenario, by path or by name, and add packs of perturbations to it. Raises `InputError`."""
+    return load_with_notes(scenario, perturbations)[0]
+
+
+def load_with_notes(scenario: str | Path, perturbations: Sequence[str | Path] = ()) -> tuple[Scenario, list[Problem]]:
+    """The scenario, and where it is valid but may not be read as its author meant."""
     assembly = Assembly()
     document = assembly.scenario(find(scenario), perturbations)
     problems = list(assembly.problems)
@@ -37,7 +42,7 @@ def load_scenario(scenario: str | Path, perturbations: Sequence[str | Path] = ()
     if problems:
         problems = [_pinpointed(problem, states) for problem in problems]
         raise InputError(*sorted(problems, key=lambda p: (p.place.file, p.place.line) if p.place else ("", 0)))
-    return loaded
+    return loaded, [*assembly.notes, *unrepeatable_sql(loaded)]
 
 
 def _states(document: LocatedDict) -> dict[Place | None, LocatedDict]:

@@ -1,15 +1,20 @@
 """Tables that a scenario names by path become rows, and DDL in `state.schema`."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from simrl.core.documents import LocatedDict
-from simrl.core.errors import Place
+from simrl.core.errors import Place, Problem
 from simrl.core.images import split_statements
 from simrl.core.state import Row, SqlError, State, quote
 from simrl.core.tables import read_csv_columns, read_sqlite, typed_rows
 from simrl.scenario.code import beside
+
+# Such as 1,5 or $1 200.50. A leading zero marks a code, which is text on purpose.
+_FIGURE = re.compile(r"(?!0\d)[-+]?[$€£¥]?\s?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[%€]?")
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ def read_database(reference: str, place: Place) -> LocatedDict:
     return tables
 
 
-def settle_tables(state: Any, task_states: list[Any]) -> None:
+def settle_tables(state: Any, task_states: list[Any], notes: list[Problem]) -> None:
     """Put rows in place of each imported table, and add its DDL wherever the schema does not declare it."""
     shared, schema = _imported(state), state.get("schema") if isinstance(state, dict) else None
     for holder in (state, *task_states):
@@ -58,6 +63,20 @@ def settle_tables(state: Any, task_states: list[Any]) -> None:
             columns = table.csv_columns or {}
             as_text = [column for column in columns if column.lower() in declared.get(name.lower(), ())]
             holder["tables"][name] = typed_rows(columns, as_text) if columns else table.rows
+            for column in (column for column in columns if column not in as_text):
+                notes += _figures_as_text(holder["tables"], name, column)
+
+
+def _figures_as_text(tables: LocatedDict, name: str, column: str) -> Iterator[Problem]:
+    """One `n/a` makes text of a column of numbers, and SQL then holds that 9 is more than 10."""
+    cells = [row[column] for row in tables[name] if isinstance(row[column], str)]
+    if 2 * sum(bool(_FIGURE.fullmatch(cell.strip())) for cell in cells) > len(cells):
+        odd = next((cell for cell in cells if isinstance(typed_rows({column: [cell]})[0][column], str)), cells[0])
+        yield Problem(
+            f"column {column!r} of table {name!r} is text, since {odd!r} is not a plain number; "
+            "write numbers as 1200.5 and leave unknown ones empty, or declare it TEXT in state.schema",
+            tables.places[name],
+        )
 
 
 def _imported(state: Any) -> dict[str, ImportedTable]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from simrl.core.documents import LocatedDict, LocatedList, located
+from simrl.core.errors import Problem
 
 GROUPS = ("reads", "writes")
 
@@ -12,13 +13,16 @@ _NOT_CODE = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 _WRITING = re.compile(r"(?<![:\w])(INSERT|UPDATE|DELETE|REPLACE\s+INTO|CREATE|DROP|ALTER)\b", re.IGNORECASE)
 
 
-def aimed(perturbations: LocatedList, tools: Any) -> LocatedList:
-    """With tools named outright. A perturbation that finds no tool of its kind is left out."""
+def aimed(perturbations: LocatedList, tools: Any, notes: list[Problem]) -> LocatedList:
+    """With tools named outright. A perturbation that finds no tool of its kind is left out, and `notes` say so."""
     entries = tools if isinstance(tools, list) else []
     known = [tool for tool in entries if isinstance(tool, dict) and isinstance(tool.get("name"), str | int)]
     result = LocatedList(perturbations.place)
     for entry, place in perturbations.located():
-        for each in _aim(entry, known) if isinstance(entry, LocatedDict) else [entry]:
+        found = list(_aim(entry, known)) if isinstance(entry, LocatedDict) else [entry]
+        if not found:
+            notes.append(Problem(f"perturbation {entry.get('name')!r} is left out: {_lack(entry)}", place))
+        for each in found:
             result.add(each, place)
     return result
 
@@ -29,9 +33,10 @@ def writes(sql: str) -> bool:
 
 def _aim(entry: LocatedDict, tools: list[dict[str, Any]]) -> Iterator[LocatedDict]:
     if (group := entry.get("tools")) in GROUPS:
-        entry["tools"] = [tool["name"] for tool in tools if _read_only(tool) in (None, group == "reads")]
-        if not entry["tools"]:
+        members = [tool["name"] for tool in tools if _read_only(tool) in (None, group == "reads")]
+        if not members:
             return
+        entry["tools"] = members
     effect, names = entry.get("effect"), entry.get("tools")
     if not isinstance(effect, dict) or effect.get("kind") != "partial_failure" or "argument" in effect:
         yield entry
@@ -50,6 +55,12 @@ def _aim(entry: LocatedDict, tools: list[dict[str, Any]]) -> Iterator[LocatedDic
         if len(batches) > 1 and "name" in entry:
             copy["name"] = f"{entry['name']}_{argument}"
         yield copy
+
+
+def _lack(entry: LocatedDict) -> str:
+    if entry.get("tools") in GROUPS:
+        return f"no tool {'only reads' if entry['tools'] == 'reads' else 'writes'}; name its `tools`"
+    return "none of its tools requires a list; name its `tools` and its effect's `argument`"
 
 
 def _read_only(tool: dict[str, Any]) -> bool | None:

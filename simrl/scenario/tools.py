@@ -45,6 +45,11 @@ def pagination_of(tool: ToolSpec, scenario: Scenario) -> Paginate | None:
     return next((effect for effect in effects if isinstance(effect, Paginate)), None)
 
 
+def sql_names(arguments: dict[str, Any]) -> dict[str, Any]:
+    """SQL cannot say `:page-size`, so such an argument is also bound as `:page_size`."""
+    return {re.sub(r"\W", "_", name): value for name, value in arguments.items()} | arguments
+
+
 def method_name(tool: str) -> str:
     return re.sub(r"\W", "_", tool)
 

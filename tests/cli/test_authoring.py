@@ -116,3 +116,58 @@ def test_the_example_agent_succeeds_clean_and_mostly_fails_under_faults():
     clean, perturbed = (int(line.split()[1]) for line in printed.splitlines())
     assert clean == 50
     assert perturbed < 20
+
+
+def test_check_notes_a_pack_entry_that_finds_no_tool(cli, tracker):
+    path = tracker("tools: [{name: close_issues, remove: true}]\ntasks: [{id: close, solution: null}]")
+    packs = ["--perturbations", "partial_batches", "--perturbations", "permissions"]
+    batch, approval = cli("check", path, *packs, "--json").json["notes"]
+    assert "partial_batches.yaml:5: perturbation 'partial_batch' is left out: none of its tools requires" in batch
+    assert "'approval_pending' is left out: no tool writes" in approval
+    assert f"Notes\n  {batch}\n  {approval}\n" in cli("check", path, *packs).out
+    assert cli("check", tracker(), *packs, "--json").json["notes"] == []
+
+
+@pytest.mark.parametrize("odd", ["n/a", "1200,5", "1,200.5", "$12", "#DIV/0!"])
+def test_check_notes_figures_that_are_read_as_text(cli, tracker, write, odd):
+    write("prices.csv", f"zip;name;price\n01234;a;9\n04321;b;{odd}\n99999;c;10\n")
+    (note,) = cli("check", tracker("state: {tables: {prices: prices.csv}}"), "--json").json["notes"]
+    assert f"tracker.yaml:2: column 'price' of table 'prices' is text, since {odd!r} is not a plain number" in note
+    declared = "state: {tables: {prices: prices.csv}, schema: 'CREATE TABLE prices (zip, name, price TEXT)'}"
+    assert cli("check", tracker(declared), "--json").json["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("vars: {id: {sql: SELECT id FROM issues ORDER BY random() LIMIT 1}}", "random()"),
+        ("tools: [{name: today, sql: SELECT date('now') AS day}]", "'now'"),
+        ("state: {schema: CREATE TABLE log (at DEFAULT CURRENT_TIMESTAMP)}", "CURRENT_TIMESTAMP"),
+    ],
+)
+def test_check_notes_sql_that_the_seed_does_not_decide(cli, tracker, text, word):
+    (note,) = cli("check", tracker(text), "--json").json["notes"]
+    assert f"tracker.yaml:2: {word} does not follow the seed" in note
+
+
+def test_check_refuses_a_join_whose_columns_share_a_name(cli, tracker):
+    result = cli("check", tracker("tools: [{name: pairs, sql: 'SELECT * FROM issues a JOIN issues b USING (id);'}]"))
+    assert result.code == 2
+    assert "tracker.yaml:2: tool 'pairs': two columns are named 'label'" in result.err
+
+
+def test_a_file_that_extends_its_own_name_is_told_so(cli, write):
+    assert "own.yaml:1: this goes in a circle" in cli("check", write("own.yaml", "extends: own")).err
+
+
+def test_sql_takes_an_argument_with_a_dash_and_answers_in_json_past_the_largest_number(cli, tracker, write):
+    path = tracker("tools: [{name: square, parameters: {properties: {a-b: {}}}, sql: 'SELECT :a_b * :a_b AS n'}]")
+    calls = write("c.jsonl", "".join(f'{{"name": "square", "arguments": {{"a-b": {n}}}}}\n' for n in (3, 1e300)))
+    turns = cli("play", path, "--calls", calls, "--json").json["turns"]
+    assert [turn["observation"] for turn in turns] == ['[{"n": 9}]', '[{"n": "inf"}]']
+
+
+def test_arguments_nested_past_the_limit_are_an_error_observation(cli, tracker, write):
+    call = {"name": "close_issues", "arguments": '{"ids": [1], "x": ' + "[" * 100 + "]" * 100 + "}"}
+    (turn,) = cli("play", tracker(), "--calls", write("c.jsonl", json.dumps(call)), "--json").json["turns"]
+    assert (turn["is_error"], turn["executed"]) == (True, False)

@@ -35,3 +35,20 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(write, tmp_pa
         scratch.write_text("new")
         raise KeyboardInterrupt
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[\n {"a": 1},\n {"a": 2}\n]', "put each record on a line of its own"),
+        ('{"a": 1, "a": 2}', "the key 'a' is repeated"),
+        ('{"a": 1e999}', "1e999 is not a number"),
+        ("[" * 66 + "]" * 66, "more than 64 levels"),
+        ("[" * 5000 + "]" * 5000, "more than 64 levels"),
+    ],
+    ids=["array", "repeated", "infinite", "deep", "deeper"],
+)
+def test_json_lines_that_would_be_misread_get_one_message(write, text, cause):
+    with pytest.raises(InputError, match=f":1: .*{cause}") as caught:
+        read_json_lines(write("a.jsonl", text))
+    assert len(caught.value.problems) == 1

@@ -14,6 +14,7 @@ ROWS = [
     [
         'id,zip,price,note\n1,01234,1.50,"a, b"\n2,99999,2,\n',
         "\ufeffid;zip;price;note\r\n1;01234;1.50;a, b\r\n2;99999;2;\r\n;;;\r\n",
+        "sep=;\r\nid;zip;price;note\r\n1;01234;1.50;a, b\r\n2;99999;2;\r\n",
         "id\tzip\tprice\tnote\n1\t01234\t1.50\ta, b\n2\t99999\t2\t",
         '\nid, zip , price, note,\n1, 01234, 1.50, "a, b",\n\n2, 99999, 2, ,\n',
     ],

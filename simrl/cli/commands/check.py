@@ -8,7 +8,7 @@ from simrl.core.calls import to_json
 from simrl.core.errors import InputError
 from simrl.envs.real.requirements import blind_checks
 from simrl.rollout.audit import audit
-from simrl.scenario.loading import load_scenario
+from simrl.scenario.loading import load_with_notes
 from simrl.scenario.perturbation import Perturbation
 
 
@@ -19,7 +19,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Check that a scenario is valid, that each solution succeeds, and that doing nothing fails."""
-    loaded = load_scenario(scenario, packs or ())
+    loaded, notes = load_with_notes(scenario, packs or ())
     audits = asyncio.run(audit(loaded, seeds))
     problems = [problem for result in audits for problem in result.problems]
     if loaded.real and loaded.real.url:
@@ -35,7 +35,9 @@ def command(
     }
     perturbations = {perturbation.name: _describe(perturbation) for perturbation in loaded.perturbations}
     if as_json:
-        print(to_json({"name": loaded.name, "tasks": tasks, "perturbations": perturbations}))
+        print(
+            to_json({"name": loaded.name, "tasks": tasks, "perturbations": perturbations, "notes": [*map(str, notes)]})
+        )
         return
     print(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}")
     for title, lines in (("Perturbations", perturbations), ("Tasks", tasks)):
@@ -43,6 +45,8 @@ def command(
             print(f"\n{title}")
         for name, line in lines.items():
             print(f"  {name:<{max(map(len, lines))}}  {line}")
+    if notes:
+        print("\nNotes", *notes, sep="\n  ")
 
 
 def _describe(perturbation: Perturbation) -> str:

@@ -1,35 +1,32 @@
 import asyncio
 import json
-import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from simrl.cli.options import (
+    AGENT_KEY,
     Env,
     Json,
     JudgeName,
     JudgeUrls,
     Packs,
     ScenarioArgument,
+    TokenBudget,
     WorldModelName,
     WorldModelUrls,
     environment_spec,
+    model_settings,
 )
 from simrl.core.calls import to_json
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
-from simrl.core.validation import validate
-from simrl.envs.factory import EnvironmentSpec
-from simrl.models.chat import ModelSettings
 from simrl.rollout.evaluation import conditions
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.splits import TaskSource
-
-_AGENT_KEY = "SIMRL_AGENT_API_KEY"
 
 
 def command(
@@ -38,7 +35,7 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="URL",
-            help=f"The agent's OpenAI-compatible base URL; repeat it for replicas. A key is read from {_AGENT_KEY}.",
+            help=f"The agent's OpenAI-compatible base URL; repeat it for replicas. A key is read from {AGENT_KEY}.",
         ),
     ] = None,
     agent_name: Annotated[
@@ -58,9 +55,7 @@ def command(
     seed: Annotated[int, typer.Option(help="For the agent's sampling. The tasks and faults stay the same.")] = 0,
     temperature: Annotated[float | None, typer.Option(help="By default the server's, or 1 for a checkpoint.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="For one turn of the agent.")] = None,
-    token_budget: Annotated[
-        int | None, typer.Option(min=1, help="Stop when the agent, the world model or the judge has spent this many.")
-    ] = None,
+    token_budget: TokenBudget = None,
     concurrency: Annotated[int, typer.Option(min=1, help="How many episodes run at once.")] = 16,
     env: Env = "grounded",
     world_model: WorldModelUrls = None,
@@ -79,11 +74,10 @@ def command(
         raise InputError("name one thing to evaluate: --agent URL [--agent-name NAME], or --checkpoint PATH")
     if checkpoint and temperature == 0:
         raise InputError("--temperature: a checkpoint is sampled, so give it one above 0")
-    given = {"urls": agent or (), "name": agent_name, "temperature": temperature, "max_tokens": max_tokens}
-    key = _AGENT_KEY if os.environ.get(_AGENT_KEY) else None
-    settings = _agent_settings(given | {"api_key_env": key, "token_budget": token_budget, "concurrency": concurrency})
+    asking = {"temperature": temperature, "max_tokens": max_tokens, "concurrency": concurrency}
+    settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=token_budget, **asking)
     loaded = load_scenario(scenario, packs or ())
-    spec = _within(token_budget, environment_spec(loaded, env, world_model, world_model_name, judge, judge_name))
+    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name, token_budget=token_budget)
     spec.check(loaded.perturbations)
     source = TaskSource(loaded, tasks)
     planned = conditions(loaded, source.evaluation, tasks if per_perturbation is None else per_perturbation)
@@ -100,9 +94,9 @@ def command(
 
     async def evaluate() -> None:
         async with (
-            checkpoint_candidate(checkpoint, device, temperature, max_tokens, lockstep=spec.answers_at_once)
-            if checkpoint
-            else endpoint_candidate(settings)
+            endpoint_candidate(settings)
+            if settings
+            else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=spec.answers_at_once)
         ) as candidate:
             report["agent"] = candidate.name
             await try_conditions(candidate, spec, planned, keep, tries=tries, seed=seed, concurrency=concurrency)
@@ -123,21 +117,6 @@ def command(
             out.unlink()
     if not graded:
         raise RunFailure(f"no episode could be scored: {results['clean'][0].failure}")
-
-
-def _agent_settings(given: dict[str, Any]) -> ModelSettings:
-    try:
-        return validate(ModelSettings, given)
-    except InputError as error:
-        causes = (problem.cause.replace("urls:", "agent:", 1) for problem in error.problems)
-        raise InputError(*(f"--{cause}" for cause in causes)) from None
-
-
-def _within(token_budget: int | None, spec: EnvironmentSpec) -> EnvironmentSpec:
-    world_model, judge = (
-        model and model.model_copy(update={"token_budget": token_budget}) for model in (spec.world_model, spec.judge)
-    )
-    return replace(spec, world_model=world_model, judge=judge)
 
 
 def _create(path: Path) -> None:

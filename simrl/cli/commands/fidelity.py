@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from simrl.cli.options import Env, Json, ScenarioArgument, WorldModelName, WorldModelUrls, environment_spec
+from simrl.cli.options import Env, Json, ScenarioArgument, TokenBudget, WorldModelName, WorldModelUrls, environment_spec
 from simrl.core.calls import to_json
 from simrl.core.console import err, out
 from simrl.core.errors import InputError, Place, RunFailure
@@ -28,6 +28,7 @@ def command(
     env: Env = "grounded",
     world_model: WorldModelUrls = None,
     world_model_name: WorldModelName = None,
+    token_budget: TokenBudget = None,
     task_id: Annotated[
         str | None,
         typer.Option(
@@ -43,7 +44,7 @@ def command(
 ) -> None:
     """Replay real traces against a simulator, and score its replies against the real ones."""
     loaded = load_scenario(scenario)
-    spec = environment_spec(loaded, env, world_model, world_model_name)
+    spec = environment_spec(loaded, env, world_model, world_model_name, token_budget=token_budget)
     spec.check_replies(())
     traces = read_traces(path)
     if workspace and workspace.rstrip("/"):

@@ -14,6 +14,7 @@ from simrl.cli.options import (
     ScenarioArgument,
     Seed,
     TaskId,
+    TokenBudget,
     Under,
     WorldModelName,
     WorldModelUrls,
@@ -42,6 +43,7 @@ def command(
     world_model_name: WorldModelName = None,
     judge: JudgeUrls = None,
     judge_name: JudgeName = None,
+    token_budget: TokenBudget = None,
     calls: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Replay JSON Lines of {name, arguments}; else you type them."),
@@ -54,7 +56,7 @@ def command(
     loaded = load_scenario(scenario, packs or ())
     perturbations = loaded.perturbations_for(condition)
     script = read_script(calls) if calls else None
-    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name)
+    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name, token_budget=token_budget)
     spec.check(perturbations, loaded.task(task_id).id)
     console = err if as_json else out
 

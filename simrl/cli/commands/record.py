@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from simrl.cli.options import (
+    AGENT_KEY,
     Env,
     JudgeName,
     JudgeUrls,
     Packs,
     ScenarioArgument,
     Seed,
+    TokenBudget,
     Under,
     WorldModelName,
     WorldModelUrls,
@@ -31,8 +33,6 @@ from simrl.scenario.loading import load_scenario
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Script, Task, make_task
 
-_AGENT_KEY = "SIMRL_AGENT_API_KEY"
-
 
 def command(
     scenario: ScenarioArgument,
@@ -47,7 +47,7 @@ def command(
     teacher: Annotated[bool, typer.Option("--teacher", help="Let the scenario's teacher make the calls.")] = False,
     agent: Annotated[
         list[str] | None,
-        typer.Option(metavar="URL", help=f"Let a model at this base URL make them. A key is read from {_AGENT_KEY}."),
+        typer.Option(metavar="URL", help=f"Let a model at this base URL make them. A key is read from {AGENT_KEY}."),
     ] = None,
     agent_name: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the one /models lists.")] = None,
     env: Env = "real",
@@ -55,6 +55,7 @@ def command(
     world_model_name: WorldModelName = None,
     judge: JudgeUrls = None,
     judge_name: JudgeName = None,
+    token_budget: TokenBudget = None,
     packs: Packs = None,
     condition: Under = "clean",
 ) -> None:
@@ -62,12 +63,13 @@ def command(
     loaded = load_scenario(scenario, packs or ())
     ids = [loaded.task(task_id).id] if task_id or calls else [task.id for task in loaded.tasks]
     perturbations = loaded.perturbations_for(condition)
-    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name)
+    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name, token_budget=token_budget)
     spec.check(perturbations, ids[0] if len(ids) == 1 else None)
     tasks = [make_task(loaded, id, seed + number).under(perturbations) for number in range(episodes) for id in ids]
     if sum(map(bool, (calls, teacher, agent))) > 1:
         raise InputError("give one of --calls, --teacher and --agent")
-    source = model_settings("--agent", agent, agent_name, _AGENT_KEY) or _scripted(loaded, tasks, calls, teacher)
+    model = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=token_budget)
+    source = model or _scripted(loaded, tasks, calls, teacher)
     _check_destination(out, append)
 
     async def run() -> list[Episode]:

@@ -11,6 +11,7 @@ from simrl.cli.options import (
     ScenarioArgument,
     Seed,
     TaskId,
+    TokenBudget,
     Under,
     WorldModelName,
     WorldModelUrls,
@@ -33,6 +34,7 @@ def command(
     world_model_name: WorldModelName = None,
     judge: JudgeUrls = None,
     judge_name: JudgeName = None,
+    token_budget: TokenBudget = None,
     packs: Packs = None,
     condition: Under = "perturbed",
 ) -> None:
@@ -42,7 +44,9 @@ def command(
     with redirect_stdout(sys.stderr):  # A scenario's Python may print, and standard output is the client's.
         loaded = load_scenario(scenario, packs or ())
         task = make_task(loaded, task_id, seed).under(loaded.perturbations_for(condition))
-        spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name)
+        spec = environment_spec(
+            loaded, env, world_model, world_model_name, judge, judge_name, token_budget=token_budget
+        )
         spec.check(task.perturbations, task.id)
 
     async def run() -> Episode:

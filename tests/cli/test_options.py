@@ -1,0 +1,18 @@
+import pytest
+
+LIST = '{"name": "list_issues", "arguments": {"label": "bug"}}\n'
+
+
+@pytest.mark.parametrize("command", ["play", "record", "fidelity"])
+def test_a_spent_token_budget_stops_the_world_model(cli, tracker, write, serve, tmp_path, command):
+    path, calls, traces = tracker(), write("calls.jsonl", LIST * 3), tmp_path / "traces.jsonl"
+    assert cli("record", path, "--env", "grounded", "--calls", calls, "--out", traces).code == 0
+    flags = {
+        "play": ["--calls", calls],
+        "record": ["--calls", calls, "--out", tmp_path / "more.jsonl"],
+        "fidelity": ["--traces", traces],
+    }[command]
+    server = serve("[]")
+    result = cli(command, path, *flags, "--env", "llm", "--world-model", server.url, "--token-budget", 1)
+    assert (result.code, len(server.requests)) == (1, 1)
+    assert "the token budget is spent" in result.err
