@@ -28,7 +28,7 @@ def run(config: RunConfig) -> None:
     plans = _plans(first)
     if first.scenario.real and first.evaluation_kind != "real":
         err.print(
-            "Warning: the real server cannot be reset, so the policy is scored in simulation only.", style="yellow"
+            "Warning: scoring in simulation only, since the real server cannot be reset or read back.", style="yellow"
         )
     with ExitStack() as stack:
         folders = [

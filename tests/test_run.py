@@ -56,6 +56,8 @@ def simulated(write):
         (("+scenario=mcp_perturb", "train.step=3"), "train.step"),
         (("+scenario=mcp_perturb", "+train.step=3"), "did you mean 'steps'?"),
         (("+scenario=mcp_perturb", "simulator=llm"), "world_model.urls="),
+        (("+scenario=mcp_perturb", "policy.model=x", "policy.dtype=bfloat16"), "needs policy.lora_rank"),
+        (("+scenario=mcp_perturb", "ray.address=ray://head:10001"), "ray.address=auto"),
         (("+scenario=mcp_perturb", "+perturbations=[nowhere.yaml]"), "nowhere.yaml:1: "),
     ],
 )
@@ -93,6 +95,16 @@ def test_a_shared_server_with_no_reset_is_neither_trained_on_nor_scored_on(track
     assert {kind for kind, _ in Plan.of(config(f"scenario={path}", "eval.tasks=1")).evaluations()} == {"grounded"}
     with pytest.raises(InputError, match="would share its state"):
         Plan.of(config(f"scenario={path}", "eval.tasks=1", "arm=real"))
+
+
+def test_a_stand_in_is_not_compared_with_the_twin_that_it_is():
+    plan = Plan.of(config("scenario=search_fictional", "eval.tasks=1"))
+    assert {kind for kind, _ in plan.evaluations()} == {"real"}
+
+
+def test_a_world_model_that_nothing_needs_is_not_launched():
+    settings = ("scenario=mcp_perturb", "eval.tasks=1", "world_model=agentworld_35b")
+    assert [Plan.of(config(*settings, f"simulator={kind}")).launched_gpus for kind in ("grounded", "llm")] == [0, 4]
 
 
 def test_each_config_of_a_sweep_has_a_folder_of_its_own():
@@ -146,7 +158,8 @@ def test_the_main_job_learns_to_recover_on_the_real_server(tmp_path):
 @pytest.mark.slow
 class TestOnOneRay:
     @pytest.fixture(scope="class", autouse=True)
-    def ray(self):
+    @classmethod
+    def ray(cls):
         with ray_cluster(RaySettings()):
             yield
 
@@ -158,7 +171,8 @@ class TestOnOneRay:
         with subprocess.Popen([*COMMAND, *settings, f"run_dir={broken}", "train.steps=12", "pool.size=3"]) as job:
             while job.poll() is None and not any(broken.glob("checkpoints/step-*")):
                 time.sleep(0.02)
-            children = psutil.Process(job.pid).children(recursive=True)
+            # Ray's own agents take minutes to notice, and then end too.
+            children = [c for c in psutil.Process(job.pid).children(recursive=True) if "Agent" not in c.name()]
             job.kill()
         assert not (broken / "summary.json").exists()
         _, alive = psutil.wait_procs(children, timeout=60)
@@ -232,4 +246,5 @@ class TestOnOneRay:
         server.script = lambda request: error(500, "no capacity for sk-very-secret")
         with pytest.raises(RunFailure, match=r"3 bad steps in a row.*no capacity"):
             run(config(*settings, "train.steps=9"))
+        assert list(RunStore(folder).metrics()) == [1]
         assert not any(b"sk-very-secret" in path.read_bytes() for path in folder.rglob("*") if path.is_file())

@@ -31,5 +31,7 @@ def with_search_effects(draft: Draft, drawn: Sequence[Fault], image: bytes) -> D
                     text = withhold(text, web)
                 else:
                     text = outdate(text, web.page(url) if web and isinstance(url, str) else None, Random(fault.seed))
+        if text == draft.reply.text:
+            return draft
         draft = replace(draft, reply=Observation(text))
     return replace(draft, faults=(*draft.faults, *faults)) if faults else draft

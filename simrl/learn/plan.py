@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,10 +35,10 @@ class Plan:
         return plan
 
     def check(self) -> None:
-        self.spec(self.training_kind).check(self.scenario.perturbations_for("perturbed"))
-        self.spec(self.evaluation_kind).check(self.scenario.perturbations)
         if self.config.trains_on_real:
             check_real_training(self.scenario)
+        self.spec(self.training_kind).check(self.scenario.perturbations_for("perturbed"))
+        self.spec(self.evaluation_kind).check(self.scenario.perturbations)
         if self.config.policy.dtype == "bfloat16" and not self.config.policy.lora_rank:
             raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
         if self.config.policy.model is None:
@@ -50,9 +51,9 @@ class Plan:
     def training_kind(self) -> Kind:
         return "real" if self.config.trains_on_real else self.config.simulator
 
-    @property
+    @cached_property
     def evaluation_kind(self) -> Kind:
-        """Thousands of episodes are not let loose on a server that cannot be reset, unless the user opted in."""
+        """Thousands of episodes are not let loose on a server that could not be trained on."""
         try:
             check_real_training(self.scenario)
         except InputError:

@@ -171,3 +171,12 @@ def test_arguments_nested_past_the_limit_are_an_error_observation(cli, tracker, 
     call = {"name": "close_issues", "arguments": '{"ids": [1], "x": ' + "[" * 100 + "]" * 100 + "}"}
     (turn,) = cli("play", tracker(), "--calls", write("c.jsonl", json.dumps(call)), "--json").json["turns"]
     assert (turn["is_error"], turn["executed"]) == (True, False)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/perturbations.md"])
+def test_the_first_example_of_a_page_passes_its_check(cli, write, page):
+    text = (EXAMPLES.parent / page).read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
+    path = write("example.yaml", text)
+    result = cli("check", *([path] if "tasks:" in text else ["mcp_perturb", "--perturbations", path]))
+    assert result.code == 0
+    assert "unverified" not in result.out

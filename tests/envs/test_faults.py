@@ -169,6 +169,18 @@ async def test_an_incomplete_reply_is_marked_and_keeps_the_truth_beside_it(under
     assert (empty.observation, empty.perturbations) == ("[]", ())
 
 
+async def test_an_incomplete_reply_never_hides_which_items_failed(tracker, write, play):
+    write("twin.py", "class T:\n  def __init__(self, state): pass\n  def close_issues(self, ids): return {'done': ids}")
+    path = tracker("""
+        twin: twin.py:T
+        tools: [{name: close_issues, sql: []}]
+        perturbations:
+          - {name: batch, effect: {kind: partial_failure, argument: ids}}
+          - {name: cut, effect: {kind: incomplete}}
+    """)
+    assert len(body((await play(path, CLOSE_ALL)).turns[0])["failed"]) == 3
+
+
 async def test_stale_repeats_the_last_reply_to_the_same_call_only(under, play):
     path = under("{name: x, tools: [list_issues], on_calls: [1, 2, 3], effect: {kind: stale}}")
     turns = (await play(path, LIST, CLOSE_ALL, LIST, ("list_issues", {"label": "docs"}), LIST)).turns
@@ -192,3 +204,8 @@ async def test_rollouts_of_a_group_meet_one_state_and_the_same_faults(play):
     assert first == second
     assert first.perturbations
     assert first.turns != other.turns
+
+
+async def test_withhold_does_not_fire_where_it_hides_nothing(under, play):
+    turn = (await play(under("{name: x, effect: {kind: withhold}}"), LIST)).turns[0]
+    assert (ids(body(turn)), turn.perturbations) == ([1, 2, 3, 4, 5], ())

@@ -88,5 +88,14 @@ def test_the_kl_term_holds_the_policy_near_its_start():
     assert 0 < held[0]["kl"] < free[0]["kl"] / 4
 
 
+def test_a_samplers_rounding_is_reported_and_clips_nothing():
+    model = make_model()
+    trajectories = [sampled(model, ids) for ids in ([3, 4], [6])]
+    trajectories[0].logprobs[-1] -= 0.1
+    optimizer = PolicyOptimizer(model, SETTINGS.model_copy(update={"algorithm": "gspo"}), lr=1e-3, temperature=1.0)
+    metrics = optimizer.update([list(zip(trajectories, [1, 0], strict=True))], step=1)
+    assert (metrics["logprob_gap"], metrics["clipped"]) == (pytest.approx(0.1, abs=1e-4), 0)
+
+
 def test_later_epochs_are_clipped():
     assert update([1, 0, 0], epochs=8)[0]["clipped"] > 0

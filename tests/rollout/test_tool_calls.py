@@ -31,7 +31,7 @@ def test_any_text_gives_calls_or_an_answer(text, thinking):
     assert len(action.calls) <= text.count("<tool_call>")
 
 
-@pytest.mark.parametrize(("opening", "thinking"), [("<think>", False), ("", True)])
+@pytest.mark.parametrize(("opening", "thinking"), [("<think>", False), ("Well.\n<think>", False), ("", True)])
 def test_a_call_drafted_in_thought_and_then_made_runs_once(opening, thinking):
     text = f"{opening}Perhaps {format_call(READ)}</think>\n{format_call(READ)}"
     assert parse_action(text, TOOLS, thinking=thinking).calls == (READ,)

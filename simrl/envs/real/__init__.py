@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from simrl.core.console import err
 from simrl.core.errors import InputError
 from simrl.envs.protocol import Backend, Meter
 from simrl.envs.real.launch import address, printable
@@ -60,12 +61,16 @@ def check_real(scenario: Scenario, perturbations: Iterable[Perturbation] = ()) -
     if real.is_stand_in:
         if not scenario.has_twin:
             raise InputError.at(real.place("stand_in"), "there is no twin to stand in; write one, or name a server")
-    elif problems := [
+        return
+    blind = list(blind_checks(scenario, real))
+    if problems := [
         *launch_problems(real),
-        *blind_checks(scenario, real),
+        *(blind if real.url else ()),
         *search_problems(scenario, real, perturbations),
     ]:
         raise InputError(*problems)
+    for problem in blind:  # A command may still be tried out, though not trained on.
+        err.print(f"Warning: {problem}", style="yellow", soft_wrap=True)
 
 
 def check_real_tasks(scenario: Scenario, task_ids: Iterable[str]) -> None:
@@ -75,7 +80,7 @@ def check_real_tasks(scenario: Scenario, task_ids: Iterable[str]) -> None:
 
 
 def check_real_training(scenario: Scenario) -> None:
-    """Raises `InputError` if each episode would inherit what the ones before it did."""
+    """Raises `InputError` if an episode would inherit what the ones before it did, or be graded on stale state."""
     real = _real(scenario)
     if real.url and not (real.reset or real.search or real.train_without_reset):
         raise InputError.at(
@@ -83,6 +88,8 @@ def check_real_training(scenario: Scenario) -> None:
             "episodes on this url would share its state; name the call that restores it, as real.reset, "
             "or accept that with `train_without_reset: true`",
         )
+    if not real.is_stand_in and (problems := list(blind_checks(scenario, real))):
+        raise InputError(*problems)
 
 
 async def list_tools(real: Real) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from simrl import InputError, load_scenario
-from simrl.envs.real import check_real
+from simrl.envs.real import check_real, check_real_training
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,16 @@ from simrl.envs.real import check_real
         ("real: {command: [a], env: {A: {fromenv: B}}}", "did you mean 'from_env'"),
         ("real:\n  url:\n    from_env: SIMRL_UNSET\n  snapshot: x", "tracker.yaml:4: .* SIMRL_UNSET is not set"),
         ("real: {url: 'http://127.0.0.1'}", r"base.yaml:\d+: task 'close' checks state .* real.snapshot"),
+    ],
+)
+def test_a_real_server_that_could_not_work_is_refused_with_its_line(tracker, real, problem):
+    with pytest.raises(InputError, match=problem):
+        check_real(load_scenario(tracker(real)))
+
+
+@pytest.mark.parametrize(
+    ("real", "problem"),
+    [
         ("real: {command: [python, '{workdir}']}", 'pass "{database}" in real.command'),
         (
             "real: {command: [python, '{database}']}\ntasks: [{id: close, checks: [{file: a, exists: true}]}]",
@@ -30,9 +40,12 @@ from simrl.envs.real import check_real
         ),
     ],
 )
-def test_a_real_server_that_could_not_work_is_refused_with_its_line(tracker, real, problem):
+def test_a_command_whose_state_cannot_be_read_may_be_tried_but_not_trained_on(tracker, real, problem, capsys):
+    scenario = load_scenario(tracker(real))
+    check_real(scenario)
+    assert "cannot be read from the real server" in capsys.readouterr().err
     with pytest.raises(InputError, match=problem):
-        check_real(load_scenario(tracker(real)))
+        check_real_training(scenario)
 
 
 def test_where_a_scenario_is_kept_changes_its_servers_folder_and_not_its_fingerprint(tracker, tmp_path_factory):

@@ -1,0 +1,77 @@
+"""The learner in this process, without Ray."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from simrl import EnvironmentSpec, Grade, InputError, load_scenario, make_task
+from simrl.learn.local import LocalLearner
+from simrl.models.policy import load_policy, save_policy
+from simrl.models.tiny import new_model, train_tokenizer
+from tests.test_run import config
+
+
+class PaysForLength:
+    """Gives an untrained model something to learn."""
+
+    async def reset(self, task):
+        pass
+
+    async def grade(self, answer):
+        return Grade(len(answer), success=True)
+
+
+@dataclass
+class Pool:
+    spec: EnvironmentSpec
+
+    def lanes(self, count):
+        return [PaysForLength() for _ in range(count)]
+
+
+@pytest.fixture
+def setting(tracker, tmp_path):
+    torch.manual_seed(0)
+    tokenizer = train_tokenizer(["a"], [], 300)
+    model = new_model(tokenizer, layers=1, width=16, context=512)
+    model.generation_config.eos_token_id = list(range(40))
+    save_policy(model, tokenizer, tmp_path / "base")
+    scenario = load_scenario(tracker())
+
+    def start(*overrides):
+        settings = config("scenario=x", f"policy.model={tmp_path / 'base'}", "learner.lr=1e-3", *overrides)
+        learner = LocalLearner(settings.policy, settings.learner, seed=0, lanes=8, device="cpu")
+        learner.load(settings.policy.model, make_task(scenario))
+        return learner
+
+    return start, lambda learner, step: learner.train(Pool(EnvironmentSpec(scenario)), [make_task(scenario)], 8, step)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_lora_trains_resumes_exactly_and_is_merged_into_the_result(setting, tmp_path, dtype):
+    start, train = setting
+    unbroken, resumed = (start("policy.lora_rank=2", "learner.kl=0.1", f"policy.dtype={dtype}") for _ in range(2))
+    train(unbroken, 1)
+    unbroken.save(tmp_path / "step-1.pt")
+    resumed.restore(tmp_path / "step-1.pt")
+    (_, metrics), _ = train(unbroken, 2), train(resumed, 2)
+    assert metrics["learner/kl"] > 0
+    assert metrics["learner/logprob_gap"] < (1e-4 if dtype == "float32" else 0.05)
+    assert unbroken.export(tmp_path / "a") == resumed.export(tmp_path / "b")
+
+    base, result = (load_policy(tmp_path / name, dtype=kind)[0] for name, kind in (("base", dtype), ("a", "float32")))
+    before, after = (model.model.layers[0].self_attn.v_proj.weight.float() for model in (base, result))
+    assert (before != after).float().mean() > 0.99
+    assert torch.equal(base.model.embed_tokens.weight.float(), result.model.embed_tokens.weight)
+
+
+def test_a_prompt_that_fills_the_context_is_refused(setting):
+    with pytest.raises(InputError, match=r"raise policy\.context"):
+        setting[0]("policy.context=5")
+
+
+def test_a_checkpoint_of_a_newer_format_is_refused_by_name(setting, tmp_path):
+    torch.save({"version": 99}, tmp_path / "step-1.pt")
+    with pytest.raises(InputError, match="checkpoint format 99"):
+        setting[0]().restore(tmp_path / "step-1.pt")
