@@ -71,7 +71,18 @@ class Comparison:
 
     @property
     def figures(self) -> list[str]:
-        return list(self.rows[START].results)
+        """Success, and the scores that are worth a table."""
+        constants = self.constants
+        return [figure for figure in self.rows[START].results if figure not in constants]
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """Scores that no arm or condition moves, such as a baseline's."""
+        means = {
+            figure: {round(e.mean, 9) for row in self.rows.values() for e in row.results[figure].values() if e}
+            for figure in self.rows[START].results
+        }
+        return {figure: min(values) for figure, values in means.items() if figure != SUCCESS and len(values) == 1}
 
 
 def compare(folders: Iterable[Path]) -> Comparison:

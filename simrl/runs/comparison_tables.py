@@ -63,6 +63,8 @@ def provenance(comparison: Comparison, also: str = "") -> str:
 
 def notes(comparison: Comparison) -> Iterator[str]:
     arms = comparison.arms
+    if constants := [f"{figure} {100 * mean:.1f}%" for figure, mean in comparison.constants.items()]:
+        yield f"The same for every arm and condition: {', '.join(constants)}."
     if comparison.example.evaluated_on != "real":
         yield "The scenario has no `real` system, so nothing here shows that a gain holds outside the simulator."
     if comparison.example.stand_in:

@@ -131,6 +131,17 @@ def test_scores_are_compared_as_success_is(compare, cli, tmp_path):
     assert "40.5 [39.3, 41.7]" in cli("compare", tmp_path).out
 
 
+def test_a_score_that_nothing_moves_is_a_note_and_not_a_table(compare, cli, tmp_path):
+    def with_baseline(phase, condition, episode):
+        return replace(episode, grade=replace(episode.grade, scores={"baseline": 0.25}))
+
+    comparison = compare(SyntheticRun(edit=with_baseline))
+    assert comparison["arms"]["controlled"]["scores"]["baseline"]["clean"]["mean"] == 0.25
+    printed = cli("compare", tmp_path).out
+    assert printed.count("baseline") == 1
+    assert "baseline 25.0%" in printed
+
+
 def test_one_seed_is_never_a_plain_verdict(compare):
     comparison = compare(SyntheticRun(), SyntheticRun("uncontrolled", skill=0.3))
     assert pair(comparison, "controlled", "uncontrolled")["clean"]["verdict"] == "higher, on one seed"
