@@ -49,6 +49,8 @@ def ray_cluster(settings: RaySettings, **resources: int) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    # In case Ray was imported before now, as it is by verl.
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") != "0"
     with TemporaryDirectory(prefix="simrl-home-") as home:
         try:
             if settings.address:

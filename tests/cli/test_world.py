@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -66,7 +67,9 @@ def test_a_theme_that_fails_in_a_worker_is_reported_at_its_line(cli, write, tmp_
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_only_whole_worlds(tmp_path, stop):
     command = [sys.executable, "-m", "simrl", "world", "build", "tiny_fleet", "--count", "100000", "--out", tmp_path]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
+    # A shell starts background jobs, such as this test run may be, with SIGINT ignored.
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True, preexec_fn=interruptible) as process:
         while len(list(tmp_path.glob("*.sqlite"))) < 5 and process.poll() is None:
             time.sleep(0.01)
         os.killpg(process.pid, stop)

@@ -26,9 +26,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def launched():
-    with ray_cluster(RaySettings(), num_gpus=4):
-        from simrl.rollout.launch import launched
+    from simrl.rollout.launch import launched  # It imports Ray, and the cluster must keep to loopback all the same.
 
+    with ray_cluster(RaySettings(), num_gpus=4):
         yield launched
 
 

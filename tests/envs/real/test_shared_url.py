@@ -133,4 +133,5 @@ def test_training_on_a_url_with_no_reset_is_refused_unless_the_user_opts_in(trac
     assert describe_real(scenario).startswith("real: the MCP server `http://127.0.0.1/mcp`, never reset")
     with pytest.raises(InputError, match=r"tracker.yaml:3: episodes on this url would share.*train_without_reset"):
         check_real_training(scenario)
-    check_real_training(load_scenario(tracker("real: {url: 'http://127.0.0.1/mcp', train_without_reset: true}")))
+    opted_in = tracker("real: {url: 'http://127.0.0.1/mcp', snapshot: dump, train_without_reset: true}")
+    check_real_training(load_scenario(opted_in))
