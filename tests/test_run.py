@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -160,7 +161,8 @@ class TestOnOneRay:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def ray(cls):
-        with ray_cluster(RaySettings()):
+        # Ray's workers get the environment as it is when Ray starts.
+        with patch.dict(os.environ, WM_KEY="sk-very-secret"), ray_cluster(RaySettings()):
             yield
 
     def test_a_run_killed_and_extended_on_another_pool_ends_as_an_unbroken_one(self, simulated, tmp_path):
@@ -229,8 +231,7 @@ class TestOnOneRay:
         assert summary_of(tmp_path / "run")["tasks"] == "evaluated on training tasks"
         assert json.loads((tmp_path / "run/policy/config.json").read_text())["architectures"] == ["LlamaForCausalLM"]
 
-    def test_a_world_model_is_metered_budgeted_and_can_stop_the_run(self, tracker, serve, tmp_path, monkeypatch):
-        monkeypatch.setenv("WM_KEY", "sk-very-secret")
+    def test_a_world_model_is_metered_budgeted_and_can_stop_the_run(self, tracker, serve, tmp_path):
         folder = tmp_path / "run"
         server = serve(lambda request: json.dumps([{"id": number} for number in range(1, 6)]))
         model = (f"world_model.urls=[{server.url}]", "world_model.api_key_env=WM_KEY", "world_model.retries=0")
