@@ -41,7 +41,7 @@ def run(config: RunConfig) -> None:
                 folder.finish(summary)
             else:
                 stack.enter_context(ray_cluster(config.ray))
-                from simrl.learn.training import train  # It imports Ray, which must see the cluster's settings first.
+                from simrl.learn.training import train  # It loads Ray, which a refused or finished run does not need.
 
                 summary = train(plan, folder, starts.get(plan.config.seed))
             starts.setdefault(plan.config.seed, folder)

@@ -12,7 +12,7 @@ from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import rates
 from simrl.rollout.chat_policy import AGENT_FAILURES
 from simrl.runs.passes import score_tries
-from simrl.runs.summary import total_counts
+from simrl.runs.summary import spending, total_counts
 
 
 def figures(results: Mapping[str, Sequence[Episode]], tries: int) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def figures(results: Mapping[str, Sequence[Episode]], tries: int) -> dict[str, A
     # Conditions that are the same share their episodes, which were spent once.
     episodes = list({id(episode): episode for group in results.values() for episode in group}.values())
     counts = total_counts(episodes)
-    spent = {name: count for name, count in sorted(counts.items()) if "/" not in name and name != AGENT_FAILURES}
+    spent = {name: count for name, count in sorted(spending(counts).items()) if name != AGENT_FAILURES}
     return scores | {
         "per_perturbation": alone,
         "model_derived": any(episode.grade and episode.grade.model_derived for episode in episodes),

@@ -56,6 +56,12 @@ class RunFailure(Exception):
     """The work cannot go on, though the input was valid. Commands print the cause and exit with 1."""
 
 
+def refuse_newer(label: str, version: object, newest: int, place: Place | None) -> None:
+    """For every format that is stored. A version that is not a number is the reader's to report."""
+    if isinstance(version, int) and version > newest:
+        raise InputError.at(place, f"this is {label} {version}, and this simrl reads up to {newest}; upgrade simrl")
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a sentence about an unknown name: the nearest known one, or else all of them."""
     names = sorted(known)

@@ -9,7 +9,7 @@ import torch
 
 from simrl.core.draws import seed_for
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError, Place
+from simrl.core.errors import InputError, Place, refuse_newer
 from simrl.core.files import written_whole
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.settings import LearnerSettings, PolicySettings
@@ -89,9 +89,7 @@ class LocalLearner:
 
     def restore(self, checkpoint: Path) -> None:
         state = torch.load(checkpoint, map_location=self._device, weights_only=True)
-        if state["version"] > CHECKPOINT_VERSION:
-            cause = f"this is checkpoint format {state['version']}, and this simrl reads up to {CHECKPOINT_VERSION}"
-            raise InputError.at(Place(str(checkpoint)), f"{cause}; upgrade simrl")
+        refuse_newer("checkpoint format", state["version"], CHECKPOINT_VERSION, Place(str(checkpoint)))
         self._optimizer.restore(state)
 
     def export(self, folder: Path) -> str:

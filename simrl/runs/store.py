@@ -31,7 +31,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError, Place, RunFailure
+from simrl.core.errors import InputError, Place, RunFailure, refuse_newer
 from simrl.core.files import written_whole
 
 FORMAT_VERSION = 1
@@ -94,9 +94,7 @@ class RunStore:
             raise InputError.at(Place(str(self.path)), f"cannot read the run: {error.orig}") from None
         if version == 0:
             raise InputError.at(Place(str(self.path)), "this database is not a run store")
-        if version > FORMAT_VERSION:
-            cause = f"this is run format {version}, and this simrl reads up to {FORMAT_VERSION}; upgrade simrl"
-            raise InputError.at(Place(str(self.path)), cause)
+        refuse_newer("run format", version, FORMAT_VERSION, Place(str(self.path)))
 
     @classmethod
     def create(cls, run_dir: Path, facts: Mapping[str, Any]) -> Self:

@@ -11,7 +11,7 @@ from typing import Any
 
 from simrl.core.documents import LocatedDict, LocatedList, located, read_yaml
 from simrl.core.draws import digest
-from simrl.core.errors import InputError, Place, Problem, suggest
+from simrl.core.errors import InputError, Place, Problem, refuse_newer, suggest
 from simrl.core.files import BUNDLED, is_file, read_text
 from simrl.core.json_documents import read_json_values
 from simrl.core.validation import validate
@@ -207,9 +207,7 @@ class Assembly:
         if more or not isinstance(document, LocatedDict):
             raise InputError.at(Place(str(path)), "expected one mapping, with keys such as `perturbations:`")
         version = document.pop("version", FORMAT_VERSION)
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            cause = f"this is format version {version}, and this simrl reads up to {FORMAT_VERSION}; upgrade simrl"
-            raise InputError.at(document.places["version"], cause)
+        refuse_newer("format version", version, FORMAT_VERSION, document.places.get("version"))
         if version not in (FORMAT_VERSION, str(FORMAT_VERSION)):
             cause = f"version: expected {FORMAT_VERSION}, the version of the file format, not {version!r}"
             self.problems.append(Problem(cause, document.places["version"]))

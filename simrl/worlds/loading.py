@@ -8,7 +8,7 @@ from sqlalchemy import Connection, NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
 from simrl.core.documents import LocatedDict, located, read_yaml
-from simrl.core.errors import InputError, Place, suggest
+from simrl.core.errors import InputError, Place, refuse_newer, suggest
 from simrl.core.files import BUNDLED
 from simrl.core.state import quote
 from simrl.core.validation import validate
@@ -30,10 +30,7 @@ def load_theme(reference: str | Path, named_at: Place | None = None) -> Theme:
 def parse_theme(document: Any, path: Path) -> Theme:
     """Reads no other file, whatever the document says."""
     if isinstance(document, LocatedDict):
-        version = document.get("version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            cause = f"this is theme format {version}, and this simrl reads up to {FORMAT_VERSION}; upgrade simrl"
-            raise InputError.at(document.places["version"], cause)
+        refuse_newer("theme format", document.get("version"), FORMAT_VERSION, document.places.get("version"))
         if "name" not in document:
             document.put("name", path.stem, document.place)
     theme = validate(Theme, document, Place(str(path)))

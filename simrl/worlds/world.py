@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from simrl.core.draws import stream
-from simrl.core.errors import InputError, Place
+from simrl.core.errors import InputError, Place, refuse_newer
 from simrl.core.files import written_whole
 from simrl.core.state import Row, SqlError, State
 from simrl.worlds.facts import BadDraw, blank_state, draw_facts
@@ -64,9 +64,7 @@ def read_world(path: Path) -> World:
         image = path.read_bytes()
         with State(image) as state:
             (about,) = state.query("SELECT * FROM simrl_world")
-            if (version := about["version"]) > FORMAT_VERSION:
-                cause = f"this is world format {version}, and this simrl reads up to {FORMAT_VERSION}; upgrade simrl"
-                raise InputError.at(place, cause)
+            refuse_newer("world format", about["version"], FORMAT_VERSION, place)
             questions = tuple(map(_question, state.query("SELECT * FROM simrl_questions ORDER BY rowid")))
     except OSError as error:
         raise InputError.at(place, f"cannot read the file: {error.strerror}") from None
