@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -19,20 +19,31 @@ A = TypeVar("A", bound=BaseModel)
 R = TypeVar("R")
 
 # What a chat template, the wire format or a reader of replies would take for structure: (first character, rest).
-_STRUCTURE = (
-    ("<", r"[|\uff5c][^\s<>]+[|\uff5c]>|/?(?:think|predicted_observation|s|start_of_turn|end_of_turn)>"),
+_TOKENS = (
+    ("<", r"[|\uff5c][^\s<>]+[|\uff5c]>|/?(?:think|s|start_of_turn|end_of_turn)>"),
     ("[", r"/?INST\]"),
+)
+_STRUCTURE = (
+    *_TOKENS,
+    ("<", r"/?predicted_observation>"),
     ("#", r"## Turn\b"),
-    ("*", r"\*(?:Action|Current State|Environment Observation|Facts|True Observation|Perturbations):\*\*"),
+    ("*", r"\*(?:Action|Current State|(?:Environment|True|Predicted) Observation|Facts|Perturbations):\*\*"),
 )
 _BREAK = "\u200b"
-_LIVE = re.compile("|".join(f"{re.escape(first)}(?={rest})" for first, rest in _STRUCTURE))
+_LIVE, _LIVE_TOKEN = (
+    re.compile("|".join(f"{re.escape(first)}(?={rest})" for first, rest in rows)) for rows in (_STRUCTURE, _TOKENS)
+)
 _BROKEN = re.compile("|".join(f"(?<={re.escape(first)}){_BREAK}(?={rest})" for first, rest in _STRUCTURE))
 
 
 def inert(text: str) -> str:
     """With a zero-width space in each control token and turn marker, so that it is read as text."""
     return _LIVE.sub(lambda first: first[0] + _BREAK, text)
+
+
+def inert_tokens(text: str) -> str:
+    """As `inert`, for a message of the wire format that is quoted whole: its own markers stay."""
+    return _LIVE_TOKEN.sub(lambda first: first[0] + _BREAK, text)
 
 
 def restored(text: str) -> str:
@@ -52,6 +63,34 @@ def without_thoughts(text: str) -> str | None:
     return None if unclosed and not said.strip() else said
 
 
+class UnusableAnswer(EnvironmentFailure):
+    """The model was reached, and none of its replies could be used."""
+
+
+async def ask(
+    model: ChatModel,
+    messages: Sequence[Message],
+    read: Callable[[str], R],
+    *,
+    key: str,
+    meter: Counter[str],
+    role: str,
+    tries: int = ATTEMPTS,
+    json_schema: Mapping[str, Any] | None = None,
+) -> R:
+    """Ask until `read` takes a whole reply, less its thoughts, without a ValueError."""
+    for attempt in range(tries):
+        seed = sampling_seed(key, messages, attempt)
+        reply = await model.complete(messages, key=key, seed=seed, json_schema=json_schema, meter=meter)
+        cause = "it ran out of tokens"
+        if not reply.cut_off:
+            try:
+                return read(without_thoughts(reply.text) or "")
+            except ValueError as error:
+                cause = str(error)
+    raise UnusableAnswer(f"{role} gave no usable answer in {tries} tries; in the last, {cause}")
+
+
 async def ask_json(
     model: ChatModel,
     messages: Sequence[Message],
@@ -63,19 +102,16 @@ async def ask_json(
     role: str,
 ) -> R:
     """Ask until a reply has the shape of `answer` and `use` takes it without a ValueError."""
-    schema = answer.model_json_schema() | {"additionalProperties": False}
-    for attempt in range(ATTEMPTS):
-        seed = sampling_seed(key, messages, attempt)
-        reply = await model.complete(messages, key=key, seed=seed, json_schema=schema, meter=meter)
-        text = "" if reply.cut_off else without_thoughts(reply.text) or ""
+
+    def read(text: str) -> R:
         try:
             # A server that ignores the schema may put a code fence or a sentence around the object.
             return use(answer.model_validate_json(text[max(text.find("{"), 0) : text.rfind("}") + 1]))
         except ValidationError:
-            cause = "it ran out of tokens" if reply.cut_off else f"{text[:100]!r} is not the JSON that was asked for"
-        except ValueError as error:
-            cause = str(error)
-    raise EnvironmentFailure(f"{role} gave no usable answer in {ATTEMPTS} tries; in the last, {cause}")
+            raise ValueError(f"{text[:100]!r} is not the JSON that was asked for") from None
+
+    schema = answer.model_json_schema() | {"additionalProperties": False}
+    return await ask(model, messages, read, key=key, meter=meter, role=role, json_schema=schema)
 
 
 def sampling_seed(key: str, messages: Sequence[Message], attempt: int) -> int:
