@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import torch
@@ -13,9 +12,9 @@ import torch
 from simrl.core.calls import Call
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError
-from simrl.learn.muon import Muon
 from simrl.learn.settings import TinySettings
-from simrl.models.policy import sampled_logprobs, save_policy
+from simrl.learn.supervised import fit
+from simrl.models.policy import save_policy
 from simrl.models.sampling import Trajectory
 from simrl.models.tiny import new_model, train_tokenizer
 from simrl.rollout.chat_format import ChatFormat
@@ -37,20 +36,10 @@ def warm_start(
         raise InputError(f"no example fits in policy.context={context} tokens; raise it, or set policy.model=")
 
     model = new_model(tokenizer, settings.layers, settings.width, context)
-    matrices = [weight for name, weight in model.named_parameters() if weight.ndim == 2 and "embed" not in name]
-    others = [weight for name, weight in model.named_parameters() if weight.ndim < 2 or "embed" in name]
-    optimizers = Muon(matrices, settings.lr), torch.optim.AdamW(others, settings.lr, weight_decay=0, fused=True)
-    # One divisor for all batches, or the tokens of short episodes would count for more than those of long ones.
-    tokens_a_batch = settings.batch * sum(sum(example.mask) for example in examples) / len(examples)
-    batches = _batches(examples, settings.batch, Random(seed))
-    for step in range(settings.steps):
-        model.zero_grad()
-        (-sampled_logprobs(model, next(batches)).sum() / tokens_a_batch).backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for optimizer in optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = settings.lr * min(1, (step + 1) / 20, 2 * (1 - step / settings.steps))
-            optimizer.step()
+    losses = fit(
+        model, examples, steps=settings.steps, batch=settings.batch, lr=settings.lr, seed=seed, optimizer="muon"
+    )
+    for step, _ in enumerate(losses):
         if step % 20 == 0:
             yield step
     turns = (list(turn) for example in examples for sampled, turn in groupby(example.mask) if sampled)
@@ -89,13 +78,3 @@ def _copied_words(episodes: Sequence[Episode], limit: int) -> list[str]:
         counts = Counter(word for use in uses for word in use)
         words.update({word: count for word, count in counts.items() if count < 0.8 * len(uses)})
     return sorted(words, key=lambda word: (-words[word], word))[:limit]
-
-
-def _batches(examples: list[Trajectory], size: int, rng: Random) -> Iterator[list[Trajectory]]:
-    """Without end, and four at a time sorted by length, which saves padding."""
-    order: list[Trajectory] = []
-    while True:
-        while len(order) < 4 * size:
-            order += rng.sample(examples, len(examples))
-        chunk = sorted((order.pop() for _ in range(4 * size)), key=lambda example: len(example.ids))
-        yield from (chunk[part * size : (part + 1) * size] for part in rng.sample(range(4), 4))

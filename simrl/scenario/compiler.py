@@ -36,13 +36,16 @@ _JINJA = re.compile(
 )
 
 
-def compile_prompt(scenario: Scenario, task: Task) -> str:
+def compile_prompt(scenario: Scenario, task: Task, *, show_state: bool = True) -> str:
     """Five parts: task description, action space, initial state, demonstrations, simulation instruction.
 
     Only the perturbations that the task is under appear, and without their odds: code draws them.
     The task's prompt and checks never appear, so the simulator cannot help the policy along.
+    Without `show_state`, the model is told to make the state up.
     """
     values = _values(scenario, task)
+    if not show_state:
+        values |= {"tables": {}, "files": {}, "notes": "", "world": None}
     if scenario.template is None:
         return _domain_template(scenario).render(values).strip()
     if not scenario.template.strip():

@@ -1,0 +1,170 @@
+"""Transcripts: recorded episodes as the conversations that a world model is shown under `llm`, to train it on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from simrl.core.calls import Call, Observation
+from simrl.core.draws import digest, uniform
+from simrl.core.episode import Episode, Turn
+from simrl.core.errors import InputError, Problem
+from simrl.core.state import State
+from simrl.core.traces import Exchange, Trace
+from simrl.envs.environment import ScenarioEnvironment
+from simrl.envs.protocol import Draft, Meter
+from simrl.envs.twin import Twin
+from simrl.envs.world_model.attempt import Attempt
+from simrl.envs.world_model.conversation import Conversation
+from simrl.envs.world_model.obedience import verdicts
+from simrl.models.chat import Message
+from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Task
+from simrl.worldmodel.replay import real_observation, task_of
+
+
+@dataclass(frozen=True)
+class TranscriptTurn:
+    call: Call
+    observation: Observation
+    perturbations: tuple[str, ...]
+    request: str
+    """The user message: the action, and the faults and facts that code drew."""
+    reply: str
+    """The assistant message: the observation, under its marker."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    task: Task
+    system: str
+    turns: tuple[TranscriptTurn, ...]
+    """The valid calls alone: code answers the others, and a world model never hears of them."""
+
+    def messages(self, turns: int | None = None) -> list[Message]:
+        """Up to the reply of the last turn, or of turn number `turns`, from 1."""
+        messages: list[Message] = [{"role": "system", "content": self.system}]
+        for turn in self.turns[:turns]:
+            messages += [{"role": "user", "content": turn.request}, {"role": "assistant", "content": turn.reply}]
+        return messages
+
+    @cached_property
+    def state(self) -> str:
+        """Equal for equal initial states."""
+        with State(self.task.image) as state:
+            return digest(repr(state.tables()), repr(sorted(state.files.items())), self.task.notes)
+
+    @property
+    def trajectory(self) -> str:
+        """Equal for the same calls from the same state, whatever faults they met."""
+        return digest(self.state, [(turn.call.name, turn.call.arguments) for turn in self.turns])
+
+
+class Scribe:
+    """A narrator that writes down what a world model would be asked, and answers with `given` or as the twin does."""
+
+    every_turn = True
+
+    def __init__(self, scenario: Scenario, *, show_state: bool = True) -> None:
+        self.given: Observation | None = None
+        self.environment = ScenarioEnvironment(scenario, Twin(scenario) if scenario.has_twin else None, self, Meter())
+        self._scenario = scenario
+        self._show_state = show_state
+
+    async def reset(self, task: Task) -> None:
+        self._task = task
+        self._conversation = Conversation(self._scenario, task, every_turn=True, show_state=self._show_state)
+
+    async def narrate(self, draft: Draft) -> Observation:
+        shown = self.given or draft.reply
+        assert shown is not None
+        if draft.valid:
+            self._conversation.add(draft, shown)
+        return shown
+
+    async def derive_state(self, turns: Sequence[Turn]) -> State:
+        return State(self._task.image)
+
+    async def close(self) -> None:
+        pass
+
+    def transcript(self) -> Transcript:
+        system, *said = (message["content"] for message in self._conversation.messages())
+        turns = (
+            TranscriptTurn(draft.call, shown, tuple(fault.perturbation.name for fault in draft.faults), request, reply)
+            for (draft, shown), request, reply in zip(self._conversation.earlier, said[::2], said[1::2], strict=True)
+        )
+        return Transcript(self._task, system, tuple(turns))
+
+    async def replay(self, task: Task, exchanges: Iterable[Exchange]) -> Transcript:
+        """Faults are drawn from the task and the calls alone, so the same calls meet the same ones again."""
+        await self.environment.reset(task)
+        for exchange in exchanges:
+            self.given = real_observation(exchange)
+            await self.environment.step(exchange.call)
+        self.given = None
+        return self.transcript()
+
+    def first_unshown_fault(self) -> str | None:
+        earlier = self._conversation.earlier
+        for number, (draft, shown) in enumerate(earlier):
+            for fault, is_shown in verdicts(Attempt(shown.text, draft, self._task, self._scenario, earlier[:number])):
+                if not is_shown:
+                    return f"{fault.perturbation.name!r} fires on a call of {draft.call.name!r}"
+        return None
+
+
+async def from_episodes(
+    scenario: Scenario, tasks: Sequence[Task], episodes: Sequence[Episode], *, show_state: bool = True
+) -> list[Transcript]:
+    """Each episode with the task that it ran on, under the perturbations that it ran under."""
+    scribe = Scribe(scenario, show_state=show_state)
+    try:
+        transcripts = [
+            await scribe.replay(
+                task, (Exchange(Call(t.name, t.arguments), t.observation, t.is_error) for t in episode.turns)
+            )
+            for task, episode in zip(tasks, episodes, strict=True)
+        ]
+    finally:
+        await scribe.environment.close()
+    return [transcript for transcript in transcripts if transcript.turns]
+
+
+async def from_traces(
+    scenario: Scenario, traces: Sequence[Trace], perturbations: Sequence[Perturbation] = ()
+) -> list[Transcript]:
+    """`perturbations` are those that the traces were recorded under. Traces with no valid call are left out."""
+    scribe, transcripts, problems = Scribe(scenario), [], []
+    try:
+        for trace in traces:
+            task = task_of(trace, scenario, None, None)
+            # The prompt lists the task's own tools, unless the trace went beyond them.
+            own = scenario.task(task.id).tools
+            if own and all(exchange.call.name in own for exchange in trace.exchanges):
+                task = replace(task, tools=tuple(tool for tool in task.tools if tool.name in own))
+            transcripts.append(await scribe.replay(task.under(perturbations), trace.exchanges))
+            if unshown := scribe.first_unshown_fault():
+                cause = f"{unshown}, but the reply does not show it; name the condition that this was recorded under"
+                problems.append(Problem(cause, trace.place))
+    finally:
+        await scribe.environment.close()
+    if problems:
+        raise InputError(*problems[:20])
+    return [transcript for transcript in transcripts if transcript.turns]
+
+
+def split(
+    transcripts: Iterable[Transcript], share: float, by: Literal["trajectory", "state"] = "trajectory"
+) -> tuple[list[Transcript], list[Transcript]]:
+    """Train and test, with about `share` in test. They share no trajectory and, split by state, no initial state.
+
+    A transcript's side depends on nothing else, so it stays there as more are recorded.
+    """
+    train: list[Transcript] = []
+    test: list[Transcript] = []
+    for transcript in transcripts:
+        key = transcript.state if by == "state" else transcript.trajectory
+        (test if uniform("test", key) < share else train).append(transcript)
+    return train, test
