@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import os
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
@@ -32,32 +33,57 @@ Under = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
-WorldModelUrls = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--world-model",
-        metavar="URL",
-        help=f"An OpenAI-compatible base URL; repeat it for replicas. A key is read from {WORLD_MODEL_KEY}.",
-    ),
-]
-WorldModelName = Annotated[
-    str | None, typer.Option("--world-model-name", metavar="NAME", help="By default, the one that /models lists.")
-]
+_NAME_HELP = "By default, the one that /models lists."
+
+
+def _urls(flag: str, what: str, key_variable: str) -> Any:
+    return typer.Option(flag, metavar="URL", help=f"{what} Repeat it for replicas. A key is read from {key_variable}.")
+
+
+WorldModelUrls = Annotated[list[str] | None, _urls("--world-model", "An OpenAI-compatible base URL.", WORLD_MODEL_KEY)]
+WorldModelName = Annotated[str | None, typer.Option("--world-model-name", metavar="NAME", help=_NAME_HELP)]
 JudgeUrls = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--judge",
-        metavar="URL",
-        help=f"The model for rubric checks; by default, the world model. A key is read from {_JUDGE_KEY}.",
-    ),
+    list[str] | None, _urls("--judge", "The model for rubric checks; by default, the world model.", _JUDGE_KEY)
 ]
-JudgeName = Annotated[
-    str | None, typer.Option("--judge-name", metavar="NAME", help="By default, the one that /models lists.")
-]
+JudgeName = Annotated[str | None, typer.Option("--judge-name", metavar="NAME", help=_NAME_HELP)]
+AgentUrls = Annotated[list[str] | None, _urls("--agent", "The agent's OpenAI-compatible base URL.", AGENT_KEY)]
+AgentName = Annotated[str | None, typer.Option("--agent-name", metavar="NAME", help=_NAME_HELP)]
 TokenBudget = Annotated[
     int | None,
     typer.Option("--token-budget", min=1, metavar="N", help="Stop when any one model has spent this many tokens."),
 ]
+
+
+@dataclass(frozen=True)
+class WorldModelOptions:
+    """For a command under `with_option_groups` that asks a world model and grades nothing."""
+
+    world_model: WorldModelUrls = None
+    world_model_name: WorldModelName = None
+    token_budget: TokenBudget = None
+
+    def settings(self) -> ModelSettings | None:
+        return model_settings(
+            "--world-model", self.world_model, self.world_model_name, WORLD_MODEL_KEY, token_budget=self.token_budget
+        )
+
+    def spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
+        return EnvironmentSpec(scenario, env, self.settings())
+
+
+@dataclass(frozen=True)
+class ModelOptions(WorldModelOptions):
+    """For one that runs whole episodes, which may need a judge too."""
+
+    judge: JudgeUrls = None
+    judge_name: JudgeName = None
+
+    def spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
+        simulating = self.settings()
+        if simulating and self.judge_name and not self.judge:
+            return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": self.judge_name}))
+        judging = model_settings("--judge", self.judge, self.judge_name, _JUDGE_KEY, token_budget=self.token_budget)
+        return EnvironmentSpec(scenario, env, simulating, judging)
 
 
 def environment_spec(
@@ -70,14 +96,7 @@ def environment_spec(
     *,
     token_budget: int | None = None,
 ) -> EnvironmentSpec:
-    """What `--env`, `--world-model`, `--judge`, their names and `--token-budget` ask for."""
-    simulating = model_settings(
-        "--world-model", world_model, world_model_name, WORLD_MODEL_KEY, token_budget=token_budget
-    )
-    if simulating and judge_name and not judge:
-        return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": judge_name}))
-    judging = model_settings("--judge", judge, judge_name, _JUDGE_KEY, token_budget=token_budget)
-    return EnvironmentSpec(scenario, env, simulating, judging)
+    return ModelOptions(world_model, world_model_name, token_budget, judge, judge_name).spec(scenario, env)
 
 
 def model_settings(

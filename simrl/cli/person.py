@@ -7,6 +7,7 @@ from rich.console import Console
 
 from simrl.core.calls import Call, json_or_text
 from simrl.core.episode import Episode, Turn
+from simrl.core.text import printable, printable_line
 from simrl.rollout.episode import Action
 from simrl.scenario.tasks import Task
 
@@ -57,8 +58,11 @@ def show_task(task: Task, console: Console) -> None:
 def show_turn(turn: Turn, console: Console) -> None:
     console.print(printable(turn.observation), style="red" if turn.is_error else None, soft_wrap=True)
     if turn.perturbations:
-        executed = "executed" if turn.executed else "did not execute"
-        console.print(f"  ({', '.join(turn.perturbations)}; the call {executed})", style="yellow")
+        console.print(printable_line(f"  ({injected(turn)})"), style="yellow")
+
+
+def injected(turn: Turn) -> str:
+    return f"{', '.join(turn.perturbations)}; the call {'executed' if turn.executed else 'did not execute'}"
 
 
 def show_result(episode: Episode, console: Console) -> None:
@@ -66,11 +70,6 @@ def show_result(episode: Episode, console: Console) -> None:
         console.print(printable(f"The environment failed: {episode.failure}\n"), style="red", soft_wrap=True)
         return
     for check in episode.grade.failed_checks:
-        console.print(f"failed: {check}", style="red", soft_wrap=True)
+        console.print(printable(f"failed: {check}"), style="red", soft_wrap=True)
     derived = " (from a model-derived state)" if episode.grade.model_derived else ""
     console.print(f"{episode.status}, reward {episode.grade.reward:g}{derived}\n", style="bold")
-
-
-def printable(text: str) -> str:
-    """Escape sequences in a reply are shown, and never obeyed by the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda m: f"\\x{ord(m[0]):02x}", text)

@@ -20,6 +20,7 @@ from ruamel.yaml.tag import Tag
 from simrl.core.calls import MAX_DEPTH
 from simrl.core.errors import InputError, Place, Problem
 from simrl.core.files import read_text
+from simrl.core.text import whole_characters
 
 MAX_YAML_BYTES = 4 * 2**20
 MAX_VALUES = 1_000_000
@@ -96,11 +97,6 @@ def read_yaml(path: Path, problems: list[Problem] | None = None) -> Any:
     if builder.problems and problems is None:
         raise InputError(*builder.problems)
     return document
-
-
-def whole_characters(text: str) -> str:
-    """Join the halves that `\\ud83d\\ude00` leaves. Half a character alone could not be printed or stored."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _syntax_problem(error: MarkedYAMLError, file: str) -> Problem:

@@ -11,29 +11,39 @@ from pathlib import Path
 from typing import Any
 
 from simrl.core.calls import MAX_DEPTH, is_too_deep, json_or_text
-from simrl.core.errors import InputError, Place, Problem
+from simrl.core.errors import InputError, Place, Problem, suggest
 
 MAX_FILE_BYTES = 64 * 2**20
+MAX_JSON_LINES_BYTES = 2**30
+YAML_SUFFIXES = (".yaml", ".yml")
 
 _PACKAGE = Path(__file__).parents[1]
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 """Holds conf, scenarios and fictional_worlds: inside the package in a wheel, beside it in a checkout."""
 
 
-def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+@contextmanager
+def reading(path: Path, max_bytes: int = MAX_FILE_BYTES) -> Iterator[None]:
+    """Around the reading of a user's file: one that is too large or cannot be read is an InputError."""
     try:
         if path.stat().st_size > max_bytes:
-            raise InputError.at(Place(str(path)), f"the file is over the limit of {max_bytes >> 20} MiB")
-        return path.read_text(encoding="utf-8-sig")
+            raise InputError.at(Place(str(path)), f"the file is over the limit of {max_bytes >> 20:,} MiB")
+        yield
     except OSError as error:
         raise InputError.at(Place(str(path)), f"cannot read the file: {error.strerror}") from None
+
+
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+    try:
+        with reading(path, max_bytes):
+            return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError.at(Place(str(path), line), "this is not UTF-8; save the file as UTF-8") from None
 
 
 def read_json_lines(path: Path) -> list[tuple[Place, Any]]:
-    text, records, problems = read_text(path), [], []
+    text, records, problems = read_text(path, MAX_JSON_LINES_BYTES), [], []
     # Not splitlines(), which also breaks at the U+2028 that a JSON string may hold.
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
@@ -75,6 +85,38 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def is_file(path: Path) -> bool:
     """False, too, for text that could not be a path at all."""
     return os.path.isfile(path)  # noqa: PTH113
+
+
+def find_yaml(reference: str | Path, kind: str, library: str, named_at: Place | None = None) -> Path:
+    """A path, or a name: beside the file that names it, in the folder `library` here, or in the bundled one."""
+    here, name = Path(named_at.file).parent if named_at else Path(), str(reference)
+    if is_file(path := here / os.path.expanduser(name)):  # noqa: PTH111 (pathlib's raises on ~nobody)
+        return path
+    libraries = [Path(library), BUNDLED / library]
+    for folder in [here, *libraries] if named_at else libraries:
+        for path in (folder / f"{name}{suffix}" for suffix in YAML_SUFFIXES):
+            # A file may use the bundled one whose name it shares.
+            if is_file(path) and not (named_at and path.samefile(named_at.file)):
+                return path
+    if Path(name).suffix or len(Path(name).parts) > 1:
+        raise InputError.at(named_at or Place(name), f"there is no {kind} file {name!r}")
+    if named_at and Path(named_at.file).stem == name:
+        raise InputError.at(named_at, f"this goes in a circle: there is no {kind} {name!r} but this file")
+    known = {path.stem for folder in libraries for path in folder.glob("*.yaml")}
+    known |= {name + suffix for suffix in YAML_SUFFIXES if is_file(Path(name + suffix))}
+    raise InputError.at(named_at, f"there is no {kind} {name!r}{suggest(name, known)}")
+
+
+def refuse_existing(path: Path, advice: str) -> None:
+    """Before any work whose result would take the place of a user's file."""
+    if os.path.lexists(path):
+        raise InputError.at(Place(str(path)), f"this file exists; {advice}")
+
+
+def write_text(path: Path, text: str) -> None:
+    with written_whole(path) as scratch:
+        # Half of a character can only come from a JSON or YAML escape, and goes back as one.
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 @contextmanager

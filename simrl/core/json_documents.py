@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from simrl.core.calls import MAX_DEPTH
-from simrl.core.documents import LocatedDict, LocatedList, whole_characters
+from simrl.core.documents import LocatedDict, LocatedList
 from simrl.core.errors import InputError, Place
 from simrl.core.files import read_text
+from simrl.core.text import whole_characters
 
 _SPACE = re.compile(r"[ \t\n]*")
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}"]+')

@@ -11,11 +11,10 @@ from pydantic import Field
 
 from simrl.core.documents import LocatedDict, LocatedList, read_yaml
 from simrl.core.errors import InputError, Place, Problem, suggest
+from simrl.core.files import YAML_SUFFIXES
 from simrl.core.json_documents import read_json_values
 from simrl.core.validation import Model, Name
 from simrl.scenario.tools import subschemas
-
-YAML_SUFFIXES = (".yaml", ".yml")
 
 _WRAPPERS = ("result", "tools", "tool_schema", "function", "functions")
 _SPELLINGS = {

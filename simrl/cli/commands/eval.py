@@ -7,18 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
+from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import (
     AGENT_KEY,
+    AgentName,
+    AgentUrls,
     Env,
     Json,
-    JudgeName,
-    JudgeUrls,
+    ModelOptions,
     Packs,
     ScenarioArgument,
-    TokenBudget,
-    WorldModelName,
-    WorldModelUrls,
-    environment_spec,
     model_settings,
 )
 from simrl.core.calls import to_json
@@ -29,18 +27,12 @@ from simrl.scenario.loading import load_scenario
 from simrl.scenario.splits import TaskSource
 
 
+@with_option_groups
 def command(
     scenario: ScenarioArgument,
-    agent: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="URL",
-            help=f"The agent's OpenAI-compatible base URL; repeat it for replicas. A key is read from {AGENT_KEY}.",
-        ),
-    ] = None,
-    agent_name: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default, the one that /models lists.")
-    ] = None,
+    *,
+    agent: AgentUrls = None,
+    agent_name: AgentName = None,
     checkpoint: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="In place of --agent: a run's folder, a model's folder or a hub name."),
@@ -55,13 +47,9 @@ def command(
     seed: Annotated[int, typer.Option(help="For the agent's sampling. The tasks and faults stay the same.")] = 0,
     temperature: Annotated[float | None, typer.Option(help="By default the server's, or 1 for a checkpoint.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="For one turn of the agent.")] = None,
-    token_budget: TokenBudget = None,
     concurrency: Annotated[int, typer.Option(min=1, help="How many episodes run at once.")] = 16,
     env: Env = "grounded",
-    world_model: WorldModelUrls = None,
-    world_model_name: WorldModelName = None,
-    judge: JudgeUrls = None,
-    judge_name: JudgeName = None,
+    models: ModelOptions,
     packs: Packs = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each episode here, as JSON Lines.")] = None,
     as_json: Json = False,
@@ -75,9 +63,9 @@ def command(
     if checkpoint and temperature == 0:
         raise InputError("--temperature: a checkpoint is sampled, so give it one above 0")
     asking = {"temperature": temperature, "max_tokens": max_tokens, "concurrency": concurrency}
-    settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=token_budget, **asking)
+    settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=models.token_budget, **asking)
     loaded = load_scenario(scenario, packs or ())
-    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name, token_budget=token_budget)
+    spec = models.spec(loaded, env)
     spec.check(loaded.perturbations)
     source = TaskSource(loaded, tasks)
     planned = conditions(loaded, source.evaluation, tasks if per_perturbation is None else per_perturbation)

@@ -3,28 +3,31 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from simrl.cli.options import WORLD_MODEL_KEY, WorldModelName, WorldModelUrls, model_settings
+from simrl.cli.asking import with_model
+from simrl.cli.option_groups import with_option_groups
+from simrl.cli.options import WorldModelOptions
 from simrl.core.console import err
 from simrl.core.documents import LocatedList, located
 from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem, RunFailure
-from simrl.core.files import written_whole
+from simrl.core.files import YAML_SUFFIXES, refuse_existing, write_text
 from simrl.core.traces import Trace, read_traces
 from simrl.core.validation import validate
 from simrl.envs.real import list_tools
-from simrl.models.chat import ModelSettings, open_model
 from simrl.scenario.consistency import schema_problems
 from simrl.scenario.real import Real
 from simrl.scenario.schema import ToolSpec
 from simrl.scenario.starter import Starter, doubtful_keywords, tools_in_traces
 from simrl.scenario.state_summary import draft_notes
-from simrl.scenario.tool_import import YAML_SUFFIXES, read_tools, tools_in
+from simrl.scenario.tool_import import read_tools, tools_in
 
 
+@with_option_groups
 def command(
     target: Annotated[Path, typer.Argument(metavar="NEW.yaml", help="The scenario to write. It must not exist.")],
     server: Annotated[
@@ -42,8 +45,8 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME[=VALUE]", help="For the command. With no value, yours is passed on, unwritten."),
     ] = None,
-    world_model: WorldModelUrls = None,
-    world_model_name: WorldModelName = None,
+    *,
+    models: WorldModelOptions,
 ) -> None:
     """Write a first scenario from a tool file, a live server or traces. No tool is called.
 
@@ -52,24 +55,23 @@ def command(
     target = target if target.suffix in YAML_SUFFIXES else Path(f"{target}.yaml")
     saved_tools = tools or target.with_suffix(".tools.json")
     real = _real(server or [], url, server_env or [], token_env)
-    model = model_settings("--world-model", world_model, world_model_name, WORLD_MODEL_KEY)
+    model = models.settings()
     if not (tools or traces or real):
         raise InputError("say where the tools are: --tools FILE, --traces FILE, --url URL, or -- COMMAND")
     if model and not traces:
         raise InputError("--world-model drafts the hidden state from traces; add --traces FILE")
     for path in [target] if tools else [target, saved_tools]:
-        if os.path.lexists(path):
-            raise InputError.at(Place(str(path)), "this file exists; move it, or choose another name")
+        refuse_existing(path, "move it, or choose another name")
 
     recorded = read_traces(traces) if traces else []
     listed, specs = (None, _checked(read_tools(tools))) if tools else _discovered(real, recorded)
-    notes = asyncio.run(_notes(recorded, model)) if model else ""
+    notes = with_model(model, "draft the hidden state", partial(draft_notes, recorded)) if model else ""
     if "command" in real:
         real["command"] = [_as_seen_from(target, word) if _is_path(word) else word for word in real["command"]]
     starter = Starter(target.stem, _as_seen_from(target, saved_tools), specs, real, recorded, notes)
     if listed:
-        _save(saved_tools, json.dumps({"tools": listed}, ensure_ascii=False, indent=2) + "\n")
-    _save(target, starter.text())
+        write_text(saved_tools, json.dumps({"tools": listed}, ensure_ascii=False, indent=2) + "\n")
+    write_text(target, starter.text())
     for doubt in doubtful_keywords(specs):
         err.print(doubt, soft_wrap=True)
     print(f"Wrote {target}, with the {len(specs)} {'tool' if len(specs) == 1 else 'tools'} of {saved_tools}.")
@@ -118,16 +120,6 @@ def _checked(entries: LocatedList) -> list[ToolSpec]:
     return specs
 
 
-async def _notes(traces: Sequence[Trace], settings: ModelSettings) -> str:
-    model = open_model(settings)
-    try:
-        return await draft_notes(traces, model)
-    except EnvironmentFailure as failure:
-        raise RunFailure(f"the world model could not draft the hidden state: {failure}") from None
-    finally:
-        await model.close()
-
-
 def _is_path(word: str) -> bool:
     """A bare word such as `server` is left alone, even where a folder has that name."""
     return ("/" in word or "." in word) and not Path(word).is_absolute() and os.path.lexists(word)
@@ -139,8 +131,3 @@ def _as_seen_from(scenario: Path, path: Path | str) -> str:
     # A link is followed to its folder only: a virtual environment's python must keep its own name.
     relative = os.path.relpath(Path(path).parent.resolve() / Path(path).name, scenario.parent.resolve())
     return f"./{relative}" if str(path).startswith("./") and "/" not in relative else relative
-
-
-def _save(path: Path, text: str) -> None:
-    with written_whole(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="replace")

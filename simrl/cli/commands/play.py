@@ -5,26 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from simrl.cli.options import (
-    Env,
-    Json,
-    JudgeName,
-    JudgeUrls,
-    Packs,
-    ScenarioArgument,
-    Seed,
-    TaskId,
-    TokenBudget,
-    Under,
-    WorldModelName,
-    WorldModelUrls,
-    environment_spec,
-)
+from simrl.cli.option_groups import with_option_groups
+from simrl.cli.options import Env, Json, ModelOptions, Packs, ScenarioArgument, Seed, TaskId, Under
 from simrl.cli.person import Person, show_result, show_task, show_turn
 from simrl.core.calls import to_json
 from simrl.core.console import err, out
 from simrl.core.episode import Episode
 from simrl.core.errors import RunFailure
+from simrl.core.text import printable_line
 from simrl.rollout.episode import run_episode
 from simrl.rollout.scripted import ScriptedAgent, read_script
 from simrl.scenario.loading import load_scenario
@@ -33,17 +21,15 @@ from simrl.scenario.tasks import make_task
 _TURN_KEYS = ("name", "arguments", "observation", "is_error", "executed", "perturbations", "truth")
 
 
+@with_option_groups
 def command(
     scenario: ScenarioArgument,
+    *,
     task_id: TaskId = None,
     seed: Seed = 0,
     episodes: Annotated[int, typer.Option(min=1, help="Play this many, with consecutive seeds.")] = 1,
     env: Env = "grounded",
-    world_model: WorldModelUrls = None,
-    world_model_name: WorldModelName = None,
-    judge: JudgeUrls = None,
-    judge_name: JudgeName = None,
-    token_budget: TokenBudget = None,
+    models: ModelOptions,
     calls: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Replay JSON Lines of {name, arguments}; else you type them."),
@@ -56,7 +42,7 @@ def command(
     loaded = load_scenario(scenario, packs or ())
     perturbations = loaded.perturbations_for(condition)
     script = read_script(calls) if calls else None
-    spec = environment_spec(loaded, env, world_model, world_model_name, judge, judge_name, token_budget=token_budget)
+    spec = models.spec(loaded, env)
     spec.check(perturbations, loaded.task(task_id).id)
     console = err if as_json else out
 
@@ -74,7 +60,7 @@ def command(
                 if script:
                     show_task(task, console)
                     for turn in episode.turns:
-                        console.print(f"> {turn.name} {to_json(turn.arguments)}", soft_wrap=True)
+                        console.print(printable_line(f"> {turn.name} {to_json(turn.arguments)}"), soft_wrap=True)
                         show_turn(turn, console)
                 show_result(episode, console)
 

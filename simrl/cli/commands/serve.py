@@ -3,38 +3,25 @@ import signal
 import sys
 from contextlib import redirect_stdout
 
-from simrl.cli.options import (
-    Env,
-    JudgeName,
-    JudgeUrls,
-    Packs,
-    ScenarioArgument,
-    Seed,
-    TaskId,
-    TokenBudget,
-    Under,
-    WorldModelName,
-    WorldModelUrls,
-    environment_spec,
-)
-from simrl.cli.person import show_result, show_task
+from simrl.cli.option_groups import with_option_groups
+from simrl.cli.options import Env, ModelOptions, Packs, ScenarioArgument, Seed, TaskId, Under
+from simrl.cli.person import injected, show_result, show_task
 from simrl.core.console import err
 from simrl.core.episode import Episode, Turn
 from simrl.core.errors import RunFailure
+from simrl.core.text import printable_line
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.tasks import make_task
 
 
+@with_option_groups
 def command(
     scenario: ScenarioArgument,
+    *,
     task_id: TaskId = None,
     seed: Seed = 0,
     env: Env = "grounded",
-    world_model: WorldModelUrls = None,
-    world_model_name: WorldModelName = None,
-    judge: JudgeUrls = None,
-    judge_name: JudgeName = None,
-    token_budget: TokenBudget = None,
+    models: ModelOptions,
     packs: Packs = None,
     condition: Under = "perturbed",
 ) -> None:
@@ -44,9 +31,7 @@ def command(
     with redirect_stdout(sys.stderr):  # A scenario's Python may print, and standard output is the client's.
         loaded = load_scenario(scenario, packs or ())
         task = make_task(loaded, task_id, seed).under(loaded.perturbations_for(condition))
-        spec = environment_spec(
-            loaded, env, world_model, world_model_name, judge, judge_name, token_budget=token_budget
-        )
+        spec = models.spec(loaded, env)
         spec.check(task.perturbations, task.id)
 
     async def run() -> Episode:
@@ -69,5 +54,4 @@ def command(
 def _log(turn: Turn) -> None:
     """Tell whoever reads the server's log which replies were injected."""
     if turn.perturbations:
-        executed = "executed" if turn.executed else "did not execute"
-        err.print(f"{turn.name}: {', '.join(turn.perturbations)}; the call {executed}", soft_wrap=True)
+        err.print(printable_line(f"{turn.name}: {injected(turn)}"), soft_wrap=True)

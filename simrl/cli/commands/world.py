@@ -1,19 +1,20 @@
-import asyncio
 import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from simrl.cli.options import WORLD_MODEL_KEY, Json, WorldModelName, WorldModelUrls, model_settings
-from simrl.cli.person import printable
+from simrl.cli.asking import with_model
+from simrl.cli.option_groups import with_option_groups
+from simrl.cli.options import Json, WorldModelOptions
 from simrl.cli.world_views import View, overview, page_view, question_view, search_view, table_view
 from simrl.core.calls import to_json
 from simrl.core.console import err, progress_bars
-from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure
-from simrl.core.files import written_whole
+from simrl.core.errors import InputError
+from simrl.core.files import refuse_existing, write_text
 from simrl.core.state import State
-from simrl.models.chat import open_model
+from simrl.core.text import printable
+from simrl.models.chat import ChatModel
 from simrl.scenario.widesearch import scenario_text, widesearch_tasks
 from simrl.worlds.drafting import draft_theme
 from simrl.worlds.loading import load_theme
@@ -85,11 +86,11 @@ def show(
 
 
 @command.command()
+@with_option_groups
 def draft(
     sentence: Annotated[str, typer.Argument(metavar="SENTENCE", help="What the worlds should be about.")],
     out: OutFile,
-    world_model: WorldModelUrls = None,
-    world_model_name: WorldModelName = None,
+    models: WorldModelOptions,
     attempts: Annotated[int, typer.Option(min=1, help="How many drafts the model may make.")] = 4,
     force: Force = False,
 ) -> None:
@@ -97,24 +98,17 @@ def draft(
     _refuse_to_replace(out, force)
     if not sentence.strip():
         raise InputError("say in one sentence what the worlds should be about")
-    settings = model_settings("--world-model", world_model, world_model_name, WORLD_MODEL_KEY)
+    settings = models.settings()
     if settings is None:
         raise InputError("drafting needs a model: pass --world-model URL")
 
-    async def drafted() -> str:
-        model = open_model(settings)
-
+    async def drafted(model: ChatModel) -> str:
         async def ask(messages: list[dict[str, str]]) -> str:
             return (await model.complete(messages, key=sentence)).text
 
-        try:
-            return await draft_theme(sentence, out.name, ask, attempts)
-        except EnvironmentFailure as failure:
-            raise RunFailure(str(failure)) from None
-        finally:
-            await model.close()
+        return await draft_theme(sentence, out.name, ask, attempts)
 
-    _write(out, asyncio.run(drafted()))
+    write_text(out, with_model(settings, "draft a theme", drafted))
     err.print(f"Wrote {out}. Look it over with `simrl world show {out}`.", soft_wrap=True)
 
 
@@ -128,17 +122,12 @@ def widesearch(
     """Write a scenario that trains in fictional worlds and is tested on WideSearch's tasks."""
     _refuse_to_replace(out, force)
     found = widesearch_tasks(tasks, gold, out.parent)
-    _write(out, scenario_text(found))
+    write_text(out, scenario_text(found))
     err.print(
         f"Wrote {out}, with {len(found)} test tasks. They are about the real web: give it a `real`.", soft_wrap=True
     )
 
 
 def _refuse_to_replace(path: Path, force: bool) -> None:
-    if path.exists() and not force:
-        raise InputError.at(Place(str(path)), "this file exists; choose another --out, or pass --force")
-
-
-def _write(path: Path, text: str) -> None:
-    with written_whole(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    if not force:
+        refuse_existing(path, "choose another --out, or pass --force")

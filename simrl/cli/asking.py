@@ -1,0 +1,25 @@
+"""A model that a command asks directly, outside any episode."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from simrl.core.errors import EnvironmentFailure, RunFailure
+from simrl.models.chat import ChatModel, ModelSettings, open_model
+
+R = TypeVar("R")
+
+
+def with_model(settings: ModelSettings, purpose: str, work: Callable[[ChatModel], Awaitable[R]]) -> R:
+    """There is no episode to drop, so a model that fails ends the command."""
+
+    async def run() -> R:
+        model = open_model(settings)
+        try:
+            return await work(model)
+        except EnvironmentFailure as failure:
+            raise RunFailure(f"the world model could not {purpose}: {failure}") from None
+        finally:
+            await model.close()
+
+    return asyncio.run(run())
