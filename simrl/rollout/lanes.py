@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from simrl.core.episode import Episode
@@ -12,16 +13,27 @@ from simrl.scenario.tasks import Task
 
 A = TypeVar("A", bound=Agent)
 
-_RETRY_DELAYS_S = (0.5, 2.0, 8.0)
+_TRIES = 4
 
 
 class SimulatorLost(Exception):
-    """The lane's process died. Its state is gone and its last call may have run, so the episode starts again."""
+    """Something under a lane died, and is back. The episode's state went with it, so the episode starts again."""
 
 
 class Rollout(NamedTuple, Generic[A]):
     episode: Episode
     agent: A
+
+
+async def run_to_end(lane: Environment, make_agent: Callable[[], A], task: Task) -> Rollout[A]:
+    """One episode. If its simulator is lost it starts again with a new agent, and only the last try counts."""
+    for _ in range(_TRIES):
+        agent = make_agent()
+        try:
+            return Rollout(await run_episode(lane, agent, task), agent)
+        except SimulatorLost as loss:
+            cause = str(loss)
+    raise RunFailure(f"task {task.id!r}, seed {task.seed}: {cause}, in the last of {_TRIES} tries that were all lost")
 
 
 async def run_episodes(
@@ -36,20 +48,9 @@ async def run_episodes(
     waiting = iter(enumerate(tasks))
     done: dict[int, Rollout[A]] = {}
 
-    async def attempt(lane: Environment, index: int, task: Task) -> Rollout[A]:
-        delays = iter(_RETRY_DELAYS_S)
-        while True:
-            agent = make_agent(index, task)
-            try:
-                return Rollout(await run_episode(lane, agent, task), agent)
-            except SimulatorLost as loss:
-                if (delay := next(delays, None)) is None:
-                    raise RunFailure(f"{loss}, on each of {len(_RETRY_DELAYS_S) + 1} tries") from None
-                await asyncio.sleep(delay)
-
     async def work(lane: Environment) -> None:
         for index, task in waiting:
-            done[index] = await attempt(lane, index, task)
+            done[index] = await run_to_end(lane, partial(make_agent, index, task), task)
             on_episode(done[index].episode)
         on_lane_end()
 

@@ -1,36 +1,198 @@
 import asyncio
+import os
+import pickle
+import signal
+import time
+from contextlib import ExitStack, closing
 
 import pytest
 
 from simrl import Action, Call, EnvironmentSpec, load_scenario, make_task
+from simrl.core.errors import RunFailure
 from simrl.rollout.cluster import RaySettings, ray_cluster
-from simrl.rollout.lanes import run_episodes
+from simrl.rollout.lanes import run_episodes, run_to_end
+
+pytestmark = pytest.mark.slow
+
+# The least that is an MCP server, so that it starts at once. It keeps its count in a file.
+SERVER = """
+import json, os, sys
+from pathlib import Path
+
+count, log = Path(sys.argv[1], "count"), Path(sys.argv[2])
+with log.open("a") as file:
+    print(os.getpid(), file=file)
+for line in sys.stdin:
+    request = json.loads(line)
+    if request["method"] == "initialize":
+        version = request["params"]["protocolVersion"]
+        result = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": {"name": "c", "version": ""}}
+    elif request["method"] == "tools/call":
+        name = request["params"]["name"]
+        if name == "crash":
+            sys.exit("it crashed")
+        count.write_text(str(int(count.read_text()) + 1))
+        result = {"content": [{"type": "text", "text": str(os.getpid()) if name == "whoami" else count.read_text()}]}
+    else:
+        result = {"tools": []}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+COUNTER = """
+tools: [{name: add}, {name: whoami}, {name: crash}]
+state: {files: {count: "0"}}
+tasks: [{id: three, prompt: Count to three., checks: [{file: count, equals: "3"}]}]
+real: {command: [python, server.py, "{workdir}", LOG], reuse: true, servers: SERVERS}
+"""
 
 
-@pytest.mark.slow
-def test_episodes_whose_actor_dies_start_again_and_count_once(tracker):
-    scenario, started = load_scenario(tracker()), []
-
-    class OneByOne:
-        def __init__(self, index, task):
-            self.kills, self.waiting = index == 1 and index not in started, [1, 2, 3, 4, 5]
-            started.append(index)
-
-        async def act(self, turns):
-            if self.kills and len(self.waiting) == 3:
-                ray.kill(pool.actors[1], no_restart=False)
-                await asyncio.sleep(1)
-            return Action((Call("close_issues", {"ids": [self.waiting.pop()]}),)) if self.waiting else Action()
-
+@pytest.fixture(scope="module")
+def ray():
     with ray_cluster(RaySettings()):
         import ray
 
-        from simrl.rollout.pool import SimulatorPool
+        yield ray
 
-        pool = SimulatorPool.start(EnvironmentSpec(scenario), 2)
-        rollouts = asyncio.run(run_episodes(pool.lanes(2), [make_task(scenario, seed=n) for n in range(4)], OneByOne))
-        pool.close()
-    assert [(episode.seed, len(episode.turns), episode.reward) for episode, _ in rollouts] == [
-        (n, 5, 1) for n in range(4)
-    ]
-    assert started.count(0) == 1 < started.count(1)
+
+@pytest.fixture
+def start(ray):
+    from simrl.rollout.pool import SimulatorPool
+
+    with ExitStack() as stack:
+        yield lambda spec, size: stack.enter_context(closing(SimulatorPool.start(spec, size)))
+
+
+@pytest.fixture
+def counter(write, tmp_path):
+    def counter(servers):
+        write("server.py", SERVER)
+        text = COUNTER.replace("LOG", str(tmp_path / "pids")).replace("SERVERS", str(servers))
+        return EnvironmentSpec(load_scenario(write("counter.yaml", text)), "real")
+
+    return counter
+
+
+class Calls:
+    """Makes one call a turn, and does something else before its third."""
+
+    def __init__(self, calls, meanwhile=lambda: None):
+        self.waiting, self.meanwhile, self.made = list(calls), meanwhile, 0
+
+    async def act(self, turns):
+        if self.made == 2:
+            self.meanwhile()
+        self.made += 1
+        return Action((self.waiting.pop(0),)) if self.waiting else Action()
+
+
+ADD, WHOAMI, CRASH = (Call(name, {}) for name in ("add", "whoami", "crash"))
+CLOSES = [Call("close_issues", {"ids": [number]}) for number in range(1, 6)]
+
+
+def servers_started(tmp_path):
+    return [int(pid) for pid in (tmp_path / "pids").read_text().split()]
+
+
+def test_episodes_whose_actor_dies_go_on_where_they_were(ray, start, tracker):
+    scenario = load_scenario(tracker("perturbations: [{include: flaky_api}]"))
+    pool, tasks, agents = start(EnvironmentSpec(scenario), 2), [make_task(scenario, seed=n) for n in range(6)], []
+    pid = ray.get(pool.actors[1].__ray_call__.remote(lambda _: os.getpid()))
+
+    def agent(index, task):
+        agents.append(index)
+        return Calls(CLOSES, lambda: len(agents) <= 6 and index == 1 and os.kill(pid, signal.SIGKILL))
+
+    disturbed, calm = (asyncio.run(run_episodes(pool.lanes(4), tasks, agent)) for _ in range(2))
+    assert [episode for episode, _ in disturbed] == [episode for episode, _ in calm]
+    assert sorted(agents) == sorted([*range(6)] * 2)
+    assert ray.get(pool.actors[1].__ray_call__.remote(lambda _: os.getpid())) != pid
+
+
+def test_an_actor_that_is_gone_for_good_stops_the_run(ray, start, tracker):
+    scenario = load_scenario(tracker())
+    pool = start(EnvironmentSpec(scenario), 1)
+    ray.kill(pool.actors[0])
+    with pytest.raises(RunFailure, match="simulator actor cannot be started"):
+        asyncio.run(run_to_end(pool.lanes(1)[0], lambda: Calls(CLOSES), make_task(scenario)))
+
+
+def test_a_real_server_that_dies_costs_no_episode_unless_the_episode_kills_it(start, counter, tmp_path):
+    spec = counter(servers=1)
+    pool, task = start(spec, 1), make_task(spec.scenario)
+
+    def run(*calls):
+        agents = []
+
+        def agent():
+            agents.append(Calls(calls, lambda: len(agents) == 1 and os.kill(servers_started(tmp_path)[-1], 9)))
+            return agents[-1]
+
+        return asyncio.run(run_to_end(pool.lanes(1)[0], agent, task)).episode, len(agents)
+
+    repeated, tries = run(ADD, ADD, ADD)
+    assert ([turn.observation for turn in repeated.turns], repeated.reward, tries) == (["1", "2", "3"], 1, 1)
+    # The new server would have answered otherwise, so the episode starts again.
+    restarted, tries = run(WHOAMI, WHOAMI, WHOAMI)
+    assert (len({turn.observation for turn in restarted.turns}), restarted.reward, tries) == (1, 1, 2)
+    broken, _ = run(ADD, CRASH)
+    assert broken.status == "env_failure"
+    assert "it crashed" in broken.failure
+
+
+def test_processes_share_a_pool_within_its_capacity_and_reuse_its_servers(ray, start, counter, tmp_path):
+    spec = counter(servers=3)
+    pool, task = start(spec, 2), make_task(spec.scenario)
+    assert len(pickle.dumps(pool)) < 20_000
+
+    @ray.remote(num_cpus=0)
+    def worker(pool):
+        class Three:
+            async def act(self, turns):
+                await asyncio.sleep(0.01)
+                return Action() if turns else Action((Call("add", {}),) * 3)
+
+        async def episode():
+            async with pool.lane() as lane:
+                return (await run_to_end(lane, Three, task)).episode
+
+        async def episodes():
+            return await asyncio.gather(*(episode() for _ in range(12)))
+
+        return asyncio.run(episodes())
+
+    elsewhere = worker.remote(pool)
+    here = asyncio.run(run_episodes(pool.lanes(99), [task] * 60, lambda *_: Calls([ADD] * 3)))
+    episodes = [*ray.get(elsewhere), *(episode for episode, _ in here)]
+    assert [[turn.observation for turn in episode.turns] for episode in episodes] == [["1", "2", "3"]] * 72
+    assert len(servers_started(tmp_path)) == 3
+
+
+def test_a_lane_comes_back_from_a_borrower_that_is_cancelled_or_dies(ray, start, counter):
+    spec = counter(servers=1)
+    pool, task = start(spec, 4), make_task(spec.scenario)
+
+    @ray.remote(num_cpus=0, max_retries=0)
+    def die_in_an_episode(pool):
+        asyncio.run(pool.lanes(1)[0].reset(task))
+        time.sleep(0.1)
+        os._exit(1)
+
+    async def hold(held):
+        async with pool.lane() as lane:
+            await lane.reset(task)
+            held.set()
+            await asyncio.sleep(600)
+
+    async def cancel_a_holder_and_a_waiter():
+        held = asyncio.Event()
+        both = [asyncio.create_task(hold(held)) for _ in range(2)]
+        await held.wait()
+        for borrower in both:
+            borrower.cancel()
+        await asyncio.wait(both)
+
+    asyncio.run(cancel_a_holder_and_a_waiter())
+    with pytest.raises(ray.exceptions.WorkerCrashedError):
+        ray.get(die_in_an_episode.remote(pool), timeout=60)
+    last = run_to_end(pool.lanes(1)[0], lambda: Calls([ADD] * 3), task)
+    assert asyncio.run(asyncio.wait_for(last, 60)).episode.reward == 1
