@@ -17,6 +17,10 @@ _LONGEST_BACKOFF_S = 30
 _jitter = random.SystemRandom()
 
 
+class Outage(EnvironmentFailure):
+    """No try got through, for no fault of the request's."""
+
+
 async def route(
     replicas: Sequence[Replica],
     key: str,
@@ -51,7 +55,7 @@ async def route(
                 return result
         failures[replica] += 1
         if (tries := failures.total()) >= retries + len(replicas):
-            raise EnvironmentFailure(f"{cause} (the last of {tries} tries)" if tries > 1 else cause)
+            raise Outage(f"{cause} (the last of {tries} tries)" if tries > 1 else cause)
         meter["simulator_retries"] += 1
         if earlier := failures[best()]:
             longest = min(backoff_s * 2 ** min(earlier - 1, 32), _LONGEST_BACKOFF_S)

@@ -1,0 +1,98 @@
+"""One step over all records: many at once, read as they are needed and written as they finish."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from simrl.core.console import progress_bars
+from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure
+from simrl.models.chat import ChatModel, ModelSettings, open_model
+from simrl.models.routing import Outage
+from simrl.worldmodel.bench.pending import locked
+from simrl.worldmodel.bench.records import read_records
+from simrl.worldmodel.bench.results import ERROR, Results, fingerprint
+from simrl.worldmodel.bench.steps import R, Step
+
+_OUTAGES_IN_A_ROW = 16
+
+
+@dataclass
+class Outcome:
+    path: Path
+    records: int
+    resumed: int
+    """How many were finished before this command."""
+    failures: Counter[str] = field(default_factory=Counter)
+    """By cause."""
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+async def run_step(step: Step[R], inputs: Sequence[Path], folder: Path, settings: ModelSettings) -> Outcome:
+    """Every record is checked before the first request, so that a mistake in the last costs nothing."""
+    path, added = folder / step.file_name, {*step.on_failure, ERROR}
+    if path.resolve() in map(Path.resolve, inputs):
+        raise InputError.at(Place(str(path)), "the results would replace their own input; choose another --output-dir")
+    fingerprints, domains = [], set()
+    for written, record in read_records(inputs, step.shape):
+        fingerprints.append(fingerprint(written, added))
+        domains.add(record.domain)
+    fixed = settings.model_dump(include={"temperature", "max_tokens"}) | step.prepare(sorted(domains))
+
+    model = open_model(settings)
+    try:
+        with locked(folder):
+            results = Results(path, fingerprints, added, {"model": await model.name()} | fixed)
+            outcome = Outcome(path, len(fingerprints), resumed=len(results))
+            if outcome.resumed < outcome.records:
+                records = enumerate(read_records(inputs, step.shape))
+                waiting = ((position, *record) for position, record in records if position not in results)
+                await _work_through(waiting, step, model, results, outcome, settings.concurrency)
+                results.put_in_order()
+            return outcome
+    except EnvironmentFailure as error:
+        raise RunFailure(f"cannot learn the model's name: {error}") from None
+    finally:
+        await model.close()
+
+
+async def _work_through(
+    waiting: Iterator[tuple[int, dict[str, Any], R]],
+    step: Step[R],
+    model: ChatModel,
+    results: Results,
+    outcome: Outcome,
+    workers: int,
+) -> None:
+    outages = 0
+
+    async def work() -> None:
+        nonlocal outages
+        for position, written, record in waiting:
+            written.pop(ERROR, None)
+            try:
+                fields, outages = await step(model, record, outcome.counts), 0
+            except EnvironmentFailure as error:
+                fields = {**step.on_failure, ERROR: str(error)}
+                outcome.failures[str(error)] += 1
+                outages += isinstance(error, Outage)
+            results.add(position, written | fields)
+            bars.update(bar, advance=1, description=f"{outcome.failures.total()} failed")
+            # One blip fails all that are in flight. Only if those begun after it fail too is the server down.
+            if outages >= workers + _OUTAGES_IN_A_ROW:
+                raise RunFailure(f"stopped after {outages} failures in a row; the last: {fields[ERROR]}")
+
+    with progress_bars() as bars:
+        bar = bars.add_task("", total=outcome.records, completed=outcome.resumed)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(workers):
+                    group.create_task(work())
+        except* RunFailure as failures:
+            raise RunFailure(
+                f"{failures.exceptions[0]}\nWhat is finished stays in {outcome.path}; repeat the command to go on."
+            ) from None
+        except* (InputError, OSError) as errors:
+            raise errors.exceptions[0] from None
