@@ -8,7 +8,7 @@ So are `{name}` and `{{ name }}`, which YAML would read as mappings with no valu
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
@@ -19,7 +19,7 @@ from ruamel.yaml.tag import Tag
 
 from simrl.core.calls import MAX_DEPTH
 from simrl.core.errors import InputError, Place, Problem
-from simrl.core.files import read_text
+from simrl.core.files import CODE_FENCE, MAX_FILE_BYTES, NO_BREAK_SPACE, read_text
 from simrl.core.text import whole_characters
 
 MAX_YAML_BYTES = 4 * 2**20
@@ -28,6 +28,7 @@ MAX_VALUES = 1_000_000
 _PLAIN = "tag:simrl:plain"
 _KNOWN_TAGS = {_PLAIN, *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
 _COLON = re.compile(r"\s*:")
+_FALSE_SPACE = re.compile(r"[ -]*([\w-]+:)?\xa0")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"-?((0|[1-9][0-9]{0,99})(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _WORDS = {
@@ -83,7 +84,7 @@ def read_yaml(path: Path, problems: list[Problem] | None = None) -> Any:
     try:
         root = yaml.compose(text)
     except MarkedYAMLError as error:
-        raise InputError(_syntax_problem(error, file)) from None
+        raise InputError(_syntax_problem(error, file, text)) from None
     except ReaderError as error:
         place = Place(file, text.count("\n", 0, error.position) + 1)
         raise InputError.at(place, "a control character; save the file as UTF-8 text") from None
@@ -99,7 +100,14 @@ def read_yaml(path: Path, problems: list[Problem] | None = None) -> Any:
     return document
 
 
-def _syntax_problem(error: MarkedYAMLError, file: str) -> Problem:
+def _syntax_problem(error: MarkedYAMLError, file: str, text: str) -> Problem:
+    lines, at = text.split("\n"), error.problem_mark.line
+    if lines[at].startswith("```"):
+        return Problem(f"not valid YAML: {CODE_FENCE}", Place(file, at + 1))
+    # A key with such a space after its colon is read as text, and the parser stumbles on a later line.
+    for number, line in enumerate(lines[: at + 1], 1):
+        if _FALSE_SPACE.match(line):
+            return Problem(f"not valid YAML: {NO_BREAK_SPACE}", Place(file, number))
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} on line {error.context_mark.line + 1})"
@@ -111,7 +119,7 @@ def _syntax_problem(error: MarkedYAMLError, file: str) -> Problem:
         cause += "; put quotes around text that starts with a mark such as {, [, * or `"
     elif "unknown escape" in cause:
         cause += "; a backslash is literal between single quotes"
-    return Problem(cause, Place(file, error.problem_mark.line + 1))
+    return Problem(cause, Place(file, at + 1))
 
 
 class _PlainResolver(VersionedResolver):
@@ -121,29 +129,38 @@ class _PlainResolver(VersionedResolver):
         return super().resolve(kind, value, implicit)
 
 
+class _Size(NamedTuple):
+    values: int
+    characters: int
+
+
 class _Builder:
     def __init__(self, file: str, text: str, problems: list[Problem]) -> None:
         self.file = file
         self.problems = problems
         self._text = text
-        self._sizes: dict[tuple[int, int], int] = {}
+        self._sizes: dict[tuple[int, int], _Size] = {}
 
     def place(self, node: Node) -> Place:
         return Place(self.file, node.start_mark.line + 1)
 
-    def measure(self, node: Node, depth: int) -> int:
-        """Count the values that aliases expand to, without expanding them."""
+    def measure(self, node: Node, depth: int) -> _Size:
+        """Count what aliases expand to, without expanding them."""
         if depth > MAX_DEPTH:
             raise InputError.at(self.place(node), f"nested more than {MAX_DEPTH} levels deep")
         if isinstance(node, ScalarNode):
-            return 1
-        key = (id(node), depth)
-        if key not in self._sizes:
-            children = node.value if isinstance(node, SequenceNode) else [value for _, value in node.value]
-            self._sizes[key] = 1 + sum(self.measure(child, depth + 1) for child in children)
-        if self._sizes[key] > MAX_VALUES:
-            raise InputError.at(self.place(node), f"expands to more than {MAX_VALUES:,} values")
-        return self._sizes[key]
+            return _Size(1, len(node.value))
+        if (id(node), depth) not in self._sizes:
+            pairs = node.value if isinstance(node, MappingNode) else ()
+            inner = [self.measure(child, depth + 1) for child in [value for _, value in pairs] or node.value]
+            keys = sum(len(key.value) for key, _ in pairs)
+            size = _Size(1 + sum(part.values for part in inner), keys + sum(part.characters for part in inner))
+            if size.values > MAX_VALUES:
+                raise InputError.at(self.place(node), f"expands to more than {MAX_VALUES:,} values")
+            if size.characters > MAX_FILE_BYTES:
+                raise InputError.at(self.place(node), f"expands to more than {MAX_FILE_BYTES >> 20} MiB of text")
+            self._sizes[id(node), depth] = size
+        return self._sizes[id(node), depth]
 
     def build(self, node: Node) -> Any:
         if node.tag not in _KNOWN_TAGS:

@@ -1,5 +1,6 @@
 """Reading users' files, writing ours whole, and finding the bundled ones."""
 
+import fcntl
 import json
 import math
 import os
@@ -7,6 +8,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +19,21 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_JSON_LINES_BYTES = 2**30
 YAML_SUFFIXES = (".yaml", ".yml")
 
+CODE_FENCE = "remove the ``` lines that it was copied with"
+NO_BREAK_SPACE = "a no-break space (U+00A0), as in text copied from a web page; type a plain space"
+_NOT_UTF8 = "this is not UTF-8; save the file as UTF-8"
+_MOST_PROBLEMS = 20
+
 _PACKAGE = Path(__file__).parents[1]
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 """Holds conf, scenarios and fictional_worlds: inside the package in a wheel, beside it in a checkout."""
 
 
 @contextmanager
-def reading(path: Path, max_bytes: int = MAX_FILE_BYTES) -> Iterator[None]:
+def reading(path: Path, max_bytes: int | None = MAX_FILE_BYTES) -> Iterator[None]:
     """Around the reading of a user's file: one that is too large or cannot be read is an InputError."""
     try:
-        if path.stat().st_size > max_bytes:
+        if max_bytes and path.stat().st_size > max_bytes:
             raise InputError.at(Place(str(path)), f"the file is over the limit of {max_bytes >> 20:,} MiB")
         yield
     except OSError as error:
@@ -39,35 +46,77 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
             return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError.at(Place(str(path), line), "this is not UTF-8; save the file as UTF-8") from None
+        raise InputError.at(Place(str(path), line), _NOT_UTF8) from None
 
 
 def read_json_lines(path: Path) -> list[tuple[Place, Any]]:
-    text, records, problems = read_text(path, MAX_JSON_LINES_BYTES), [], []
-    # Not splitlines(), which also breaks at the U+2028 that a JSON string may hold.
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        place = Place(str(path), number)
+    """Every record at once, or else the first mistakes."""
+    records: list[tuple[Place, Any]] = []
+    problems: list[Problem] = []
+    for place, line in _lines(path, MAX_JSON_LINES_BYTES):
         try:
-            records.append((place, _record(line)))
-        except ValueError as error:
-            cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            problems.append(Problem(f"expected one JSON value a line: {cause}", place))
-    if len(problems) > 1 and isinstance(json_or_text(text), list | dict):
+            records.append((place, _record(line, place)))
+        except InputError as error:
+            problems += error.problems
+        if len(problems) == _MOST_PROBLEMS:
+            break
+    if len(problems) > 1 and isinstance(json_or_text(read_text(path, MAX_JSON_LINES_BYTES)), list | dict):
         cause = "this is one JSON value over many lines; put each record on a line of its own, with no [ ] around them"
         raise InputError.at(problems[0].place, cause)
     if problems:
-        raise InputError(*problems[:20])
+        raise InputError(*problems)
     return records
 
 
-def _record(line: str) -> Any:
-    with suppress(RecursionError):
-        value = json.loads(line, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats)
-        if not is_too_deep(value):
-            return value
-    raise ValueError(f"this is nested more than {MAX_DEPTH} levels deep")
+def stream_json_lines(path: Path) -> Iterator[tuple[Place, Any]]:
+    """A record at a time, from a file of any size. It stops at the first mistake."""
+    return ((place, _record(line, place)) for place, line in _lines(path, None))
+
+
+def _lines(path: Path, max_bytes: int | None) -> Iterator[tuple[Place, str]]:
+    """Those that are not blank. They are split as bytes: text would also break at the U+2028 that JSON may hold."""
+    with reading(path, max_bytes), path.open("rb") as file:
+        pieces = iter(partial(file.readline, MAX_FILE_BYTES + 1), b"")
+        for number, raw in enumerate((line for piece in pieces for line in piece.splitlines()), 1):
+            place = Place(str(path), number)
+            if len(raw) > MAX_FILE_BYTES:
+                raise InputError.at(place, f"the line is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+            try:
+                line = raw.decode("utf-8-sig")
+            except UnicodeDecodeError:
+                raise InputError.at(place, _NOT_UTF8) from None
+            if line.strip():
+                yield place, line
+
+
+def json_fault(error: json.JSONDecodeError) -> str:
+    """In the terms of what people do to JSON, where the parser's own words would not say."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith("```"):
+        cause = CODE_FENCE
+    elif rest.startswith(("//", "/*", "#")):
+        cause = "JSON has no comments"
+    elif (before.endswith(",") and rest.startswith(("}", "]"))) or rest.strip() == ",":
+        cause = "remove the comma after the last item"
+    elif rest.startswith(("'", "\u201c", "\u201d")):
+        cause = 'JSON takes only straight double quotes, "'
+    elif rest.startswith("\xa0"):
+        cause = NO_BREAK_SPACE
+    else:
+        cause = error.msg
+    return f"{cause} (column {error.colno})"
+
+
+def _record(line: str, place: Place) -> Any:
+    cause = f"this is nested more than {MAX_DEPTH} levels deep"
+    try:
+        with suppress(RecursionError):
+            value = json.loads(line, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats)
+            if not is_too_deep(value):
+                return value
+    except ValueError as error:
+        cause = json_fault(error) if isinstance(error, json.JSONDecodeError) else str(error)
+    raise InputError.at(place, f"expected one JSON value a line: {cause}")
 
 
 def _finite(text: str) -> float:
@@ -111,6 +160,23 @@ def refuse_existing(path: Path, advice: str) -> None:
     """Before any work whose result would take the place of a user's file."""
     if os.path.lexists(path):
         raise InputError.at(Place(str(path)), f"this file exists; {advice}")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other commands out of it. The lock ends with the process, however that ends."""
+    place = Place(str(folder))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("w")
+    except OSError as error:
+        raise InputError.at(place, f"cannot use this folder: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError.at(place, "another command is using this folder") from None
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

@@ -79,12 +79,13 @@ def _infer_table(name: str, rows: list[Row]) -> str:
         raise SqlError(f"table {name!r} has no rows to take its columns from; create it in state.schema")
     if not name or "" in kinds:
         raise SqlError(f"table {name!r}: every table and column needs a name")
-    return _create_table(name, tuple((column, _column_type(types)) for column, types in kinds.items()))
+    return _create_table(
+        name, tuple((column, column_type(types) if types else _Untyped) for column, types in kinds.items())
+    )
 
 
-def _column_type(types: set[type]) -> type:
-    if not types:
-        return _Untyped
+def column_type(types: set[type]) -> type:
+    """For values of these types."""
     if types <= {int, bool}:
         return Integer
     return REAL if types <= {int, float} else Text
@@ -93,5 +94,10 @@ def _column_type(types: set[type]) -> type:
 @lru_cache(maxsize=256)
 def _create_table(name: str, columns: tuple[tuple[str, Any], ...]) -> str:
     definitions = [Column(column, kind, primary_key=column == "id" and kind is Integer) for column, kind in columns]
-    ddl = CreateTable(Table(name, MetaData(), *definitions)).compile(dialect=sqlite.dialect())
+    return create_statement(Table(name, MetaData(), *definitions))
+
+
+def create_statement(table: Table) -> str:
+    """On one line, as a world model is shown it."""
+    ddl = CreateTable(table).compile(dialect=sqlite.dialect())
     return str(ddl).replace("\n\t", "").replace("\n)", ")").strip()

@@ -10,7 +10,7 @@ from typing import Any
 from simrl.core.calls import MAX_DEPTH
 from simrl.core.documents import LocatedDict, LocatedList
 from simrl.core.errors import InputError, Place
-from simrl.core.files import read_text
+from simrl.core.files import json_fault, read_text
 from simrl.core.text import whole_characters
 
 _SPACE = re.compile(r"[ \t\n]*")
@@ -37,7 +37,7 @@ def _check_syntax(text: str, file: str) -> None:
         while (space := _SPACE.match(text, end)) and space.end() < len(text):
             end = decoder.raw_decode(text, space.end())[1]
     except json.JSONDecodeError as error:
-        raise InputError.at(Place(file, error.lineno), f"not valid JSON: {error.msg} (column {error.colno})") from None
+        raise InputError.at(Place(file, error.lineno), f"not valid JSON: {json_fault(error)}") from None
     except RecursionError:
         raise InputError.at(Place(file), f"nested more than {MAX_DEPTH} levels deep") from None
 

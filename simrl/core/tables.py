@@ -1,139 +1,152 @@
-"""Tables that users keep in files of their own: CSV, and SQLite databases."""
+"""Tables in CSV files, as people and spreadsheets save them."""
 
 import csv
 import io
 import re
-import sqlite3
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
-
-from sqlalchemy import Connection, NullPool, create_engine
-from sqlalchemy.exc import DBAPIError
+from typing import Any, NamedTuple
 
 from simrl.core.documents import scalar
-from simrl.core.errors import InputError, Place, Problem, suggest
-from simrl.core.files import MAX_FILE_BYTES, read_text
-from simrl.core.state import MAX_ROWS, Row, as_row, quote
+from simrl.core.errors import InputError, Place, Problem
+from simrl.core.files import read_text
+from simrl.core.state import MAX_ROWS, MAX_VALUE_BYTES, Row
 
-_CATALOGUE = """
-    SELECT owner.name, item.sql FROM sqlite_master AS item
-    JOIN pragma_table_list AS owner ON owner.name = item.tbl_name COLLATE NOCASE
-    WHERE item.sql IS NOT NULL AND owner.type != 'shadow'
-    AND owner.name NOT GLOB 'sqlite_*' AND owner.name NOT GLOB 'simrl_*'
-    ORDER BY item.type IN ('index', 'trigger'), item.rowid
-"""
-_COLUMNS = """
-    SELECT field.name FROM sqlite_master AS item, pragma_table_info(item.name) AS field
-    WHERE item.name = ? AND item.type = 'table' ORDER BY field.cid
-"""
+_OPENING_RECORDS = 50
+_WITH_DECIMAL_COMMA = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}([.\s][0-9]{3})+)(,[0-9]+)?")
+_MAY_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 
-
-def read_csv(path: Path) -> list[Row]:
-    """Rows under a header. An empty cell is None, and a column is numbers only if all of it is: `007` is text."""
-    return typed_rows(read_csv_columns(path))
-
-
-def typed_rows(columns: Mapping[str, list[str]], as_text: Collection[str] = ()) -> list[Row]:
-    cells = (
-        _typed(texts) if name not in as_text else [text or None for text in texts] for name, texts in columns.items()
-    )
-    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
-
-
-def read_csv_columns(path: Path) -> dict[str, list[str]]:
-    """Each column's cells, as typed."""
-    (place, header), *records = _records(path)
-    if twice := [name for name, count in Counter(map(str.lower, header)).items() if name and count > 1]:
-        raise InputError.at(place, f"two columns are named {twice[0]!r}")
-    problems = [
-        Problem(f"{len(cells)} cells, but the header on line {place.line} has {len(header)}", at)
-        for at, cells in records
-        if any(header[len(cells) :]) or any(cells[len(header) :])
-    ]
-    if problems:
-        raise InputError(*problems[:20])
-    columns = {}
-    for index, name in enumerate(header):
-        cells = [cells[index] if index < len(cells) else "" for _, cells in records]
-        if name:
-            columns[name] = cells
-        elif any(cells):
-            raise InputError.at(place, f"column {index + 1} has no name; the first line must name every column")
-    return columns
+# The module's own limit is 128 KiB, less than a table of documents needs.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
 
 
 @dataclass(frozen=True)
-class StoredTable:
-    rows: list[Row]
-    ddl: tuple[str, ...]
-    """What creates it, and then its indexes and triggers."""
+class CsvTable:
+    columns: dict[str, list[str]]
+    """Each column's cells, as typed."""
+    decimal_comma: bool = False
+
+    def rows(self, as_text: Collection[str] = ()) -> list[Row]:
+        """An empty cell is None, and a column is numbers only if all of it is: `007` is text."""
+        cells = (
+            (name not in as_text and self._numbers(name)) or [text or None for text in texts]
+            for name, texts in self.columns.items()
+        )
+        return [dict(zip(self.columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+    def _numbers(self, name: str) -> list[Any] | None:
+        texts = self.columns[name]
+        if self.decimal_comma and _fits_a_decimal_comma(texts):
+            texts = [re.sub(r"[.\s]", "", text).replace(",", ".") for text in texts]
+        if name == "id":  # pandas may write 1.0, and only whole numbers make a key.
+            texts = [text.removesuffix(".0") for text in texts]
+        return [scalar(text) for text in texts] if _are_numbers(texts) else None
 
 
-def read_sqlite(path: Path, only: str | None = None) -> dict[str, StoredTable]:
-    """Every table and view, or `only` one. A view has no rows, and a BLOB becomes hexadecimal text."""
-    place = Place(str(path))
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError.at(place, f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-    address = f"{path.resolve().as_uri()}?mode=ro"
-    engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=NullPool)
-    try:
-        with engine.connect() as database:
-            ddl: dict[str, list[str]] = {}
-            for table, sql in database.exec_driver_sql(_CATALOGUE):
-                ddl.setdefault(table, []).append(sql)
-            wanted = [name for name in ddl if only is None or name.lower() == only.lower()]
-            if not wanted:
-                cause = f"there is no table {only!r}{suggest(only, ddl)}" if only else "the database has no tables"
-                raise InputError.at(place, cause)
-            return {name: StoredTable(_stored_rows(database, name, place), tuple(ddl[name])) for name in wanted}
-    except DBAPIError as error:
-        raise InputError.at(
-            place, f"cannot read this as SQLite: {error.orig}; a CSV file's name ends in .csv"
-        ) from None
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+    after_a_blank: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
 
 
-def _stored_rows(database: Connection, table: str, place: Place) -> list[Row]:
-    # table_info leaves out generated columns, which cannot be written.
-    columns = database.exec_driver_sql(_COLUMNS, (table,)).scalars().all()
-    if not columns:
-        return []
-    select = f"SELECT {', '.join(map(quote, columns))} FROM {quote(table)} LIMIT {MAX_ROWS + 1}"
-    rows = database.exec_driver_sql(select).all()
-    if len(rows) > MAX_ROWS:
-        raise InputError.at(place, f"table {table!r} is over the limit of {MAX_ROWS:,} rows")
-    return [as_row(columns, row) for row in rows]
+def read_csv(path: Path) -> list[Row]:
+    return read_csv_table(path).rows()
 
 
-def _records(path: Path) -> list[tuple[Place, list[str]]]:
-    # Excel's `sep=;` line names the delimiter, which the header shows as well.
-    text = re.sub(r"\Asep=[,;\t]$", "", read_text(path), flags=re.MULTILINE)
-    first_line = text.lstrip().partition("\n")[0]
-    delimiter = max(",;\t", key=lambda mark: len(next(csv.reader([first_line[:10_000]], delimiter=mark), ())))
+def read_csv_table(path: Path) -> CsvTable:
+    # Excel's `sep=;` line names the delimiter, which the rows show as well.
+    text, file = re.sub(r"\Asep=[,;\t]$", "", read_text(path), flags=re.MULTILINE), str(path)
+    delimiter = max("\t;,", key=lambda mark: _fit(text, mark))
+    records = list(islice(_records(text, delimiter, file), _OPENING_RECORDS + MAX_ROWS + 1))
+    if not records:
+        raise InputError.at(Place(file), "the file is empty; its first line must name the columns")
+    header, *body = records[_title_rows(records[:_OPENING_RECORDS]) :]
+    if len(body) > MAX_ROWS:
+        raise InputError.at(Place(file, body[MAX_ROWS].line), f"over the limit of {MAX_ROWS:,} rows")
+    columns = _columns(header, body, file)
+    return CsvTable(columns, delimiter != "," and any(map(_shows_a_decimal_comma, columns.values())))
+
+
+def is_number(text: str) -> bool:
+    value = scalar(text)
+    return type(value) is float or (type(value) is int and abs(value) < 2**63)
+
+
+def _records(text: str, delimiter: str, file: str) -> Iterator[_Record]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    records, line = [], 1
+    line, after_a_blank = 1, False
     try:
         for cells in reader:
             if any(cells := [cell.strip() for cell in cells]):
-                records.append((Place(str(path), line), cells))
-            if len(records) > MAX_ROWS + 1:
-                raise InputError.at(Place(str(path), line), f"over the limit of {MAX_ROWS:,} rows")
-            line = reader.line_num + 1
+                yield _Record(line, cells, after_a_blank)
+            line, after_a_blank = reader.line_num + 1, not any(cells)
     except csv.Error as error:
-        raise InputError.at(Place(str(path), line), f"not valid CSV: {error}") from None
-    if not records:
-        raise InputError.at(Place(str(path)), "the file is empty; its first line must name the columns")
-    return records
+        raise InputError.at(Place(file, line), f"not valid CSV: {error}") from None
 
 
-def _typed(cells: list[str]) -> list[Any]:
-    values = [scalar(cell) if cell else None for cell in cells]
-    if all(not cell or _is_number(value) for cell, value in zip(cells, values, strict=True)):
-        return values
-    return [cell or None for cell in cells]
+def _fit(text: str, delimiter: str) -> tuple[int, int, bool]:
+    """How well a delimiter cuts the first records into a table. The first line alone may be a title."""
+    widths: Counter[int] = Counter()
+    with suppress(InputError):
+        widths.update(len(record.cells) for record in islice(_records(text, delimiter, ""), _OPENING_RECORDS))
+    # A mark in a cell or two of a one-column table is no delimiter.
+    shared = ((count, width) for width, count in widths.items() if width > 1 and 2 * count >= widths.total())
+    count, width = max(shared, default=(0, 0))
+    first = next(iter(widths), 0)
+    return count, width or first, delimiter == "," and not count
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) < 2**63)
+def _title_rows(records: list[_Record]) -> int:
+    """How many records stand above the header. Where they could as well be the header themselves, none."""
+    widest = max(record.filled for record in records)
+    count = next(index for index, record in enumerate(records) if record.filled == widest)
+    above, (header, *body) = records[:count], records[count:]
+    if not above or not body or any(map(is_number, header.cells)):
+        return 0
+    is_set_apart = header.after_a_blank and not body[0].after_a_blank
+    are_comments = all(record.cells[0].startswith("#") and record.filled == 1 for record in above)
+    beneath = zip(*(record.cells for record in body), strict=False)
+    names_numbers = all(record.filled == 1 for record in above) and any(any(c) and _are_numbers(c) for c in beneath)
+    return count if is_set_apart or are_comments or names_numbers else 0
+
+
+def _columns(header: _Record, body: list[_Record], file: str) -> dict[str, list[str]]:
+    names, place = header.cells, Place(file, header.line)
+    advice = "if this line is a title, delete it or put a blank line under it"
+    if twice := [name for name, count in Counter(map(str.lower, names)).items() if name and count > 1]:
+        raise InputError.at(place, f"two columns are named {twice[0]!r}")
+    ragged = [record for record in body if any(names[len(record.cells) :]) or any(record.cells[len(names) :])]
+    if ragged and len(names) == 1:
+        cause = f"this line has one cell and line {ragged[0].line} has {len(ragged[0].cells)}"
+        raise InputError.at(place, f"{cause}; {advice}; if there is one column, put quotes around its cells")
+    if ragged:
+        ending = f"cells, but the header on line {header.line} has {len(names)}"
+        raise InputError(*(Problem(f"{len(cells)} {ending}", Place(file, line)) for line, cells, _ in ragged[:20]))
+    columns = {}
+    for index, name in enumerate(names):
+        cells = [record.cells[index] if index < len(record.cells) else "" for record in body]
+        if name:
+            columns[name] = cells
+        elif any(cells):
+            raise InputError.at(place, f"column {index + 1} has no name; name it or, {advice}")
+    return columns
+
+
+def _are_numbers(texts: Collection[str]) -> bool:
+    return all(is_number(text) for text in texts if text)
+
+
+def _fits_a_decimal_comma(texts: list[str]) -> bool:
+    return all(_WITH_DECIMAL_COMMA.fullmatch(text) for text in texts if text)
+
+
+def _shows_a_decimal_comma(texts: list[str]) -> bool:
+    return _fits_a_decimal_comma(texts) and any("," in text and not _MAY_BE_THOUSANDS.fullmatch(text) for text in texts)

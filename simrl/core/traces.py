@@ -3,12 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from simrl.core.calls import Call, Tool, to_json
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError, Place, Problem
+from simrl.core.errors import InputError, Place, Problem, refuse_newer
 from simrl.core.files import read_json_lines
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "simrl_format"
+"""Not `version`, which the chats of other programs may have for their own ends."""
+
+T = TypeVar("T")
+_SEED = TypeAdapter(int)
+_MARK = TypeAdapter(bool)
 
 
 @dataclass(frozen=True)
@@ -59,23 +69,34 @@ def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
     if episode.answer:
         messages.append({"role": "assistant", "content": episode.answer})
     functions = [tool.as_function() for tool in tools]
-    return {"task": episode.task, "seed": episode.seed, "tools": functions, "messages": messages}
+    return {
+        _VERSION_KEY: FORMAT_VERSION,
+        "task": episode.task,
+        "seed": episode.seed,
+        "tools": functions,
+        "messages": messages,
+    }
 
 
 def _trace(record: Any, place: Place) -> Trace:
-    record = {"messages": record} if isinstance(record, list) else record
+    if isinstance(record, list):
+        if any(isinstance(item, dict) and "messages" in item for item in record):
+            raise ValueError("this is a list of chats; put each on a line of its own, with no [ ] around them")
+        record = {"messages": record}
+    if isinstance(record, dict):
+        refuse_newer("trace format", record.get(_VERSION_KEY), FORMAT_VERSION, place)
     if not isinstance(record, dict) or not record.get("messages"):
         raise ValueError('expected an OpenAI chat on each line: {"messages": [...]}')
     messages = _mappings(record["messages"], "messages")
-    last, task, seed = messages[-1], record.get("task"), record.get("seed")
+    last, task = messages[-1], record.get("task")
     return Trace(
         place=place,
         prompt="\n\n".join(_text(message.get("content")) for message in messages if message.get("role") == "user"),
         tools=tuple(map(_tool, _mappings(record["tools"], "tools"))) if record.get("tools") else None,
         exchanges=_exchanges(messages),
         answer=_text(last.get("content")) if last.get("role") == "assistant" and not last.get("tool_calls") else "",
-        task=task if isinstance(task, str) else None,
-        seed=seed if type(seed) is int else None,
+        task=str(task) if isinstance(task, str | int) else None,
+        seed=_value(_SEED, record.get("seed"), "seed must be a whole number"),
     )
 
 
@@ -101,8 +122,8 @@ def _exchanges(messages: list[dict[str, Any]]) -> tuple[Exchange, ...]:
             if index is None:
                 raise ValueError(f"message {number} answers no call; check its tool_call_id")
             del waiting[index]
-            mark = message.get("is_error", message.get("isError"))
-            replies[index] = Exchange(calls[index], _text(message.get("content")), mark if type(mark) is bool else None)
+            mark = _value(_MARK, message.get("is_error", message.get("isError")), "is_error must be true or false")
+            replies[index] = Exchange(calls[index], _text(message.get("content")), mark)
         elif role not in ("system", "developer", "user"):
             raise ValueError(f"message {number} has the role {role!r}; expected system, user, assistant or tool")
     return tuple(replies[index] for index in sorted(replies))
@@ -119,6 +140,14 @@ def _function(entry: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise ValueError(f"expected a function with a name, not {to_json(entry)[:80]}")
     return function
+
+
+def _value(kind: TypeAdapter[T], value: Any, rule: str) -> T | None:
+    """Also as an export from a table or a database leaves it: 3.0 or "3", and 1 or "true"."""
+    try:
+        return None if value is None else kind.validate_python(value)
+    except ValidationError:
+        raise ValueError(f"{rule}, not {to_json(value)[:80]}") from None
 
 
 def _mappings(value: Any, key: str) -> list[dict[str, Any]]:

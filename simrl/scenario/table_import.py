@@ -6,15 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from simrl.core.databases import read_sqlite
 from simrl.core.documents import LocatedDict
 from simrl.core.errors import Place, Problem
 from simrl.core.images import split_statements
 from simrl.core.state import Row, SqlError, State, quote
-from simrl.core.tables import read_csv_columns, read_sqlite, typed_rows
+from simrl.core.tables import CsvTable, is_number, read_csv_table
 from simrl.scenario.code import beside
 
 # Such as 1,5 or $1 200.50. A leading zero marks a code, which is text on purpose.
 _FIGURE = re.compile(r"(?!0\d)[-+]?[$€£¥]?\s?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[%€]?")
+# Such as 31/01/2026, 31.1.2026 or 31 Jan 2026.
+_LOCAL_DATE = re.compile(r"\d\d?(/\d\d?/|[- ][A-Za-z]{3,9}[- ])\d\d(\d\d)?|\d\d?[.-]\d\d?[.-]\d{4}|\d{4}/\d\d?/\d\d?")
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class ImportedTable:
 
     ddl: tuple[str, ...] = ()
     rows: list[Row] = field(default_factory=list)
-    csv_columns: dict[str, list[str]] | None = None
+    csv: CsvTable | None = None
 
 
 def read_table(name: str, reference: str, place: Place) -> ImportedTable:
@@ -31,10 +34,10 @@ def read_table(name: str, reference: str, place: Place) -> ImportedTable:
     if path.suffix.lower() not in (".csv", ".tsv"):
         (table,) = read_sqlite(path, only=name).values()
         return ImportedTable(table.ddl, table.rows)
-    columns = read_csv_columns(path)
-    has_rows = any(columns.values())
-    ddl = () if has_rows else (f"CREATE TABLE {quote(name)} ({', '.join(map(quote, columns))})",)
-    return ImportedTable(ddl, csv_columns=columns)
+    csv = read_csv_table(path)
+    has_rows = any(csv.columns.values())
+    ddl = () if has_rows else (f"CREATE TABLE {quote(name)} ({', '.join(map(quote, csv.columns))})",)
+    return ImportedTable(ddl, csv=csv)
 
 
 def read_database(reference: str, place: Place) -> LocatedDict:
@@ -60,23 +63,26 @@ def settle_tables(state: Any, task_states: list[Any], notes: list[Problem]) -> N
             ddl = "\n;\n".join([*added, written])
             holder.put("schema", ddl, holder.places.get("schema") or holder.places["tables"])
         for name, table in own.items():
-            columns = table.csv_columns or {}
+            columns = table.csv.columns if table.csv else {}
             as_text = [column for column in columns if column.lower() in declared.get(name.lower(), ())]
-            holder["tables"][name] = typed_rows(columns, as_text) if columns else table.rows
+            holder["tables"][name] = table.csv.rows(as_text) if table.csv else table.rows
             for column in (column for column in columns if column not in as_text):
-                notes += _figures_as_text(holder["tables"], name, column)
+                notes += _misleading_text(holder["tables"], name, column)
 
 
-def _figures_as_text(tables: LocatedDict, name: str, column: str) -> Iterator[Problem]:
-    """One `n/a` makes text of a column of numbers, and SQL then holds that 9 is more than 10."""
+def _misleading_text(tables: LocatedDict, name: str, column: str) -> Iterator[Problem]:
+    """One `n/a` makes text of a column of numbers, and SQL then holds that 9 is more than 10. So it is with dates."""
     cells = [row[column] for row in tables[name] if isinstance(row[column], str)]
-    if 2 * sum(bool(_FIGURE.fullmatch(cell.strip())) for cell in cells) > len(cells):
-        odd = next((cell for cell in cells if isinstance(typed_rows({column: [cell]})[0][column], str)), cells[0])
-        yield Problem(
-            f"column {column!r} of table {name!r} is text, since {odd!r} is not a plain number; "
-            "write numbers as 1200.5 and leave unknown ones empty, or declare it TEXT in state.schema",
-            tables.places[name],
-        )
+    if cells and all(map(_LOCAL_DATE.fullmatch, cells)):
+        cause = f"has dates like {cells[0]!r}, which SQL cannot compare; write them as 2026-01-31"
+    elif 2 * sum(bool(_FIGURE.fullmatch(cell)) for cell in cells) > len(cells):
+        odd = next((cell for cell in cells if not is_number(cell)), cells[0])
+        cause = f"is text, since {odd!r} is not a plain number; write numbers as 1200.5 and leave unknown ones empty"
+    else:
+        return
+    yield Problem(
+        f"column {column!r} of table {name!r} {cause}, or declare it TEXT in state.schema", tables.places[name]
+    )
 
 
 def _imported(state: Any) -> dict[str, ImportedTable]:

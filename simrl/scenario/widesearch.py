@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
 
-from simrl.core.calls import json_or_text, to_json
+from simrl.core.calls import json_or_text
 from simrl.core.documents import located
 from simrl.core.errors import InputError, Place, Problem
 from simrl.core.files import read_json_lines
 from simrl.core.tables import read_csv
 from simrl.core.validation import Name, validate
 from simrl.scenario.gold import Evaluation
+from simrl.scenario.starter import as_yaml
 
 
 class _Record(BaseModel):
@@ -24,9 +25,7 @@ class _Record(BaseModel):
 
 def scenario_text(tasks: list[dict[str, Any]]) -> str:
     """A scenario that trains as `search_fictional_full` does, and has these tasks for its tests."""
-    entries = map(to_json, [{"id": "unseen", "remove": True}, *tasks])
-    # JSON is YAML, but for the characters that only YAML needs escaped.
-    lines = ("".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in entry) for entry in entries)
+    lines = map(as_yaml, [{"id": "unseen", "remove": True}, *tasks])
     return "version: 1\nextends: search_fictional_full\ntasks:\n" + "".join(f"  - {line}\n" for line in lines)
 
 

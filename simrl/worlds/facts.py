@@ -8,10 +8,9 @@ from random import Random
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.schema import CreateTable
 
 from simrl.core.errors import InputError, Place
+from simrl.core.images import column_type, create_statement
 from simrl.core.state import Row, SqlError, State, quote
 from simrl.worlds.columns import deal
 from simrl.worlds.theme import Selection, Table, Theme
@@ -175,8 +174,7 @@ def _store(theme: Theme, tables: Tables, state: State) -> None:
 def _layout(theme: Theme, table: Table, column: str, rows: list[Row]) -> tuple[Any, ...]:
     types = {type(row[column]) for row in rows}
     nullable = type(None) in types
-    types -= {type(None)}
-    kind = sqlalchemy.Integer if types <= {int, bool} else sqlalchemy.REAL if types <= {int, float} else sqlalchemy.Text
+    kind = column_type(types - {type(None)})
     spec, target = table.columns.get(column), table.references.get(column)
     unique = column != table.key and (column == table.name or bool(spec and spec.unique))
     return column, kind, column == table.key, unique, nullable, target and (target, theme.tables[target].key)
@@ -196,8 +194,7 @@ def _ddl(layout: tuple[tuple[str, tuple[tuple[Any, ...], ...]], ...]) -> list[st
             if target:
                 key = metadata.tables[target[0]].columns[target[1]]
                 metadata.tables[name].append_constraint(sqlalchemy.ForeignKeyConstraint([column], [key]))
-    statements = (str(CreateTable(table).compile(dialect=sqlite.dialect())) for table in metadata.tables.values())
-    return [statement.replace("\n\t", "").replace("\n)", ")").strip() for statement in statements]
+    return list(map(create_statement, metadata.tables.values()))
 
 
 @cache

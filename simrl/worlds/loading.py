@@ -1,27 +1,26 @@
 """Reading a theme, and the database of the user's own that it may name."""
 
-import sqlite3
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, NullPool, create_engine, inspect
+from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DBAPIError
 
-from simrl.core.documents import LocatedDict, located, read_yaml
+from simrl.core.databases import read_only
+from simrl.core.documents import LocatedDict, located, read_yaml, scalar
 from simrl.core.errors import InputError, Place, refuse_newer, suggest
-from simrl.core.files import BUNDLED
+from simrl.core.files import find_yaml
 from simrl.core.state import quote
 from simrl.core.validation import validate
 from simrl.worlds.theme import FORMAT_VERSION, MAX_TABLE_ROWS, Theme, inconsistencies
 
-_LIBRARY = "fictional_worlds"
-
 
 def load_theme(reference: str | Path, named_at: Place | None = None) -> Theme:
     """By path, or by a name in ./fictional_worlds and then among the bundled ones."""
-    path = _find(str(reference), named_at)
+    path = find_yaml(reference, "theme", "fictional_worlds", named_at)
     document = read_yaml(path)
     if isinstance(document, LocatedDict) and "database" in document:
+        _refuse_newer(document)
         place = document.places["database"]
         _copy_tables(path.parent / Path(str(document.pop("database"))).expanduser(), document, place)
     return parse_theme(document, path)
@@ -30,7 +29,7 @@ def load_theme(reference: str | Path, named_at: Place | None = None) -> Theme:
 def parse_theme(document: Any, path: Path) -> Theme:
     """Reads no other file, whatever the document says."""
     if isinstance(document, LocatedDict):
-        refuse_newer("theme format", document.get("version"), FORMAT_VERSION, document.places.get("version"))
+        _refuse_newer(document)
         if "name" not in document:
             document.put("name", path.stem, document.place)
     theme = validate(Theme, document, Place(str(path)))
@@ -39,18 +38,11 @@ def parse_theme(document: Any, path: Path) -> Theme:
     return theme
 
 
-def _find(reference: str, named_at: Place | None) -> Path:
-    here = Path(named_at.file).parent if named_at else Path()
-    folders = [here, Path(_LIBRARY), BUNDLED / _LIBRARY]
-    by_name = (folder / f"{reference}{suffix}" for folder in folders for suffix in (".yaml", ".yml"))
-    for path in (here / Path(reference).expanduser(), *by_name):
-        # A scenario may share its name with the theme that it uses.
-        if path.is_file() and not (named_at and path.resolve() == Path(named_at.file).resolve()):
-            return path
-    if Path(reference).suffix or len(Path(reference).parts) > 1:
-        raise InputError.at(named_at or Place(reference), f"there is no theme file {reference!r}")
-    known = {path.stem for folder in folders[1:] for path in folder.glob("*.yaml")}
-    raise InputError.at(named_at, f"there is no theme {reference!r}{suggest(reference, known)}")
+def _refuse_newer(document: LocatedDict) -> None:
+    """Before any other key is read, since it may have come to mean something else."""
+    if isinstance(version := document.get("version"), str):
+        version = document["version"] = scalar(version)
+    refuse_newer("theme format", version, FORMAT_VERSION, document.places.get("version"))
 
 
 def _copy_tables(database: Path, document: LocatedDict, place: Place) -> None:
@@ -60,10 +52,8 @@ def _copy_tables(database: Path, document: LocatedDict, place: Place) -> None:
         return
     if not database.is_file():
         raise InputError.at(place, f"there is no file {str(database)!r}")
-    address = f"{database.resolve().as_uri()}?mode=ro"
-    engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=NullPool)
     try:
-        with engine.connect() as connection:
+        with read_only(database) as connection:
             for name, table in tables.items():
                 if table is None:
                     table = tables[name] = LocatedDict(tables.places[name])

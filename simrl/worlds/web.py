@@ -11,6 +11,7 @@ from simrl.worlds.pages import Mention, Page, address
 RESULTS = 8
 MAX_QUERY_WORDS = 32
 
+_WORD = re.compile(r"[^\W_]+")
 _FILLERS = frozenset(
     "a an and are as at be by do does for from has have how i in is it its of on or that the this to was were "  # noqa: SIM905
     "what when where which who with".split()
@@ -60,9 +61,6 @@ class Web:
         telling = [word for word in found if word not in _FILLERS] or found
         match = " OR ".join(f'"{word}"' for word in telling[:MAX_QUERY_WORDS])
         return self._state.query(sql, {"words": match}) if match else []
-
-
-_WORD = re.compile(r"[^\W_]+")
 
 
 def has_web(state: State) -> bool:

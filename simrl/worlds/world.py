@@ -8,7 +8,7 @@ from random import Random
 
 from simrl.core.draws import stream
 from simrl.core.errors import InputError, Place, refuse_newer
-from simrl.core.files import written_whole
+from simrl.core.files import reading, written_whole
 from simrl.core.state import Row, SqlError, State
 from simrl.worlds.facts import BadDraw, blank_state, draw_facts
 from simrl.worlds.pages import Page, write_pages
@@ -59,16 +59,13 @@ def save_world(world: World, path: Path) -> None:
 def read_world(path: Path) -> World:
     place = Place(str(path))
     try:
-        if path.stat().st_size > MAX_WORLD_BYTES:
-            raise InputError.at(place, f"the file is over the limit of {MAX_WORLD_BYTES >> 20} MiB")
-        image = path.read_bytes()
+        with reading(path, MAX_WORLD_BYTES):
+            image = path.read_bytes()
         with State(image) as state:
             (about,) = state.query("SELECT * FROM simrl_world")
             refuse_newer("world format", about["version"], FORMAT_VERSION, place)
             questions = tuple(map(_question, state.query("SELECT * FROM simrl_questions ORDER BY rowid")))
-    except OSError as error:
-        raise InputError.at(place, f"cannot read the file: {error.strerror}") from None
-    except (SqlError, sqlite3.DatabaseError, ValueError):
+    except (SqlError, sqlite3.DatabaseError, ValueError, KeyError):
         cause = "this is not a world that simrl built; to use a database of your own, name it in a theme's `database`"
         raise InputError.at(place, cause) from None
     return World(about["theme"], int(about["number"]), about["description"], questions, image)

@@ -59,6 +59,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("a: !!python/name:os.system x", ":1: the tag .* is not read"),
         ("a: 1\nb: \x07", ":2: a control character"),
         ("a: 1\n---\nb: 2", ":2: not valid YAML"),
+        ("```yaml\na: 1\n```", ":1: .*remove the ``` lines"),
+        ("a: 1\nb:\xa02\nc: 3", ":2: .*a no-break space"),
         ("# nothing", ":1: the file is empty"),
         ("a: &a [*a]", "nested more than 64"),
         ("a: " + "[" * 600 + "]" * 600, "nested more than 64"),

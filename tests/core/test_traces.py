@@ -59,6 +59,26 @@ def test_a_bad_trace_is_refused_at_its_line(read, messages, expected):
         read(*messages)
 
 
+@pytest.mark.parametrize(("seed", "mark"), [(3, True), (3.0, 1), ("3", "true")])
+def test_a_seed_and_an_error_mark_survive_an_export(write, seed, mark):
+    record = {"task": 7, "seed": seed, "messages": [asks(("a", "{}")), answers("a", "x", is_error=mark)]}
+    (trace,) = read_traces(write("t.jsonl", json.dumps(record)))
+    assert (trace.task, repr(trace.seed), trace.exchanges[0].is_error) == ("7", "3", True)
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"seed": "n/a", "messages": [asks()]}, 'seed must be a whole number, not "n/a"'),
+        ({"messages": [asks(("a", "{}")), answers("a", "x", is_error="maybe")]}, "is_error must be true or false"),
+        ([{"messages": [asks()]}], "this is a list of chats"),
+    ],
+)
+def test_what_would_be_misread_is_refused(write, record, expected):
+    with pytest.raises(InputError, match=f"t.jsonl:1: {expected}"):
+        read_traces(write("t.jsonl", json.dumps(record)))
+
+
 async def test_an_episode_is_read_back_as_it_happened(tracker, play, write):
     episode = await play(tracker(), ("list_issues", {"label": "docs"}), ("close_issues", '{"ids": '), answer="Done.")
     tools = make_task(load_scenario(tracker())).tools

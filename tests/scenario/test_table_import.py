@@ -44,6 +44,20 @@ def test_a_declared_text_column_keeps_its_cells_as_typed(opened, write):
         assert state.tables()["t"] == [{"Version": "1.10", "n": 7}]
 
 
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        ("31/01/2026\n1/2/2026", "has dates like '31/01/2026'"),
+        ("31.01.2026", "has dates like '31.01.2026'"),
+        ("1\n2\nTotal", "is text, since 'Total' is not a plain number"),
+    ],
+)
+def test_check_notes_a_column_that_sql_would_compare_wrongly(cli, tracker, write, cells, note):
+    write("t.csv", f"a\n{cells}")
+    (noted,) = cli("check", tracker("state: {tables: {t: t.csv}}"), "--seeds", 1, "--json").json["notes"]
+    assert f"column 'a' of table 't' {note}" in noted
+
+
 def test_a_header_alone_is_an_empty_table(opened, write):
     write("t.csv", "id,first name")
     with opened("{tables: {t: t.csv}}") as state:

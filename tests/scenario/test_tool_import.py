@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from simrl import InputError, compile_prompt, load_scenario, make_task
+from simrl import InputError, load_scenario, make_task
+from simrl.scenario.compiler import compile_prompt
 
 SCHEMA = {
     "type": "object",

@@ -13,6 +13,7 @@ from tests.themes import orchards
     ("old", "new", "line", "cause"),
     [
         ("tables:", "version: 2\ntables:", 1, "theme format 2"),
+        ("tables:", "version: '2'\ndatabase: {url: x}\ntables:", 1, "theme format 2"),
         ("references: farms", "references: farm", 12, "did you mean 'farms'"),
         ("references: farms", "refrences: farms", 12, "did you mean 'references'"),
         ("[100, 999]", "[999, 100]", 14, "[lowest, highest]"),
