@@ -19,6 +19,7 @@ _VERSION_KEY = "simrl_format"
 T = TypeVar("T")
 _SEED = TypeAdapter(int)
 _MARK = TypeAdapter(bool)
+_NAMES = TypeAdapter(tuple[str, ...])
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Trace:
     task: str | None = None
     seed: int | None = None
     """With `task`, it gives back the initial state of a trace that simrl recorded."""
+    perturbations: tuple[str, ...] | None = None
+    """The names of those that were on. None where the trace does not say."""
 
 
 def read_traces(path: Path) -> list[Trace]:
@@ -97,6 +100,7 @@ def _trace(record: Any, place: Place) -> Trace:
         answer=_text(last.get("content")) if last.get("role") == "assistant" and not last.get("tool_calls") else "",
         task=str(task) if isinstance(task, str | int) else None,
         seed=_value(_SEED, record.get("seed"), "seed must be a whole number"),
+        perturbations=_value(_NAMES, record.get("perturbations"), "perturbations must be a list of names"),
     )
 
 
