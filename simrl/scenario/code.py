@@ -1,9 +1,13 @@
 """Python that a scenario names: its twin, its teacher and its task generators."""
 
+import builtins
 import os
 import sys
 import traceback
+from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +18,7 @@ from simrl.core.draws import digest
 from simrl.core.errors import InputError, Place, suggest
 from simrl.core.files import is_file, read_text
 from simrl.core.validation import Model
+from simrl.scenario.sources import imported_by
 
 
 class Code(Model):
@@ -21,6 +26,8 @@ class Code(Model):
 
     name: str
     source: str
+    modules: dict[str, str] = Field(default_factory=dict)
+    """The source of what it imports from its own folder, by path from there."""
     file: str = Field(exclude=True)
 
     @classmethod
@@ -29,11 +36,12 @@ class Code(Model):
         if not file.endswith(".py") or not name.isidentifier():
             raise InputError.at(place, f"expected `file.py:name`, not {reference!r}")
         path = beside(place, file)
-        return cls(name=name, source=read_text(path), file=str(path))
+        modules = {str(file.relative_to(path.parent)): read_text(file) for file in imported_by([path], path.parent)}
+        return cls(name=name, source=read_text(path), modules=modules, file=str(path))
 
     def load(self) -> Any:
         try:
-            module = _execute(self.source, self.file)
+            module = _execute(self.source, self.file, tuple(self.modules.items()))
         except (Exception, SystemExit) as error:
             raise self.blame(error) from None
         if not hasattr(module, self.name):
@@ -45,9 +53,12 @@ class Code(Model):
 
     def blame(self, error: BaseException) -> InputError:
         """An exception from this code, as a problem at its line."""
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.file]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        return InputError.at(Place(self.file, line or 1), f"{type(error).__name__}: {error}")
+        ours = {self.file, *(str(Path(self.file).parent / module) for module in self.modules)}
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [Place(frame.filename, frame.lineno or 1) for frame in frames if frame.filename in ours]
+        if isinstance(error, SyntaxError) and error.filename in ours:
+            places.append(Place(error.filename, error.lineno or 1))
+        return InputError.at(places[-1] if places else Place(self.file), f"{type(error).__name__}: {error}")
 
 
 def beside(place: Place, relative: str) -> Path:
@@ -59,9 +70,48 @@ def beside(place: Place, relative: str) -> Path:
 
 
 @cache
-def _execute(source: str, file: str) -> ModuleType:
-    module = ModuleType(f"simrl_scenario_{digest(source)}")
-    module.__file__ = file
+def _execute(source: str, file: str, modules: tuple[tuple[str, str], ...]) -> ModuleType:
+    package = _Package(f"simrl_scenario_{digest(source, file, modules)}", Path(file).parent, dict(modules))
+    if modules:
+        sys.meta_path.append(package)
+    sys.modules[package.name] = module_from_spec(ModuleSpec(package.name, None, is_package=True))
+    module = module_from_spec(ModuleSpec(f"{package.name}.__main__", None))
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
-    exec(compile(source, file, "exec"), vars(module))
+    package.run(module, source, file)
     return module
+
+
+class _Package:
+    """Imports a file's neighbours from memory, under a name of their own: two scenarios may each have a `shared.py`."""
+
+    def __init__(self, name: str, folder: Path, sources: Mapping[str, str]) -> None:
+        self.name = name
+        self._folder = folder
+        self._sources = sources
+        dotted = {path.removesuffix(".py").removesuffix("/__init__").replace("/", "."): path for path in sources}
+        self._paths = {f"{name}.{module}": path for module, path in dotted.items()}
+
+    def run(self, module: ModuleType, source: str, file: str) -> None:
+        vars(module).update(__file__=file, __builtins__=vars(builtins) | {"__import__": self._import})
+        exec(compile(source, file, "exec"), vars(module))
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if name not in self._paths:
+            return None
+        return ModuleSpec(name, self, is_package=self._paths[name].endswith("/__init__.py"))  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python's own kind will do."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        path = self._paths[module.__name__]
+        self.run(module, self._sources[path], str(self._folder / path))
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
+    ) -> ModuleType:
+        top = f"{self.name}.{name.partition('.')[0]}"
+        if level or top not in self._paths:
+            return __import__(name, globals, locals, fromlist, level)
+        module = __import__(f"{self.name}.{name}", fromlist=fromlist)
+        return module if fromlist else sys.modules[top]

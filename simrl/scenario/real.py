@@ -19,6 +19,7 @@ from pydantic import (
 from simrl.core.calls import to_json
 from simrl.core.errors import InputError
 from simrl.core.validation import Model, Name
+from simrl.scenario.sources import Sources
 
 
 def _as_typed(value: Any) -> Any:
@@ -135,6 +136,8 @@ class Search(Model):
 
 class Real(Model):
     command: tuple[Word, ...] = ()
+    files: tuple[Name, ...] = ()
+    """Files, folders or patterns that `command` needs on another machine, besides its scripts and their imports."""
     url: Setting | None = None
     search: Search | None = None
     stand_in: bool = False
@@ -143,7 +146,7 @@ class Real(Model):
     headers: dict[str, Setting] = Field(default_factory=dict)
     timeout_s: Annotated[float, Field(gt=0)] = 30
     """For the server to start, and for each call."""
-    servers: Annotated[int, Field(ge=1, le=1024)] = 8
+    concurrency: Annotated[int, Field(ge=1, le=1024)] = 8
     """How many copies of `command` may run at once; with `search`, how many episodes."""
     reuse: bool = False
     """All of the server's state is in {workdir} and {database}, or is cleared by `reset`, so it need not restart."""
@@ -153,7 +156,7 @@ class Real(Model):
     """Replies that start like this are errors, for a server that does not flag them."""
     train_without_reset: bool = False
 
-    _folder: Path | None = PrivateAttr(None)
+    _sources: Sources | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _names_one_server(self) -> Self:
@@ -169,9 +172,13 @@ class Real(Model):
             raise ValueError("env is for a command; a url takes headers")
         if self.command and self.headers:
             raise ValueError("headers are for a url; a command takes env")
-        if self._folder is None:
-            place = self.place("command")
-            self._folder = (Path(place.file).parent if place else Path()).absolute()
+        if self.files and not self.command:
+            raise ValueError("files are for a command")
+        if self._sources is None:
+            try:
+                self._sources = Sources.read(self.command, self.place("command"), self.files, self.place("files"))
+            except InputError as error:
+                raise ValueError(error) from None  # Pydantic goes on past a ValueError, and no other.
         return self
 
     @property
@@ -180,10 +187,14 @@ class Real(Model):
         return self.stand_in and not (self.command or self.url or self.search)
 
     @property
+    def sources(self) -> Sources:
+        assert self._sources is not None
+        return self._sources
+
+    @property
     def folder(self) -> Path:
-        """Where `command` runs: beside the file that names it."""
-        assert self._folder is not None
-        return self._folder
+        """That of the file that names `command`."""
+        return self.sources.folder
 
     @property
     def secrets(self) -> list[Secret]:

@@ -37,7 +37,7 @@ def real_backend(scenario: Scenario, meter: Meter) -> Backend:
 def real_capacity(scenario: Scenario) -> int | None:
     """How many episodes may run at once. A URL is one server with one state, which search has no use for."""
     real = _real(scenario)
-    return None if real.is_stand_in else 1 if real.url and not real.search else real.servers
+    return None if real.is_stand_in else 1 if real.url and not real.search else real.concurrency
 
 
 def describe_real(scenario: Scenario) -> str:

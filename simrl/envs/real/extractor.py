@@ -8,7 +8,6 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 import aiohttp
-import charset_normalizer
 
 from simrl.core.errors import ToolError
 
@@ -103,13 +102,11 @@ async def _download(
 
 def _as_markdown(body: bytes, kind: str, charset: str | None) -> str:
     try:
-        text = (
-            body.decode(charset, errors="replace") if charset else str(charset_normalizer.from_bytes(body).best() or "")
-        )
+        text = body.decode(charset or "utf-8", errors="replace")
     except (LookupError, ValueError):
         raise ToolError("The page is in an unknown encoding.") from None
     if kind in _HTML:
-        tree = trafilatura.load_html(text)
+        tree = trafilatura.load_html(text if charset else body)  # A page may declare its encoding itself.
         if tree is not None:
             title = " ".join((tree.findtext(".//title") or "").split())
             text = trafilatura.extract(tree, output_format="markdown", favor_recall=True) or ""

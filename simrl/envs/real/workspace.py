@@ -31,10 +31,15 @@ class Workspace:
         self.workdir = self.root / WORKSPACE.lstrip("/")
         self.database = self.root / "state.sqlite"
         self.workdir.mkdir()
+        self._sources = real.sources
         self._has_files, self._has_tables = real.uses("workdir"), real.uses("database")
         self._image = b""
         self._files_table = ""
         self._had_files = False
+
+    def command_folder(self) -> Path:
+        """Where the server is to run."""
+        return self._sources.placed(self.root / "sources")
 
     def to_server(self, value: Any) -> Any:
         if not self._has_files:
