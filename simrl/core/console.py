@@ -9,10 +9,15 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from simrl.core.errors import InputError, RunFailure
+from simrl.core.text import printable
 
 # Markup is off because most of what is printed was written by a user or a model.
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which is a scheduler's Ctrl-C."""
 
 
 def progress_bars() -> Progress:
@@ -31,8 +36,10 @@ def exit_on_error() -> Iterator[None]:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         yield
-    except KeyboardInterrupt:
-        raise SystemExit(130) from None
+    except KeyboardInterrupt as interrupt:
+        for note in dict.fromkeys(getattr(interrupt, "__notes__", ())):
+            print(note, file=sys.stderr)
+        raise SystemExit(143 if isinstance(interrupt, Terminated) else 130) from None
     except (InputError, RunFailure, OSError) as error:
-        print(error, file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None

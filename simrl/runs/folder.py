@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, whether it may be resumed, and from which step."""
 
+import errno
 import fcntl
 import json
 from collections.abc import Iterator
@@ -9,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from simrl.core.errors import InputError, Place, Problem
-from simrl.core.files import written_whole
-from simrl.runs.store import FILE_NAME, RunStore
+from simrl.core.files import remove, write_text
+from simrl.runs.store import FILE_NAME, RunStore, no_room
 
 _OURS = ("start", "policy", "checkpoints", "summary.json")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class RunFolder:
         return self.path / "policy"
 
     def checkpoint(self, step: int) -> Path:
-        return self.path / "checkpoints" / f"step-{step}.pt"
+        """A file or a folder, as the learner has it. It takes this name only once it is whole."""
+        return self.path / "checkpoints" / f"step-{step}"
 
     def last_step(self) -> int:
         """A checkpoint is written after its step is stored, so the store always reaches this far."""
@@ -39,7 +42,7 @@ class RunFolder:
     def drop_checkpoints_before(self, step: int) -> None:
         for earlier in self._checkpointed_steps():
             if earlier < step:
-                self.checkpoint(earlier).unlink()
+                remove(self.checkpoint(earlier))
 
     def finished(self, steps: int) -> dict[str, Any] | None:
         """The summary, if the run is complete at this many steps."""
@@ -48,11 +51,11 @@ class RunFolder:
 
     def finish(self, summary: dict[str, Any]) -> None:
         self.store.put_facts(summary=summary)
-        with written_whole(self.path / "summary.json") as scratch:
-            scratch.write_text(json.dumps(summary, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        write_text(self.path / "summary.json", json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
 
     def _checkpointed_steps(self) -> list[int]:
-        return [int(path.stem.removeprefix("step-")) for path in self.path.glob("checkpoints/step-*.pt")]
+        numbers = (path.name.removeprefix("step-") for path in self.path.glob("checkpoints/step-*"))
+        return [int(number) for number in numbers if number.isdecimal()]
 
 
 @contextmanager
@@ -64,7 +67,7 @@ def claim(path: Path, identity: dict[str, Any], steps: int) -> Iterator[RunFolde
         lock = (path / ".lock").open("w")
     except OSError as error:
         raise InputError.at(place, f"cannot use this as run_dir: {error.strerror}") from None
-    with lock:
+    with lock, _resumable(path):
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -88,10 +91,24 @@ def claim(path: Path, identity: dict[str, Any], steps: int) -> Iterator[RunFolde
         yield folder
 
 
+@contextmanager
+def _resumable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("Interrupted. The same command resumes the run.")
+        raise
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise no_room(error.filename or path, error.strerror) from None
+
+
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    # A setting that only the new config has came with a later release, whose default keeps the old behaviour.
-    for key in (key for key in old if old[key] != new.get(key)):
-        if key == "scenario":
+    # An identity leaves out what is at its default, so a setting that a later release adds changes no older run.
+    for key in old | new:
+        was, now = (json.dumps(side[key], sort_keys=True) if key in side else "at its default" for side in (old, new))
+        if was != now and key == "scenario":
             yield "the scenario, or a pack or Python file of it, has changed since this run began"
-        else:
-            yield f"{key} was {json.dumps(old[key])} when this run began, and is now {json.dumps(new.get(key))}"
+        elif was != now:
+            yield f"{key} was {was} when this run began, and is now {now}"

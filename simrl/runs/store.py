@@ -1,6 +1,7 @@
 """The run store: one SQLite file with a run's config, its metrics and every episode."""
 
 import json
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from simrl.core.files import written_whole
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.sqlite"
+_LOCK_WAIT_S = 120
 
 Phase = Literal["before", "train", "after"]
 
@@ -98,18 +100,18 @@ class RunStore:
 
     @classmethod
     def create(cls, run_dir: Path, facts: Mapping[str, Any]) -> Self:
-        with written_whole(run_dir / FILE_NAME) as path, _engine(path).begin() as connection:
+        with written_whole(run_dir / FILE_NAME) as path, _transaction(_engine(path)) as connection:
             connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
             _SCHEMA.create_all(connection)
             _put_facts(connection, facts)
         return cls(run_dir)
 
     def facts(self) -> dict[str, Any]:
-        with self._transaction() as connection:
+        with _transaction(self._engine) as connection:
             return {row.name: row.value for row in connection.execute(select(FACTS))}
 
     def put_facts(self, **facts: Any) -> None:
-        with self._transaction() as connection:
+        with _transaction(self._engine) as connection:
             _put_facts(connection, facts)
 
     def add(self, batch: Batch, metrics: Mapping[str, float] | None = None) -> None:
@@ -127,7 +129,7 @@ class RunStore:
             }
             for position, episode in enumerate(batch.episodes)
         ]
-        with self._transaction() as connection:
+        with _transaction(self._engine) as connection:
             connection.execute(insert(EPISODES), rows)
             if metrics:
                 values = [{"step": batch.step, "name": name, "value": value} for name, value in metrics.items()]
@@ -137,41 +139,51 @@ class RunStore:
         """In the order in which they were run. A run that was extended has an `after` at each of its ends."""
         labels = [EPISODES.c[key] for key in ("phase", "step", "environment", "condition")]
         query = select(*labels).where(EPISODES.c.phase == phase).group_by(*labels).order_by(func.min(EPISODES.c.id))
-        with self._transaction() as connection:
+        with _transaction(self._engine) as connection:
             keys = connection.execute(query if step is None else query.where(EPISODES.c.step == step)).all()
         for key in keys:
             records = select(EPISODES.c.record).where(
                 *(label == value for label, value in zip(labels, key, strict=True))
             )
-            with self._transaction() as connection:
+            with _transaction(self._engine) as connection:
                 texts = connection.scalars(records.order_by(EPISODES.c.position)).all()
             episodes = [_EPISODE.validate_python(json.loads(text)) for text in texts]
             yield Batch(key.phase, key.step, key.environment, key.condition, episodes)
 
     def metrics(self) -> dict[int, dict[str, float]]:
         steps: dict[int, dict[str, float]] = {}
-        with self._transaction() as connection:
+        with _transaction(self._engine) as connection:
             for row in connection.execute(select(METRICS).order_by(METRICS.c.step)):
                 steps.setdefault(row.step, {})[row.name] = row.value
         return steps
 
     def rewind(self, step: int) -> None:
         """Forget the steps after a checkpoint, which are about to be run again."""
-        with self._transaction() as connection:
+        with _transaction(self._engine) as connection:
             connection.execute(delete(EPISODES).where(EPISODES.c.step > step))
             connection.execute(delete(METRICS).where(METRICS.c.step > step))
 
-    @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except DBAPIError as error:
-            raise RunFailure(f"{self.path}: {error.orig}") from None
+
+def no_room(path: object, cause: object) -> RunFailure:
+    return RunFailure(f"{path}: cannot write: {cause}; make room on the disk, and the same command resumes the run")
+
+
+@contextmanager
+def _transaction(engine: Engine) -> Iterator[Connection]:
+    try:
+        with engine.begin() as connection:
+            yield connection
+    except DBAPIError as error:
+        # SQLite knows a full disk, but a quota or a limit on file size is only a write that failed.
+        if getattr(error.orig, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
+            raise no_room(engine.url.database, error.orig) from None
+        raise RunFailure(f"{engine.url.database}: {error.orig}") from None
 
 
 def _engine(path: Path) -> Engine:
-    return create_engine(URL.create("sqlite", database=str(path)), poolclass=NullPool)
+    # A step must not fail because someone is reading the run.
+    url = URL.create("sqlite", database=str(path))
+    return create_engine(url, poolclass=NullPool, connect_args={"timeout": _LOCK_WAIT_S})
 
 
 def _put_facts(connection: Connection, facts: Mapping[str, Any]) -> None:

@@ -1,9 +1,15 @@
+import resource
+import signal
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import closing, contextmanager
 
 import pytest
 
 from simrl import Episode, Grade, InputError, Turn
+from simrl.core.errors import RunFailure
+from simrl.core.files import written_whole
 from simrl.runs.folder import claim
 from simrl.runs.store import Batch, RunStore
 from simrl.runs.summary import score
@@ -55,6 +61,7 @@ def test_a_newer_store_is_refused_by_name(tmp_path):
     [
         ({"seed": 1, "scenario": "abc"}, 10, "seed was 0 when this run began, and is now 1"),
         ({"seed": 0, "scenario": "xyz"}, 10, "the scenario.* has changed"),
+        ({"seed": 0, "scenario": "abc", "new": 1}, 10, "new was at its default when this run began, and is now 1"),
         ({"seed": 0, "scenario": "abc"}, 2, "has done 3 steps"),
     ],
 )
@@ -64,9 +71,9 @@ def test_another_run_may_not_take_over_a_folder(tmp_path, identity, steps, cause
         pass
 
 
-def test_more_steps_and_settings_from_a_later_release_resume(tmp_path):
+def test_a_run_resumes_with_more_steps(tmp_path):
     begin(tmp_path, steps_done=3)
-    with claim(tmp_path, {"seed": 0, "scenario": "abc", "new": 1}, 50) as folder:
+    with claim(tmp_path, {"seed": 0, "scenario": "abc"}, 50) as folder:
         assert folder.last_step() == 3
 
 
@@ -74,6 +81,70 @@ def test_a_run_that_never_got_going_leaves_its_folder_free(tmp_path):
     for model in ("misspelt", "right"):
         with claim(tmp_path, {"policy.model": model}, 1) as folder:
             assert folder.store.facts()["identity"] == {"policy.model": model}
+
+
+def test_a_checkpoint_is_a_whole_file_or_folder(tmp_path):
+    folder = begin(tmp_path, steps_done=1)
+    for name in ("step-2", "step-10", ".step-11.partial", "step-12 copy"):
+        (tmp_path / "checkpoints" / name / "actor").mkdir(parents=True)
+    assert folder.last_step() == 10
+    folder.drop_checkpoints_before(10)
+    assert [folder.checkpoint(step).exists() for step in (1, 2, 10)] == [False, False, True]
+
+
+@contextmanager
+def no_file_grows_past(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def store_a_step(folder):
+    folder.store.add(Batch("train", 3, "grounded", "perturbed", [WON] * 2000), {"loss": 1})
+
+
+def save_a_checkpoint(folder):
+    with written_whole(folder.checkpoint(3)) as scratch:
+        scratch.write_bytes(bytes(10**6))
+
+
+@pytest.mark.parametrize("write", [store_a_step, save_a_checkpoint])
+def test_a_disk_with_no_room_is_named_and_loses_no_finished_step(tmp_path, write):
+    identity = begin(tmp_path, steps_done=2).store.facts()["identity"]
+    with (
+        pytest.raises(RunFailure, match=rf"{tmp_path}.*: cannot write: .*make room on the disk"),
+        claim(tmp_path, identity, 10) as folder,
+        no_file_grows_past(100_000),
+    ):
+        write(folder)
+    with claim(tmp_path, identity, 10) as folder:
+        assert [batch.episodes for batch in folder.store.batches("train")] == [[WON, BROKE]] * 2
+        assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["step-2"]
+        write(folder)
+
+
+def test_a_run_that_had_no_room_to_begin_may_begin_later(tmp_path):
+    with pytest.raises(RunFailure, match="make room"), no_file_grows_past(5000), claim(tmp_path, {}, 1):
+        pass
+    with claim(tmp_path, {}, 1) as folder:
+        assert folder.last_step() == 0
+
+
+def test_a_kill_in_the_middle_of_a_write_loses_no_finished_step(tmp_path):
+    store = begin(tmp_path, steps_done=2).store
+    size = store.path.stat().st_size
+    writer = """
+import os, sqlite3, sys
+database = sqlite3.connect(sys.argv[1])
+database.execute("PRAGMA cache_size = 1")
+database.execute("UPDATE episodes SET record = hex(zeroblob(100000))")
+os.kill(os.getpid(), 9)"""
+    assert subprocess.run([sys.executable, "-S", "-c", writer, store.path]).returncode == -signal.SIGKILL
+    assert store.path.stat().st_size > size
+    assert [batch.episodes for batch in RunStore(tmp_path).batches("train")] == [[WON, BROKE]] * 2
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
