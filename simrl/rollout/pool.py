@@ -44,13 +44,17 @@ class SimulatorPool:
     @classmethod
     def start(cls, spec: EnvironmentSpec, size: int, labels: Mapping[str, str] | None = None) -> Self:
         """`size` actors, spread over the nodes that have these labels."""
+        labels = dict(labels or {})
+        if not any(node["Alive"] and labels.items() <= node["Labels"].items() for node in ray.nodes()):
+            wanted = ",".join(f"{key}={value}" for key, value in labels.items())
+            raise RunFailure(f"no node has pool.labels; start one with `ray start --labels={wanted}`, or change them")
         # They take no CPU from Ray: they mostly wait, and must be placeable beside the learner on any machine.
         actor = ray.remote(Simulator).options(
             num_cpus=0,
             max_restarts=-1,
             max_concurrency=100_000,
             scheduling_strategy="SPREAD",
-            label_selector=dict(labels or {}),
+            label_selector=labels,
         )
         capacity = spec.capacity
         size = min(size, capacity or size)

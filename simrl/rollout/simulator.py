@@ -1,7 +1,7 @@
 """An actor of the simulator pool. It lends an environment to a lane for the length of one episode."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from simrl.core.errors import EnvironmentFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.lanes import SimulatorLost
+from simrl.rollout.launch import Launched, Replicas
 
 Method = Literal["reset", "step", "grade", "close"]
 Request = tuple[str, Method, Any]
@@ -38,12 +39,23 @@ class Borrower:
         return False
 
 
+@dataclass
+class _Place:
+    """Room for one episode. Its environment serves the next one too, unless a model has moved."""
+
+    spec: EnvironmentSpec
+    environment: Environment
+    borrower: Borrower | None = None
+
+
 class Simulator:
     def __init__(self, spec: EnvironmentSpec, capacity: int | None) -> None:
         self._spec = spec
+        models = {"world_model": spec.world_model, "judge": spec.judge}
+        self._replicas = {role: Replicas(model) for role, model in models.items() if isinstance(model, Launched)}
         self._room = asyncio.Semaphore(capacity) if capacity else None
-        self._free: list[Environment] = []
-        self._lent: dict[str, tuple[Environment, Borrower | None]] = {}
+        self._free: list[_Place] = []
+        self._lent: dict[str, _Place] = {}
         self._working: dict[str, asyncio.Task[Any]] = {}
         self._roll_call: asyncio.Task[None] | None = None
 
@@ -56,9 +68,8 @@ class Simulator:
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._interrupt, list(self._working)))
-        environments = [*self._free, *(environment for environment, _ in self._lent.values())]
-        self._free, self._lent = [], {}
-        await asyncio.gather(*(environment.close() for environment in environments))
+        places, self._free, self._lent = [*self._free, *self._lent.values()], [], {}
+        await asyncio.gather(*(place.environment.close() for place in places))
 
     async def _serve(self, request: Request, borrower: Borrower | None, *, may_wait: bool) -> Any:
         """Failures are returned. Raised, one would fail the other requests of its batch."""
@@ -74,16 +85,33 @@ class Simulator:
         try:
             if lane not in self._lent:
                 await self._lend(lane, borrower)
-            reply = await getattr(self._lent[lane][0], method)(argument)
-        except EnvironmentFailure as failure:
-            reply = failure
+            reply = await self._answer(self._lent[lane], method, argument)
         except asyncio.CancelledError:
             return SimulatorLost("the episode was given up")
         finally:
             del self._working[lane]
-        if method == "grade" or isinstance(reply, EnvironmentFailure):
+        if method == "grade" or isinstance(reply, Exception):
             self._take_back(lane)
         return reply
+
+    async def _answer(self, place: _Place, method: Method, argument: Any) -> Any:
+        if method == "reset" and place.spec is not (spec := self._current_spec()):
+            outdated, place.spec, place.environment = place.environment, spec, spec.build()
+            await outdated.close()
+        try:
+            return await getattr(place.environment, method)(argument)
+        except EnvironmentFailure as failure:
+            outages = [await replicas.waited_out_an_outage() for replicas in self._replicas.values()]
+            if any(outages) or place.spec is not self._current_spec():
+                return SimulatorLost(f"a model's replicas were down: {failure}")
+            return failure
+
+    def _current_spec(self) -> EnvironmentSpec:
+        for role, replicas in self._replicas.items():
+            replicas.glance()
+            if getattr(self._spec, role) is not replicas.settings:
+                self._spec = replace(self._spec, **{role: replicas.settings})  # type: ignore[arg-type]
+        return self._spec
 
     async def _interrupt(self, lane: str) -> None:
         """A lane asks one thing at a time, so it has given up on what is still being done for it."""
@@ -95,19 +123,20 @@ class Simulator:
         if self._room:
             self._roll_call = self._roll_call or asyncio.create_task(self._take_back_from_the_dead(self._room))
             await self._room.acquire()
-        self._lent[lane] = self._free.pop() if self._free else self._spec.build(), borrower
+        self._lent[lane] = self._free.pop() if self._free else _Place(self._spec, self._spec.build())
+        self._lent[lane].borrower = borrower
 
     def _take_back(self, lane: str) -> None:
-        if loan := self._lent.pop(lane, None):
-            self._free.append(loan[0])
+        if place := self._lent.pop(lane, None):
+            self._free.append(place)
             if self._room:
                 self._room.release()
 
     async def _take_back_from_the_dead(self, room: asyncio.Semaphore) -> None:
         while True:
             await asyncio.sleep(_ROLL_CALL_S)
-            for borrower in {borrower for _, borrower in self._lent.values() if borrower and room.locked()}:
+            for borrower in {place.borrower for place in self._lent.values() if place.borrower and room.locked()}:
                 if await borrower.is_dead():
-                    for lane in [lane for lane, loan in self._lent.items() if loan[1] == borrower]:
+                    for lane in [lane for lane, place in self._lent.items() if place.borrower == borrower]:
                         await self._interrupt(lane)
                         self._take_back(lane)

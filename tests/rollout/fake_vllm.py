@@ -29,5 +29,11 @@ class Handler(BaseHTTPRequestHandler):
         seen = {"pid": os.getpid(), "options": options, "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
         self.wfile.write(json.dumps(seen).encode())
 
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"choices": [{"message": {"content": "[]"}, "finish_reason": "stop"}]}).encode())
+
 
 HTTPServer((options["--host"], int(options["--port"])), Handler).serve_forever()

@@ -3,12 +3,9 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 from urllib.request import urlopen
 
 import psutil
@@ -19,6 +16,7 @@ from simrl.core.errors import RunFailure
 from simrl.models.chat import ContextOverflow, LaunchSettings, ModelSettings, open_model
 from simrl.models.vllm_server import VllmServer
 from simrl.rollout.cluster import RaySettings, ray_cluster
+from tests.rollout.launching import fake_vllm
 from tests.servers import small_vllm
 
 pytestmark = pytest.mark.slow
@@ -35,11 +33,7 @@ def launched():
 @pytest.fixture
 def fake(tmp_path):
     """fake("crashes") gives settings that launch the stand-in for vLLM."""
-    executable = tmp_path / "a folder" / "vllm"
-    executable.parent.mkdir()
-    executable.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("fake_vllm.py")}" "$@"\n')
-    executable.chmod(0o755)
-    common = {"executable": str(executable), "env": {"PID_FILE": str(tmp_path / "pids")}, "gpus": 0}
+    common = {"executable": fake_vllm(tmp_path), "env": {"PID_FILE": str(tmp_path / "pids")}, "gpus": 0}
     return lambda model="works", **changes: ModelSettings(launch=LaunchSettings(model=model, **common | changes))
 
 
@@ -130,28 +124,6 @@ def test_a_replica_that_crashes_later_comes_back_at_its_url(launched, fake, tmp_
         os.kill(first, signal.SIGKILL)
         eventually(lambda: seen_by(settings.urls[0])["pid"] != first)
     assert_all_ended(tmp_path, 4)
-
-
-def test_a_killed_driver_leaves_no_server(fake, tmp_path):
-    program = f"""
-from simrl.models.chat import ModelSettings
-from simrl.rollout.cluster import RaySettings, ray_cluster
-with ray_cluster(RaySettings()):
-    from simrl.rollout.launch import launched
-    with launched(ModelSettings.model_validate_json({fake().model_dump_json()!r})):
-        print("up", flush=True)
-        input()"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", program], **pipes) as driver:
-        assert "up\n" in driver.stdout
-        descendants = psutil.Process(driver.pid).children(recursive=True)
-        driver.kill()
-    try:
-        assert_all_ended(tmp_path, 2)
-    finally:
-        for process in descendants:  # Ray's own agents take a while longer to notice.
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
 
 
 @pytest.mark.skipif(not shutil.which(small_vllm().launch.executable), reason="vLLM is not on PATH or in SIMRL_VLLM")

@@ -9,8 +9,10 @@ import pytest
 
 from simrl import Action, Call, EnvironmentSpec, load_scenario, make_task
 from simrl.core.errors import RunFailure
+from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from simrl.rollout.lanes import run_episodes, run_to_end
+from tests.rollout.launching import fake_vllm
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +44,7 @@ COUNTER = """
 tools: [{name: add}, {name: whoami}, {name: crash}]
 state: {files: {count: "0"}}
 tasks: [{id: three, prompt: Count to three., checks: [{file: count, equals: "3"}]}]
-real: {command: [python, server.py, "{workdir}", LOG], reuse: true, servers: SERVERS}
+real: {command: [python, server.py, "{workdir}", LOG], reuse: true, concurrency: SERVERS}
 """
 
 
@@ -114,6 +116,34 @@ def test_an_actor_that_is_gone_for_good_stops_the_run(ray, start, tracker):
     ray.kill(pool.actors[0])
     with pytest.raises(RunFailure, match="simulator actor cannot be started"):
         asyncio.run(run_to_end(pool.lanes(1)[0], lambda: Calls(CLOSES), make_task(scenario)))
+
+
+def test_labels_that_no_node_has_are_an_error_and_not_a_wait(ray, tracker):
+    from simrl.rollout.pool import SimulatorPool
+
+    with pytest.raises(RunFailure, match="ray start --labels=role=simulator"):
+        SimulatorPool.start(EnvironmentSpec(load_scenario(tracker())), 1, {"role": "simulator"})
+
+
+def test_episodes_wait_for_a_launched_replica_and_follow_it_to_its_new_url(ray, start, tracker, tmp_path):
+    from simrl.rollout.launch import launched
+
+    launch = LaunchSettings(model="works", executable=fake_vllm(tmp_path), gpus=0, env={"PID_FILE": f"{tmp_path}/pids"})
+    scenario, calls = load_scenario(tracker()), [Call("list_issues", {"label": "none"})] * 3
+
+    def kill_the_host():
+        if len(servers_started(tmp_path)) == 2 and not killed:
+            killed.append(host)
+            for pid in (host, servers_started(tmp_path)[0]):
+                os.kill(pid, signal.SIGKILL)
+
+    with launched(ModelSettings(launch=launch, retries=0)) as model:
+        host, killed = ray.get(model._hosts[0].__ray_call__.remote(lambda _: os.getpid())), []
+        pool = start(EnvironmentSpec(scenario, "llm", model), 1)
+        tasks = [make_task(scenario, seed=seed) for seed in range(8)]
+        rollouts = asyncio.run(run_episodes(pool.lanes(4), tasks, lambda *_: Calls(calls, kill_the_host)))
+    assert [(e.seed, e.status, len(e.turns)) for e, _ in rollouts] == [(seed, "done", 3) for seed in range(8)]
+    assert len(servers_started(tmp_path)) == 4  # Each has a worker.
 
 
 def test_a_real_server_that_dies_costs_no_episode_unless_the_episode_kills_it(start, counter, tmp_path):
