@@ -1,4 +1,4 @@
-"""Controllable Sim RL for tool-using agents. What is listed here is the public API."""
+"""Controllable Sim RL for tool-using agents. What is listed here is the public API: see docs/python-api.md."""
 
 from simrl.core.calls import Call, Observation, Tool
 from simrl.core.episode import Episode, Grade, Turn
@@ -6,9 +6,9 @@ from simrl.core.errors import EnvironmentFailure, InputError, ToolError
 from simrl.core.state import State
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
+from simrl.models.chat import ModelSettings
 from simrl.rewards.tables import score_table
 from simrl.rollout.episode import Action, Agent, run_episode
-from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task
@@ -23,6 +23,7 @@ __all__ = [
     "Episode",
     "Grade",
     "InputError",
+    "ModelSettings",
     "Observation",
     "Scenario",
     "State",
@@ -30,7 +31,6 @@ __all__ = [
     "Tool",
     "ToolError",
     "Turn",
-    "compile_prompt",
     "load_scenario",
     "make_task",
     "run_episode",
