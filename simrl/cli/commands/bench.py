@@ -132,7 +132,7 @@ def export(
         int | None, typer.Option(min=1, metavar="N", help="Draw this many turns of each trace. By default, all.")
     ] = None,
 ) -> None:
-    """Make benchmark records of recorded traces. --condition is the one that they were recorded under."""
+    """Make benchmark records of recorded traces. --condition is for those that do not name their perturbations."""
     from simrl.worldmodel.bench.export import to_records
     from simrl.worldmodel.bench.records import SUFFIX
     from simrl.worldmodel.transcripts import from_traces

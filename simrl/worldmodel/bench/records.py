@@ -7,11 +7,10 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from simrl.core.errors import InputError, Place
-from simrl.core.files import is_file
+from simrl.core.files import is_file, stream_json_lines
 from simrl.core.validation import Name, validate
 from simrl.models.chat import Message
 from simrl.scenario.schema import Domain
-from simrl.worldmodel.bench.pending import stream_json_lines
 
 SUFFIX = "_test.jsonl"
 
@@ -19,7 +18,12 @@ _Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstanc
 
 
 def _last_part(task: Any) -> Any:
-    return task.rpartition("/")[2].lower() if isinstance(task, str) else task
+    return task.rpartition("/")[2].strip().lower() if isinstance(task, str) else task
+
+
+def _whole(number: Any) -> Any:
+    """pandas writes 7 as 7.0 once a column has a gap."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 class Labelled(BaseModel):
@@ -28,7 +32,7 @@ class Labelled(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
 
     domain: Annotated[Domain, BeforeValidator(_last_part), Field(alias="task")]
-    trajectory: Annotated[Name | None, Field(alias="id")] = None
+    trajectory: Annotated[Name | None, BeforeValidator(_whole), Field(alias="id")] = None
     """All turns of a trajectory have one id."""
 
 

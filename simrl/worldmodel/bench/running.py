@@ -9,9 +9,9 @@ from typing import Any
 
 from simrl.core.console import progress_bars
 from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure
+from simrl.core.files import locked
 from simrl.models.chat import ChatModel, ModelSettings, open_model
 from simrl.models.routing import Outage
-from simrl.worldmodel.bench.pending import locked
 from simrl.worldmodel.bench.records import read_records
 from simrl.worldmodel.bench.results import ERROR, Results, fingerprint
 from simrl.worldmodel.bench.steps import R, Step

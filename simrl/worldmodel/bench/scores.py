@@ -28,7 +28,7 @@ _Score = Annotated[float | None, AfterValidator(_on_the_scale)]
 
 
 class Judged(Labelled):
-    failed: bool | None = None
+    failed: float | None = None
     format: _Score = None
     factuality: _Score = None
     consistency: _Score = None

@@ -48,6 +48,10 @@ def test_the_intervals_cover_the_truth_when_turns_of_a_trajectory_are_alike():
     assert all(90 <= count <= 99 for count in covered.values()), covered
 
 
+def test_a_record_that_went_through_a_spreadsheet_reads_the_same():
+    assert judged(7.0, 4.0, task=" MCP", failed="0.0") == judged("7", 4, failed=False) == judged(7, 4)
+
+
 def test_a_score_off_the_scale_is_refused():
     with pytest.raises(InputError, match="format: expected a score from 1 to 5, not 80"):
         judged(0, 80)
