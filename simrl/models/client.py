@@ -7,13 +7,14 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
 from simrl.models.replica import Rejection, Replica, Setback
 from simrl.models.routing import route
-from simrl.models.spending import check_budget, cost
+from simrl.models.spending import charge, charge_tokens, check_budget
 from simrl.models.wire import ChatReply, ListedModel, ModelList, TokenCount, chat_request, sampling_fields
 
 T = TypeVar("T")
@@ -80,10 +81,12 @@ class _Service:
             reply = await replica.ask("chat/completions", body, ChatReply)
         finally:
             latency_s = time.monotonic() - start
-            meter.update({"simulator_requests": 1, "simulator_seconds": latency_s})
+            charge(meter, requests=1, seconds=latency_s)
         completion, choice = reply.completion(body["messages"], latency_s), reply.choices[0]
         for counts in (meter, self._spent):
-            counts.update(cost(completion))
+            charge_tokens(counts, completion)
+        if _ended_early(choice.finish_reason, completion, request):
+            completion = replace(completion, cut_off=True)
         is_null = choice.message.content is None and not (completion.cut_off or "tools" in body)
         if is_null or choice.finish_reason in _BROKEN_OFF:
             if "seed" in request:
@@ -142,6 +145,12 @@ class _Service:
         return await route(
             self.replicas, key, attempt, retries=retries, backoff_s=self._settings.backoff_s, meter=meter
         )
+
+
+def _ended_early(finish_reason: str | None, completion: Completion, request: Mapping[str, Any]) -> bool:
+    """vLLM ends a reply that goes in circles, and hides a length stop once it has parsed a call out of the reply."""
+    at_the_limit = completion.completion_tokens == request.get("max_tokens")
+    return finish_reason == "repetition" or (finish_reason == "tool_calls" and at_the_limit)
 
 
 # A service outlives its users, so that opening a model again does not renew its budget.

@@ -15,6 +15,7 @@ import openai
 from pydantic import BaseModel
 
 from simrl.core.errors import EnvironmentFailure, RunFailure
+from simrl.core.text import printable_line
 from simrl.models.chat import ContextOverflow, ModelSettings
 from simrl.models.keys import find_key, is_openai, without_key, without_traces_of_key
 from simrl.models.wire import error_message
@@ -34,10 +35,14 @@ _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|max_model_len|maximum model length|(prompt|input) is too long|too many tokens",
     re.IGNORECASE,
 )
+_QUOTED_REQUEST = re.compile(r""",\s*['"]input['"]:""")
 
 
 class Setback(Exception):
     """A try failed, and another may not."""
+
+    is_final = False
+    """The server says that no further try would help."""
 
 
 class Rejection(EnvironmentFailure):
@@ -83,12 +88,11 @@ class Replica:
         except openai.APIConnectionError as error:
             cause = self._quote(str(error.__cause__ or error))
             raise self._broke(f"cannot be reached: {cause}", _ERRORS_BEFORE_REST) from None
-        if response.status_code >= 500 or response.status_code in (408, 409):
-            self._pause(response)
-            raise self._broke(self._describe(response))
         if not response.is_success:
-            self._errors, self._rests_until = 0, 0.0
-            raise self._refusal(response)
+            failure = self._failure(response)
+            if isinstance(failure, Setback):
+                failure.is_final = response.headers.get("x-should-retry") == "false"
+            raise failure
         try:
             reply = shape.model_validate(json.loads(without_key(response.text, self._key)))
         except (ValueError, RecursionError):
@@ -135,8 +139,17 @@ class Replica:
             self._rests_until = time.monotonic() + REST_S
         return Setback(f"{self.url} {what}")
 
-    def _refusal(self, response: httpx2.Response) -> Exception:
-        status, what = response.status_code, f"{self.url} {self._describe(response)}"
+    def _failure(self, response: httpx2.Response) -> Exception:
+        status = response.status_code
+        # A server that validates a request quotes it back, and what a prompt says must not pass for the reason.
+        said = _QUOTED_REQUEST.split(response.text, maxsplit=1)[0]
+        reason = self._quote(_QUOTED_REQUEST.split(error_message(response.text), maxsplit=1)[0])
+        # With 501, vLLM turns down a request for what it cannot do. The server is sound.
+        if (status >= 500 and status != 501) or status in (408, 409):
+            self._pause(response)
+            return self._broke(f"answered {status}: {reason}")
+        self._errors, self._rests_until = 0, 0.0
+        what = f"{self.url} answered {status}: {reason}"
         if status in (401, 403):
             variable = self._settings.api_key_env or "OPENAI_API_KEY"
             advice = "no key was sent: set the variable that --help names or, in a run, name one in api_key_env"
@@ -149,10 +162,10 @@ class Replica:
             return Setback(what)
         if status < 400 or status in (404, 405):
             return RunFailure(f"{what}; check the model's name and the base URL, which usually ends in /v1")
-        if status == 413 or _OVERFLOW.search(response.text):
+        if status == 413 or _OVERFLOW.search(said):
             return ContextOverflow(f"the model's context overflowed: {what}")
         rejection = Rejection(what)
-        rejection.reason = self._quote(error_message(response.text))
+        rejection.reason = reason
         return rejection
 
     def _pause(self, response: httpx2.Response) -> float:
@@ -162,12 +175,8 @@ class Replica:
             self._paused_until = max(self._paused_until, time.monotonic() + pause)
         return pause
 
-    def _describe(self, response: httpx2.Response) -> str:
-        return f"answered {response.status_code}: {self._quote(error_message(response.text))}"
-
     def _quote(self, text: str) -> str:
-        printable = "".join(character if character.isprintable() else " " for character in text[:2000])
-        return without_traces_of_key(printable, self._key).strip()[:400] or "(nothing)"
+        return without_traces_of_key(printable_line(text[:2000]), self._key).strip()[:400] or "(nothing)"
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

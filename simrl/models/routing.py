@@ -9,6 +9,7 @@ from typing import TypeVar
 from simrl.core.draws import digest
 from simrl.core.errors import EnvironmentFailure
 from simrl.models.replica import Replica, Setback
+from simrl.models.spending import charge
 
 T = TypeVar("T")
 
@@ -48,15 +49,15 @@ async def route(
             try:
                 result = await attempt(replica)
             except Setback as setback:
-                cause = str(setback)
+                cause, is_final = str(setback), setback.is_final
             else:
                 if replica is not ranked[0]:
-                    meter["simulator_failovers"] += 1
+                    charge(meter, failovers=1)
                 return result
         failures[replica] += 1
-        if (tries := failures.total()) >= retries + len(replicas):
+        if (tries := failures.total()) >= retries + len(replicas) or is_final:
             raise Outage(f"{cause} (the last of {tries} tries)" if tries > 1 else cause)
-        meter["simulator_retries"] += 1
+        charge(meter, retries=1)
         if earlier := failures[best()]:
             longest = min(backoff_s * 2 ** min(earlier - 1, 32), _LONGEST_BACKOFF_S)
             await asyncio.sleep(_jitter.uniform(longest / 2, longest))

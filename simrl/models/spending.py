@@ -1,9 +1,35 @@
 """What requests to a model cost, and the budget for them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
 
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ModelSettings
+
+Role = Literal["simulator", "judge", "agent"]
+
+
+class RoleMeter(Counter[str]):
+    """A meter whose counts are named for a role, as in `judge_requests`. A plain Counter is the simulator's."""
+
+    def __init__(self, counts: Any = None, /, *, role: Role = "simulator") -> None:
+        super().__init__(counts)
+        self.role = role
+
+
+def charge(meter: Counter[str], **amounts: float) -> None:
+    role = meter.role if isinstance(meter, RoleMeter) else "simulator"
+    meter.update({f"{role}_{name}": amount for name, amount in amounts.items()})
+
+
+def charge_tokens(meter: Counter[str], completion: Completion) -> None:
+    charge(
+        meter,
+        prompt_tokens=completion.prompt_tokens,
+        cached_tokens=completion.cached_tokens,
+        completion_tokens=completion.completion_tokens,
+    )
 
 
 def cost(completion: Completion) -> dict[str, float]:
@@ -14,9 +40,11 @@ def cost(completion: Completion) -> dict[str, float]:
     }
 
 
-def check_budget(settings: ModelSettings, counts: Mapping[str, float]) -> None:
-    """Stop the work once `counts`, summed over all its episodes so far, have used up the token budget."""
-    spent = counts.get("simulator_prompt_tokens", 0) + counts.get("simulator_completion_tokens", 0)
+def check_budget(
+    settings: ModelSettings, counts: Mapping[str, float], roles: Collection[Role] = ("simulator",)
+) -> None:
+    """Stop the work once a model has used up its token budget, in all the roles that it plays."""
+    spent = sum(counts.get(f"{role}_{kind}_tokens", 0) for role in roles for kind in ("prompt", "completion"))
     if settings.token_budget is not None and spent >= settings.token_budget:
         raise RunFailure(f"the token budget is spent: {spent:,.0f} of {settings.token_budget:,}; raise it to go on")
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, StrictBool
 from simrl.core.episode import Turn
 from simrl.models.chat import ChatModel
 from simrl.models.replies import ask_json, inert, inert_json
+from simrl.models.spending import RoleMeter
 from simrl.rewards.checks import Evidence
 from simrl.scenario.checks import RubricCheck
 
@@ -42,14 +43,14 @@ class RubricJudge:
             {"role": "system", "content": _INSTRUCTIONS.format(rubric=inert(check.rubric))},
             {"role": "user", "content": inert_json(record, indent=1)},
         ]
-        spent: Counter[str] = Counter()
+        spent = RoleMeter(role="judge")
         try:
             key = f"{task.id}/{task.seed}"
             return await ask_json(
                 self._model, messages, Verdict, lambda v: v.holds, key=key, meter=spent, role="the judge"
             )
         finally:
-            self._meter.update({name.replace("simulator", "judge"): amount for name, amount in spent.items()})
+            self._meter.update(spent)
 
     async def close(self) -> None:
         await self._model.close()

@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from simrl.core.calls import Call, to_json
+from simrl.core.calls import Call, Tool, to_json
 from simrl.core.draws import digest, seed_for
 from simrl.core.episode import Episode, Turn
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.protocol import Environment
 from simrl.models.chat import ChatModel, Completion, ContextOverflow, Message
 from simrl.models.replies import inert, restored, without_thoughts
+from simrl.models.spending import RoleMeter
 from simrl.rollout.episode import Action
 from simrl.rollout.lanes import run_episodes
 from simrl.scenario.tasks import Task
@@ -26,16 +27,11 @@ class ChatAgent:
         self._model = model
         self._seed = seed
         self._key = f"{task.id}/{task.seed}"
-        self._tools = [replace(tool, name=_api_name(tool.name)).as_function() for tool in task.tools]
+        self._tools = list(map(_as_function, task.tools))
         self._names = {_api_name(tool.name): tool.name for tool in task.tools}
         self._messages: list[Message] = [{"role": "user", "content": inert(task.prompt)}]
         self._call_ids: list[str] = []
-        self._meter: Counter[str] = Counter()
-
-    @property
-    def counts(self) -> dict[str, float]:
-        """What it has spent, named apart from what the simulator spends."""
-        return {name.replace("simulator_", "agent_"): count for name, count in self._meter.items()}
+        self.counts = RoleMeter(role="agent")
 
     async def act(self, turns: Sequence[Turn]) -> Action:
         for call_id, turn in zip(self._call_ids, turns, strict=True):
@@ -57,7 +53,7 @@ class ChatAgent:
         seed = seed_for(self._seed, len(self._messages))
         try:
             return await self._model.complete(
-                self._messages, key=self._key, seed=seed, tools=self._tools, meter=self._meter
+                self._messages, key=self._key, seed=seed, tools=self._tools, meter=self.counts
             )
         except EnvironmentFailure as error:
             if isinstance(error, ContextOverflow) and self._call_ids:
@@ -85,6 +81,11 @@ async def run_chat_agents(
 
     rollouts = await run_episodes(lanes, tasks, make_agent, on_episode=on_episode)
     return [replace(episode, counts={**episode.counts, **agent.counts}) for episode, agent in rollouts]
+
+
+def _as_function(tool: Tool) -> dict[str, Any]:
+    # OpenAI refuses parameters that do not say that they are an object.
+    return replace(tool, name=_api_name(tool.name), parameters=tool.parameters | {"type": "object"}).as_function()
 
 
 def _api_name(name: str) -> str:

@@ -14,7 +14,7 @@ from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.models import replica
 from simrl.models.chat import ContextOverflow, ModelSettings, open_model
-from simrl.models.spending import check_budget, rates
+from simrl.models.spending import RoleMeter, check_budget, rates
 from tests.servers import (
     GARBAGE,
     HANG,
@@ -95,6 +95,14 @@ async def test_calls_are_read_whatever_their_arguments(serve, ask):
 async def test_a_length_stop_is_left_to_the_caller(serve, ask):
     for reply in (LENGTH_STOP, Reply(None, finish_reason="length", extra={"reasoning": "hmm"})):
         assert (await ask(serve(reply).settings())).cut_off
+
+
+@pytest.mark.parametrize(
+    ("reason", "written", "cut_off"), [("repetition", 5, True), ("tool_calls", 9, True), ("tool_calls", 8, False)]
+)
+async def test_a_reply_that_vllm_ends_early_under_another_name_is_cut_off(serve, ask, reason, written, cut_off):
+    server = serve(Reply("", calls=[("f", {})], finish_reason=reason, usage={"completion_tokens": written}))
+    assert (await ask(server.settings(max_tokens=9), tools=TOOLS)).cut_off is cut_off
 
 
 FAULTS = {
@@ -183,6 +191,22 @@ async def test_a_refusal_of_one_request_fails_its_episode_without_a_retry(serve,
         await ask(server.settings())
     assert len(server.requests) == 1
     assert str(pickle.loads(pickle.dumps(failure.value))) == str(failure.value)
+
+
+@pytest.mark.parametrize("reply", [error(501, "not built"), error(500, x_should_retry="false")])
+async def test_an_error_that_the_server_marks_as_lasting_is_not_retried(serve, ask, reply):
+    with pytest.raises(EnvironmentFailure, match="answered 50"):
+        await ask((server := serve(reply)).settings())
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("words", ["widen the context window", "set the seed", "lower the temperature"])
+async def test_a_prompt_that_a_refusal_quotes_is_not_taken_for_its_reason(serve, ask, words):
+    mistakes = [{"type": "missing", "msg": "Field required", "input": {"content": words}}]
+    for refusal in (error(400, f"1 validation error: {mistakes}"), Raw(422, {"detail": mistakes})):
+        with pytest.raises(replica.Rejection, match="Field required"):
+            await ask((server := serve(refusal)).settings(temperature=1), seed=1)
+        assert len(server.requests) == 1
 
 
 async def test_a_prompt_that_fits_only_with_a_shorter_reply_gets_the_room_that_is_left(serve, ask):
@@ -310,6 +334,16 @@ def test_the_budget_is_checked_against_the_counts_of_a_whole_run():
     check_budget(ModelSettings(token_budget=1001), counts)
     with pytest.raises(RunFailure, match="1,000 of 1,000"):
         check_budget(ModelSettings(token_budget=1000), counts)
+
+
+async def test_a_meter_counts_under_its_role_and_a_budget_covers_the_roles_that_a_model_plays(serve, ask):
+    meter = RoleMeter(role="judge")
+    await ask(serve(in_turn(error(500), "ok")).settings(), meter=meter)
+    assert (meter["judge_requests"], meter["judge_retries"]) == (2, 1)
+    assert all(name.startswith("judge_") for name in meter)
+    check_budget(ModelSettings(token_budget=3), meter)
+    with pytest.raises(RunFailure, match="3 of 3"):
+        check_budget(ModelSettings(token_budget=3), meter, ("simulator", "judge"))
 
 
 async def test_the_server_says_its_model_context_and_token_counts_where_it_can(serve, opened):
