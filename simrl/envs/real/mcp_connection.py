@@ -28,6 +28,7 @@ _GUARD = Path(__file__).with_name("guard.py")
 _STDERR_TAIL_BYTES = 2000
 _MAX_EVENT_BYTES = 64 * 2**20
 _MAX_TOOL_PAGES = 1000
+_MCP_TYPES = ("application/json", "text/event-stream")
 
 # The SDK logs a traceback for each stray line on a server's stdout. What matters comes back as a failure.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -47,6 +48,7 @@ class Connection:
         self._stdout: Any = None
         self._unanswered = 0
         self._http_status = 200
+        self._speaks_mcp = True
 
     @property
     def is_idle(self) -> bool:
@@ -74,15 +76,9 @@ class Connection:
             return observe(result, self._real.error_pattern)
 
     async def list_tools(self) -> list[dict[str, Any]]:
-        tools: list[dict[str, Any]] = []
-        cursor = None
         async with self._asking("while listing its tools"):
-            for _ in range(_MAX_TOOL_PAGES):
-                page = await self._ready.result().list_tools(cursor=cursor)
-                tools += [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in page.tools]
-                if not (cursor := page.next_cursor):
-                    return tools
-            raise RuntimeError(f"the list goes on past {_MAX_TOOL_PAGES} pages")
+            tools = await self._all_pages()
+        return [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in tools]
 
     def forget_stderr(self) -> None:
         self._stderr.truncate(0)
@@ -92,6 +88,24 @@ class Connection:
         if self._holder:
             await asyncio.wait([self._holder])
         self._stderr.close()
+
+    async def _all_pages(self) -> list[types.Tool]:
+        """An empty cursor is a cursor. Some servers mean "no more" by it, and then refuse it or start again."""
+        tools: list[types.Tool] = []
+        cursor = None
+        for _ in range(_MAX_TOOL_PAGES):
+            try:
+                page = await self._ready.result().list_tools(cursor=cursor)
+            except MCPError as error:
+                if cursor == "" and self._is_a_refusal(error):
+                    return tools
+                raise
+            if cursor == "" and all(tool in tools for tool in page.tools):
+                return tools
+            tools += page.tools
+            if (cursor := page.next_cursor) is None:
+                return tools
+        raise RuntimeError(f"the list goes on past {_MAX_TOOL_PAGES} pages")
 
     async def _hold(self) -> None:
         """The SDK's client must be closed by the task that opened it, so it has this one to itself."""
@@ -124,7 +138,7 @@ class Connection:
             command=sys.executable,
             args=["-I", "-S", str(_GUARD), str(self._workspace.root), *command_line(self._real, paths)],
             env=environment(self._real, paths),
-            cwd=self._real.folder,
+            cwd=self._workspace.command_folder(),
         )
         async with stdio_client(server, errlog=self._stderr) as streams:
             self._stdout = streams[0]
@@ -134,6 +148,7 @@ class Connection:
         async def note_status(response: httpx2.Response) -> None:
             if response.request.method == "POST":
                 self._http_status = response.status_code
+                self._speaks_mcp = response.headers.get("content-type", "").lower().startswith(_MCP_TYPES)
 
         assert self._real.url is not None
         headers = {name: resolve(value).strip() for name, value in self._real.headers.items()}
@@ -149,12 +164,13 @@ class Connection:
 
     def _is_a_refusal(self, error: BaseException) -> bool:
         """The server itself said no, as opposed to the connection, a gateway or the credentials failing."""
-        return (
-            isinstance(error, MCPError)
-            and not isinstance(error, ConnectionClosedError | SessionNotFoundError)
-            and error.code != types.PARSE_ERROR
-            and (self._http_status < 300 or self._http_status == 400)
-        )
+        if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError | SessionNotFoundError):
+            return False
+        if self._http_status == 400:
+            # Once connected, servers also answer 400 to a session that they have lost.
+            return error.code == types.INVALID_PARAMS or not self._ready.done()
+        # The SDK words a gateway's sign-in page, or a garbled reply, as an error of the server's.
+        return self._http_status < 300 and self._speaks_mcp and error.code != types.PARSE_ERROR
 
     @asynccontextmanager
     async def _asking(self, when: str) -> AsyncIterator[None]:
