@@ -1,6 +1,5 @@
 """Weights & Biases: offline unless asked otherwise, and never a login prompt."""
 
-import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,11 +8,17 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from unittest.mock import patch
 
+from pydantic import field_validator
+
+from simrl.core.calls import to_json
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError
+from simrl.core.errors import InputError, RunFailure
 from simrl.core.validation import Model, Name
 from simrl.runs.folder import RunFolder
 
+_QUIET = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+# By default wandb waits for ever on a network that is down. What it has not sent stays for `wandb sync`.
+_FINISH_TIMEOUT_S = 300
 _TABLE_EVERY = 20
 _TABLE_ROWS = 64
 _COLUMNS = ["task", "seed", "prompt", "status", "reward", "perturbations", "turns", "answer"]
@@ -23,6 +28,13 @@ class WandbSettings(Model):
     mode: Literal["offline", "online", "disabled"]
     project: Name
     entity: Name | None
+
+    @field_validator("project")
+    @classmethod
+    def _as_wandb_takes_it(cls, project: str) -> str:
+        if len(project) > 128 or set(project) & set("/\\#?%:"):
+            raise ValueError("wandb takes up to 128 characters, and none of / \\ # ? % : (a team goes in wandb.entity)")
+        return project
 
 
 @dataclass(frozen=True)
@@ -43,10 +55,10 @@ class Tracker:
 
 def check_login(settings: WandbSettings) -> None:
     if settings.mode == "online":
-        import wandb
-
-        if not wandb.login(prompt=False, verify=False):
-            raise InputError("wandb.mode=online needs a key: set WANDB_API_KEY, or run `wandb login`")
+        # Left at offline, WANDB_MODE would make a good key look like none.
+        with _wandb({"WANDB_MODE": "online"}) as wandb:
+            if not wandb.login(prompt=False, verify=False):
+                raise InputError("wandb.mode=online needs a key: set WANDB_API_KEY, or run `wandb login`")
 
 
 @contextmanager
@@ -54,9 +66,7 @@ def tracking(settings: WandbSettings, folder: RunFolder, config: dict[str, Any])
     private = {name: str(folder.path / "wandb") for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR")}
     if settings.mode != "online":
         private["WANDB_CONFIG_DIR"] = str(folder.path / "wandb")
-    with patch.dict(os.environ, private | {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}):
-        import wandb
-
+    with _wandb(private) as wandb:
         # Kept with the run, so that a resumed run goes on as the same wandb run.
         run_id = folder.store.facts().get("wandb_id") or secrets.token_hex(8)
         folder.store.put_facts(wandb_id=run_id)
@@ -70,7 +80,12 @@ def tracking(settings: WandbSettings, folder: RunFolder, config: dict[str, Any])
             dir=folder.path,
             config=config,
             allow_val_change=True,
-            settings=wandb.Settings(console="off", x_disable_meta=True, x_disable_stats=settings.mode != "online"),
+            settings=wandb.Settings(
+                console="off",
+                x_disable_meta=True,
+                x_disable_stats=settings.mode != "online",
+                finish_timeout=_FINISH_TIMEOUT_S,
+            ),
         )
         exit_code = 1
         try:
@@ -82,9 +97,20 @@ def tracking(settings: WandbSettings, folder: RunFolder, config: dict[str, Any])
             run.finish(exit_code)
 
 
+@contextmanager
+def _wandb(variables: dict[str, str]) -> Iterator[Any]:
+    with patch.dict(os.environ, _QUIET | variables):
+        import wandb
+
+        try:
+            yield wandb
+        except wandb.Error as error:
+            raise RunFailure(f"wandb: {error}; wandb.mode=offline needs no key and no network") from None
+
+
 def _row(episode: Episode) -> list[Any]:
     turns = "\n".join(
-        f"{turn.name} {json.dumps(turn.arguments)}\n  -> {turn.observation[:2000]}"
+        f"{turn.name} {to_json(turn.arguments)}\n  -> {turn.observation[:2000]}"
         + (f"  [{', '.join(turn.perturbations)}]" if turn.perturbations else "")
         for turn in episode.turns
     )
