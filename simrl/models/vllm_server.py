@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 from simrl.core.errors import RunFailure
 from simrl.models.chat import LaunchSettings
@@ -22,7 +23,7 @@ from simrl.models.keys import find_key, without_traces_of_key
 # The system closes that end however we die, so not even SIGKILL leaves a worker holding a GPU.
 _TETHER = 'exec 3<&0; (trap "" TERM; read _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null'
 _GRACE_S = 15
-_RESTARTS = 3
+_RESTARTS_IN_A_ROW = 3
 _QUOTED_BYTES = 200_000
 
 
@@ -58,27 +59,39 @@ class VllmServer:
         url = f"http://{host}:{port}/v1"
         self._key = find_key(self._api_key_env, url) if self._api_key_env else ""
         self._command = [self._executable(), *serve_arguments(self._launch, self._name, host, port)]
-        if self._log_path:
-            self._log_path.parent.mkdir(parents=True, exist_ok=True)
-        self._log = self._log_path.open("a+b") if self._log_path else TemporaryFile("a+b")  # noqa: SIM115
+        self._address = host, port
+        self._log = self._open_log()
         self._log_start = self._log.tell()
-        process = self._spawn()
-        deadline = time.monotonic() + self._launch.startup_timeout_s
-        while process and not _is_healthy(host, port):
-            if process.poll() is not None:
-                raise self._failure(f"exited with code {process.returncode} as it started")
-            if time.monotonic() > deadline:
-                raise self._failure(
-                    f"was not healthy after launch.startup_timeout_s, {self._launch.startup_timeout_s:g} s"
-                )
-            time.sleep(0.25)
-        threading.Thread(target=self._keep_running, args=[process], daemon=True).start()
+        threading.Thread(target=self._keep_running, args=[self._bring_up()], daemon=True).start()
         return url
+
+    def is_healthy(self) -> bool:
+        return _is_healthy(*self._address)
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
             self._end()
+
+    def _open_log(self) -> IO[bytes]:
+        if self._log_path:
+            with suppress(OSError):  # Another node need not have the run's folder.
+                self._log_path.parent.mkdir(parents=True, exist_ok=True)
+                return self._log_path.open("a+b")
+        self._log_path = None
+        return TemporaryFile("a+b")
+
+    def _bring_up(self) -> subprocess.Popen[bytes] | None:
+        """A healthy process, or None once the server has been stopped."""
+        process, timeout_s = self._spawn(), self._launch.startup_timeout_s
+        deadline = time.monotonic() + timeout_s
+        while process and not self.is_healthy():
+            if process.poll() is not None:
+                raise self._failure(f"exited with code {process.returncode} as it started")
+            if time.monotonic() > deadline:
+                raise self._failure(f"was not healthy after launch.startup_timeout_s, {timeout_s:g} s")
+            time.sleep(0.25)
+        return process
 
     def _executable(self) -> str:
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
@@ -109,12 +122,22 @@ class VllmServer:
             return self._process
 
     def _keep_running(self, process: subprocess.Popen[bytes] | None) -> None:
-        for _ in range(_RESTARTS):
-            if process:
-                code = process.wait()
-                if not self._stopped:
-                    print(self._failure(f"exited with code {code}, and is being started again"), file=sys.stderr)
-                process = self._spawn()
+        while process:
+            self._report(self._failure(f"exited with code {process.wait()}, and is being started again"))
+            process = self._restart()
+
+    def _restart(self) -> subprocess.Popen[bytes] | None:
+        for _ in range(_RESTARTS_IN_A_ROW):
+            try:
+                return self._bring_up()
+            except RunFailure as failure:
+                self._report(failure)
+        self.stop()
+        return None
+
+    def _report(self, failure: RunFailure) -> None:
+        if not self._stopped:
+            print(failure, file=sys.stderr)
 
     def _end(self) -> None:
         process, self._process = self._process, None
