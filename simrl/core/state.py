@@ -6,13 +6,12 @@ An *image* is a database as bytes. A task holds one, and each episode opens a co
 import math
 import re
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from operator import length_hint
 from typing import Any, Self
-
-from sqlalchemy import NullPool, create_engine
-from sqlalchemy.exc import DBAPIError, StatementError
 
 from simrl.core.calls import to_json
 
@@ -20,17 +19,26 @@ Row = dict[str, Any]
 
 MAX_SQL_STEPS = 50_000_000
 """SQLite instructions for one statement, about a second. A count, so that a slow machine gets the same result."""
+MAX_SQL_SECONDS = 10
+"""Of processor time, for the statement whose steps are few and slow."""
 MAX_ROWS = 1_000_000
 MAX_VALUE_BYTES = 16 * 2**20
+MAX_RESULT_BYTES = 256 * 2**20
+MAX_STATE_BYTES = 2**30
 
 _FORBIDDEN = "not authorized: SQL may not attach files, set pragmas or control transactions"
-_STEPS_A_TICK = 100_000
+_EXPLAINED = {
+    "not authorized": _FORBIDDEN,
+    "authorization denied": _FORBIDDEN,
+    "string or blob too big": f"a value is over the limit of {MAX_VALUE_BYTES >> 20} MiB",
+    "database or disk is full": f"the state is over the limit of {MAX_STATE_BYTES >> 20} MiB",
+}
+# ATTACH is SQL's only way to a file: VACUUM INTO goes through it too.
+_OURS_ALONE = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT, sqlite3.SQLITE_PRAGMA}
+_STEPS_A_TICK = 1_000
+_PAGE_BYTES = 4096
 _HARMLESS_PRAGMAS = {"data_version", "defer_foreign_keys", "foreign_key_check", "page_size", "table_info"}
 _SQL_PIECE = re.compile(r"""'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|`[^`]*`|\[[^\]]*\]|"((?:[^"]|"")*)\"""", re.DOTALL)
-
-_ENGINE = create_engine(
-    "sqlite://", poolclass=NullPool, isolation_level="AUTOCOMMIT", connect_args={"check_same_thread": False}
-)
 
 
 class SqlError(Exception):
@@ -38,26 +46,14 @@ class SqlError(Exception):
 
 
 class SqlLimitError(SqlError):
-    """A statement ran too long or gave too many rows."""
+    """A statement ran too long or gave too much."""
 
 
 class State:
     def __init__(self, image: bytes = b"") -> None:
-        self._connection = _ENGINE.connect()
-        driver = self._connection.connection.driver_connection
-        assert isinstance(driver, sqlite3.Connection)
-        self._sqlite = driver
-        self._ticks = 0
+        self._image = image
         self._in_control = False
-        if image:
-            driver.deserialize(image)
-        driver.execute("PRAGMA foreign_keys = ON")
-        driver.execute("PRAGMA temp_store = MEMORY")
-        driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
-        driver.set_authorizer(self._authorize)
-        driver.set_progress_handler(self._tick, _STEPS_A_TICK)
-        if not image:
-            self.define("CREATE TABLE simrl_files (path TEXT PRIMARY KEY, content TEXT) WITHOUT ROWID")
+        self._steps, self._deadline, self._overrun = 0, 0.0, ""
 
     def query(self, sql: str, values: Mapping[str, Any] | None = None, /) -> list[Row]:
         """Run one statement. `:name` is bound from `values`, lists and mappings as JSON."""
@@ -107,7 +103,8 @@ class State:
             return self._sqlite.serialize()
 
     def close(self) -> None:
-        self._connection.close()
+        if "_sqlite" in vars(self):
+            self._sqlite.close()
 
     def __enter__(self) -> Self:
         return self
@@ -115,30 +112,38 @@ class State:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @cached_property
+    def _sqlite(self) -> sqlite3.Connection:
+        """Opened at the first use, which many a state never has."""
+        database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        if self._image:
+            database.deserialize(self._image)  # SQLite holds such a database to MAX_STATE_BYTES by itself.
+        else:
+            database.execute(f"PRAGMA max_page_count = {MAX_STATE_BYTES // _PAGE_BYTES}")
+            database.execute("CREATE TABLE simrl_files (path TEXT PRIMARY KEY, content TEXT) WITHOUT ROWID")
+        database.executescript("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")
+        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        database.set_authorizer(self._authorize)
+        database.set_progress_handler(self._tick, _STEPS_A_TICK)
+        return database
+
     def _catalogue(self) -> list[Row]:
         return self.query(
             "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL"
             " AND tbl_name NOT GLOB 'simrl_*' AND tbl_name NOT GLOB 'sqlite_*' ORDER BY rowid"
         )
 
-    def _run(self, sql: str, values: Any) -> list[Row]:
-        self._ticks = 0
+    def _run(self, sql: str, values: dict[str, Any] | list[tuple[Any, ...]]) -> list[Row]:
+        self._steps, self._deadline, self._overrun = 0, 0.0, ""
+        cursor = self._sqlite.cursor()
         try:
-            result = self._connection.exec_driver_sql(sql, values)
-            if not result.returns_rows:
-                return []
-            with result:
-                columns, rows = list(result.keys()), result.fetchmany(MAX_ROWS + 1)
-        except (StatementError, OverflowError, UnicodeEncodeError) as error:
-            if self._ticks * _STEPS_A_TICK > MAX_SQL_STEPS:
-                raise SqlLimitError(f"the statement ran past the limit of {MAX_SQL_STEPS:,} steps") from None
-            cause = str(error.orig if isinstance(error, DBAPIError) else error)
-            raise SqlError(_FORBIDDEN if cause in ("not authorized", "authorization denied") else cause) from None
-        if len(rows) > MAX_ROWS:
-            raise SqlLimitError(f"the statement gave more than {MAX_ROWS:,} rows")
-        if len(set(columns)) < len(columns):
-            raise SqlError(f"two columns have one name in {', '.join(columns)}; rename one with AS")
-        return [as_row(columns, row) for row in rows]
+            return _rows(cursor.executemany(sql, values) if isinstance(values, list) else cursor.execute(sql, values))
+        except (sqlite3.Error, OverflowError, UnicodeEncodeError) as error:
+            if self._overrun:
+                raise SqlLimitError(f"the statement ran past the limit of {self._overrun}") from None
+            raise SqlError(_EXPLAINED.get(str(error), str(error))) from None
+        finally:
+            cursor.close()
 
     @contextmanager
     def _controlling(self) -> Iterator[None]:
@@ -154,17 +159,21 @@ class State:
             self._run(f"{sql} -- {id(self)}", {})
 
     def _authorize(self, action: int, subject: str | None, *_: str | None) -> int:
-        # ATTACH is SQL's only way to a file: VACUUM INTO goes through it too.
-        forbidden = action in (
-            sqlite3.SQLITE_ATTACH,
-            sqlite3.SQLITE_TRANSACTION,
-            sqlite3.SQLITE_SAVEPOINT,
-        ) or (action == sqlite3.SQLITE_PRAGMA and str(subject).lower() not in _HARMLESS_PRAGMAS)
-        return sqlite3.SQLITE_DENY if forbidden and not self._in_control else sqlite3.SQLITE_OK
+        if action not in _OURS_ALONE or self._in_control:
+            return sqlite3.SQLITE_OK
+        is_harmless = action == sqlite3.SQLITE_PRAGMA and str(subject).lower() in _HARMLESS_PRAGMAS
+        return sqlite3.SQLITE_OK if is_harmless else sqlite3.SQLITE_DENY
 
     def _tick(self) -> bool:
-        self._ticks += 1
-        return self._ticks * _STEPS_A_TICK > MAX_SQL_STEPS
+        """Whether to stop the statement. Most never get here, and so never read the clock."""
+        self._steps += _STEPS_A_TICK
+        now = time.thread_time()
+        self._deadline = self._deadline or now + MAX_SQL_SECONDS
+        if self._steps > MAX_SQL_STEPS:
+            self._overrun = f"{MAX_SQL_STEPS:,} steps"
+        elif now > self._deadline:
+            self._overrun = f"{MAX_SQL_SECONDS} s"
+        return bool(self._overrun)
 
 
 class Files(MutableMapping[str, str | None]):
@@ -180,21 +189,46 @@ class Files(MutableMapping[str, str | None]):
         raise KeyError(path)
 
     def __setitem__(self, path: str, content: str | None) -> None:
-        self._query("REPLACE INTO simrl_files VALUES (:path, :content)", {"path": path, "content": content})
+        self._query("REPLACE INTO simrl_files VALUES (:path, :content)", {"path": _inside(path), "content": content})
 
     def __delitem__(self, path: str) -> None:
         if not self._query("DELETE FROM simrl_files WHERE path = :path RETURNING path", {"path": path}):
             raise KeyError(path)
 
     def __iter__(self) -> Iterator[str]:
-        return (row["path"] for row in self._query("SELECT path FROM simrl_files ORDER BY path"))
+        # SQL can write this table too, and whoever lists the files may put them on a disk.
+        return (_inside(row["path"]) for row in self._query("SELECT path FROM simrl_files ORDER BY path"))
 
     def __len__(self) -> int:
         return int(self._query("SELECT count(*) AS n FROM simrl_files")[0]["n"])
 
 
+def _inside(path: Any) -> str:
+    if not isinstance(path, str) or "\0" in path or {"", ".."} & set(path.split("/")):
+        raise SqlError(f"a file's path must be relative to /workspace and stay inside it, unlike {path!r}")
+    return path
+
+
+def _rows(cursor: sqlite3.Cursor) -> list[Row]:
+    if cursor.description is None:
+        return []
+    columns = [description[0] for description in cursor.description]
+    if len(set(columns)) < len(columns):
+        raise SqlError(f"two columns have one name in {', '.join(columns)}; rename one with AS")
+    rows: list[Row] = []
+    size = 0
+    for cells in cursor:
+        size += sum(map(length_hint, cells))  # Of text and bytes; a number counts as nothing.
+        if size > MAX_RESULT_BYTES:
+            raise SqlLimitError(f"the statement gave more than {MAX_RESULT_BYTES >> 20} MiB")
+        if len(rows) == MAX_ROWS:
+            raise SqlLimitError(f"the statement gave more than {MAX_ROWS:,} rows")
+        rows.append(as_row(columns, cells))
+    return rows
+
+
 def as_row(columns: Iterable[str], cells: Iterable[Any]) -> Row:
-    return {name: _as_json(cell) for name, cell in zip(columns, cells, strict=True)}
+    return dict(zip(columns, map(_as_json, cells), strict=True))
 
 
 def _as_json(cell: Any) -> Any:

@@ -30,7 +30,9 @@ def test_a_misspelt_column_in_double_quotes_is_an_error_and_not_a_string():
             state.query('SELECT "lable" FROM t')
 
 
-@pytest.mark.parametrize("sql", ["ATTACH :path AS x", "VACUUM INTO :path", "PRAGMA foreign_keys = OFF", "BEGIN"])
+@pytest.mark.parametrize(
+    "sql", ["ATTACH :path AS x", "VACUUM INTO :path", "PRAGMA foreign_keys = OFF", "PRAGMA temp_store = FILE", "BEGIN"]
+)
 def test_sql_reaches_no_file_setting_or_transaction(tmp_path, sql):
     with State() as state, pytest.raises(SqlError, match="may not attach files"):
         state.query(sql, {"path": str(tmp_path / "x.db")})
@@ -51,6 +53,38 @@ def test_an_endless_query_is_stopped_and_the_state_still_answers():
         with pytest.raises(SqlLimitError):
             state.query("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n")
         assert state.query("SELECT 1 AS one") == [{"one": 1}]
+
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n)"
+
+
+@pytest.mark.parametrize(
+    ("limit", "sql", "cause"),
+    [
+        ({"MAX_SQL_SECONDS": 0.02}, f"{ENDLESS} SELECT max(length(randomblob(20000))) FROM n", "limit of 0.02 s"),
+        ({"MAX_ROWS": 1000}, f"{ENDLESS} SELECT i FROM n", "more than 1,000 rows"),
+        ({"MAX_RESULT_BYTES": 2**20}, f"{ENDLESS} SELECT zeroblob(100000) FROM n", "more than 1 MiB"),
+        ({"MAX_STATE_BYTES": 2**20}, f"CREATE TABLE t AS {ENDLESS} SELECT zeroblob(100000) FROM n", "state is over"),
+        ({}, "SELECT zeroblob(20000000)", "a value is over the limit of 16 MiB"),
+    ],
+)
+def test_a_statement_past_a_limit_is_refused_by_its_name(monkeypatch, limit, sql, cause):
+    for name, value in limit.items():
+        monkeypatch.setattr(f"simrl.core.state.{name}", value)
+    with State() as state:
+        with pytest.raises(SqlError, match=cause):
+            state.query(sql)
+        assert state.query("SELECT 1 AS one") == [{"one": 1}]
+
+
+@pytest.mark.parametrize("path", ["../out", "a/../../out", "/etc/out", "", "a\0b"])
+def test_no_file_lies_outside_the_workspace_whoever_writes_it(path):
+    with State() as state:
+        with pytest.raises(SqlError, match="stay inside"):
+            state.files[path] = "x"
+        state.insert("simrl_files", [{"path": path, "content": "x"}])
+        with pytest.raises(SqlError, match="stay inside"):
+            dict(state.files)
 
 
 def test_types_are_inferred_and_an_integer_id_is_the_key():
