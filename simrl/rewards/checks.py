@@ -1,13 +1,16 @@
 """Whether a check holds."""
 
+import json
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
-from simrl.core.calls import json_or_text
+from simrl.core.calls import json_or_text, to_json
 from simrl.core.episode import Turn
 from simrl.core.state import State, storable
 from simrl.rewards.tables import keys_only, score
@@ -23,6 +26,9 @@ from simrl.scenario.checks import (
 from simrl.scenario.gold import GoldTable
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import as_text
+
+_NUMBER = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?", re.ASCII)
+_NUMBER_IN_TEXT = re.compile(rf"(?<![\w.])(?<!\d,)(?>{_NUMBER.pattern})(?!\w|[.,]\d)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -41,11 +47,8 @@ def holds(check: SqlCheck | UnchangedCheck | FileCheck | CalledCheck | AnswerChe
         case SqlCheck():
             return _sql_holds(check, evidence)
         case UnchangedCheck():
-            before, after = (
-                Counter(tuple(row.values()) for row in state.query(check.unchanged, evidence.task.vars))
-                for state in (evidence.initial, evidence.final)
-            )
-            return before == after
+            query, task = check.unchanged, evidence.task
+            return _rows_at_first(task.image, query, to_json(task.vars)) == _counted(evidence.final, query, task.vars)
         case FileCheck():
             return _file_holds(check, evidence)
         case CalledCheck():
@@ -68,6 +71,17 @@ def table_mark(check: TableCheck, answer: str) -> tuple[float, dict[str, float]]
         "keys_only_f1_by_item": baseline.f1_by_item,
         "unjudged_cells": result.unjudged_cells,
     }
+
+
+def _counted(state: State, query: str, values: dict[str, Any]) -> Counter[tuple[Any, ...]]:
+    return Counter(tuple(row.values()) for row in state.query(query, values))
+
+
+@lru_cache(maxsize=32)
+def _rows_at_first(image: bytes, query: str, values_json: str) -> Counter[tuple[Any, ...]]:
+    """The same for all rollouts of a group."""
+    with State(image) as initial:
+        return _counted(initial, query, json.loads(values_json))
 
 
 def _sql_holds(check: SqlCheck, evidence: Evidence) -> bool:
@@ -106,7 +120,7 @@ def _file_holds(check: FileCheck, evidence: Evidence) -> bool:
     before, after = (_entry(state, check.file) for state in (evidence.initial, evidence.final))
     text = after if isinstance(after, str) else None
     results = {
-        "contains": text is not None and all(part in text for part in _texts(check.contains)),
+        "contains": text is not None and all(part in text for part in map(as_text, _listed(check.contains))),
         "equals": text == as_text(check.equals),
         "exists": (after is not None) == check.exists,
         "unchanged": (before == after) == check.unchanged,
@@ -132,19 +146,38 @@ def _is_such_a_call(turn: Turn, check: CalledCheck) -> bool:
 
 
 def _answer_holds(expected: ExpectedAnswer, answer: str) -> bool:
-    members = set(map(_normal, _texts(expected.set)))
     results = {
-        "equals": _normal(answer) == _normal(as_text(expected.equals)),
-        "set": any(set(map(_normal, items)) - {""} == members for items in _readings(answer)),
-        "contains": all(_has_phrase(answer, phrase) for phrase in _texts(expected.contains)),
+        "equals": _says(answer, expected.equals),
+        "set": any(_are_exactly(items, _listed(expected.set)) for items in _readings(answer)),
+        "contains": all(_mentions(answer, value) for value in _listed(expected.contains)),
     }
     return all(results[comparison] for comparison in expected.given)
+
+
+def _says(text: str, expected: Any) -> bool:
+    """A number is expected by its value, so 5.0 says 5. Text is expected by its letters, so 7 does not say "007"."""
+    text = _normal(text)
+    if _is_number(expected) and _NUMBER.fullmatch(text):
+        number = Decimal(text.replace(",", ""))
+        return number == expected if isinstance(expected, int) else _cell_equals(float(number), expected)
+    return text == _normal(as_text(expected))
+
+
+def _are_exactly(items: list[str], members: list[Any]) -> bool:
+    numbers = list(filter(_is_number, members))
+    said = (next((number for number in numbers if _says(item, number)), item) for item in items)
+    return {_normal(as_text(item)) for item in said} - {""} == {_normal(as_text(member)) for member in members}
+
+
+def _mentions(answer: str, expected: Any) -> bool:
+    numbers = _NUMBER_IN_TEXT.findall(answer) if _is_number(expected) else []
+    return _has_phrase(answer, as_text(expected)) or any(_says(number, expected) for number in numbers)
 
 
 def _readings(answer: str) -> list[list[str]]:
     """An answer as a list: JSON, one item a line, or items between commas or semicolons."""
     if isinstance(parsed := json_or_text(answer), list):
-        return [_texts(parsed)]
+        return [list(map(as_text, parsed))]
     unbulleted = re.sub(r"^\s*[-*•]\s+", "", answer, flags=re.MULTILINE)
     return [re.split(separators, unbulleted) for separators in (r"\n", r"[\n;]", r"[\n;,]")]
 
@@ -161,5 +194,9 @@ def _normal(text: str) -> str:
     return " ".join(text.split()).casefold().removesuffix(".")
 
 
-def _texts(value: Any) -> list[str]:
-    return [as_text(item) for item in (value if isinstance(value, list) else [value])]
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
