@@ -1,13 +1,15 @@
-"""Two ways to run a transformers model over a batch of contexts, one token at a time."""
+"""Ways to run a transformers model over a batch of contexts, one token at a time."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "smollm3"}
 _SPARE_POSITIONS = 32
+_WIDEST_TINY_MODEL = 256
 
 
 class Decoder(Protocol):
@@ -24,8 +26,9 @@ class Decoder(Protocol):
 
 def decoder_for(model: Any) -> Decoder:
     config = model.config
-    is_plain = config.model_type in _PLAIN_ATTENTION and not getattr(config, "sliding_window", None)
-    return ResumingDecoder(model) if is_plain else PaddedDecoder(model)
+    if config.model_type not in _PLAIN_ATTENTION or getattr(config, "sliding_window", None):
+        return PaddedDecoder(model)
+    return TinyDecoder(model) if TinyDecoder.suits(model) else ResumingDecoder(model)
 
 
 class ResumingDecoder:
@@ -58,7 +61,7 @@ class ResumingDecoder:
             self._kv = self._kv.index_select(2, torch.tensor(rows, device=self._kv.device))
         self._lengths = [self._lengths[row] + 1 for row in rows]
         if max(self._lengths) > self._kv.shape[-2]:
-            self._kv = torch.nn.functional.pad(self._kv, (0, 0, 0, max(_SPARE_POSITIONS, self._kv.shape[-2] // 4)))
+            self._kv = functional.pad(self._kv, (0, 0, 0, max(_SPARE_POSITIONS, self._kv.shape[-2] // 4)))
         return self._forward([[token] for token in tokens])
 
     def cache_of(self, row: int) -> Tensor:
@@ -75,8 +78,11 @@ class ResumingDecoder:
         ends = torch.tensor(self._lengths, device=device)
         self._positions = (ends[:, None] + torch.arange(-width, 0, device=device)).clamp_(min=0)
         visible = torch.arange(max(self._lengths), device=device) <= self._positions[:, None, :, None]
+        return self._logits(torch.tensor(tokens, device=device), visible)
+
+    def _logits(self, ids: Tensor, visible: Tensor) -> Tensor:
         output = self._model(
-            input_ids=torch.tensor(tokens, device=device),
+            input_ids=ids,
             position_ids=self._positions,
             attention_mask=visible,
             past_key_values=self,
@@ -85,6 +91,87 @@ class ResumingDecoder:
         )
         logits: Tensor = output.logits[:, -1]
         return logits
+
+
+class _Layer(NamedTuple):
+    """Matrices that read the same input are joined, and the gain of the norm before them is folded in."""
+
+    attention_in: Tensor
+    head_gains: Tensor
+    attention_out: Tensor
+    mlp_in: Tensor
+    mlp_out: Tensor
+
+
+class TinyDecoder(ResumingDecoder):
+    """Qwen3's forward pass in a third of the tensor operations, whose overhead is nearly all of a tiny model's time.
+
+    It copies the weights, so it lasts for one batch. Only sampling uses it: gradients come from the model itself.
+    """
+
+    @staticmethod
+    def suits(model: Any) -> bool:
+        config = model.config
+        return (
+            type(model).__name__ == "Qwen3ForCausalLM"
+            and config.hidden_size <= _WIDEST_TINY_MODEL
+            and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
+            and not config.attention_bias
+            and not hasattr(model, "peft_config")
+            and model.dtype == torch.float32
+        )
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        config, body = model.config, model.model
+        self._heads = config.num_attention_heads, config.num_key_value_heads
+        self._embeddings = body.embed_tokens.weight
+        self._layers = [self._joined(layer) for layer in body.layers]
+        self._unembeddings = model.lm_head.weight * _gain(body.norm)
+        # Negated for the first half of a head, so that the sine carries the rotation's sign.
+        self._frequencies = torch.cat([-body.rotary_emb.inv_freq, body.rotary_emb.inv_freq])
+        squares = torch.tensor([config.hidden_size, config.head_dim], device=model.device) * config.rms_norm_eps
+        self._state_floor, self._head_floor = squares.sqrt()
+
+    def _joined(self, layer: Any) -> _Layer:
+        attention, mlp, (heads, kv_heads) = layer.self_attn, layer.mlp, self._heads
+        projections = attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight
+        return _Layer(
+            torch.cat(projections) * _gain(layer.input_layernorm),
+            torch.stack([_gain(attention.q_norm)] * heads + [_gain(attention.k_norm)] * kv_heads)[:, None],
+            attention.o_proj.weight,
+            torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]) * _gain(layer.post_attention_layernorm),
+            mlp.down_proj.weight,
+        )
+
+    def _logits(self, ids: Tensor, visible: Tensor) -> Tensor:
+        heads, kv_heads = self._heads
+        angles = self._positions[:, None, :, None] * self._frequencies
+        cos, sin, features = angles.cos(), angles.sin(), len(self._frequencies)
+        x = self._embeddings[ids]
+        for number, layer in enumerate(self._layers):
+            qkv = functional.linear(_unit(x, self._state_floor), layer.attention_in)
+            qk, values = (
+                qkv.view(*ids.shape, -1, features).transpose(1, 2).split_with_sizes([heads + kv_heads, kv_heads], 1)
+            )
+            qk = _unit(qk, self._head_floor) * layer.head_gains
+            queries, keys = torch.addcmul(qk * cos, qk.roll(features // 2, -1), sin).split_with_sizes(self._heads, 1)
+            keys, values = self.update(keys, values, number)
+            read = functional.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=heads > kv_heads)
+            x = x + functional.linear(read.transpose(1, 2).flatten(2), layer.attention_out)
+            gate, up = functional.linear(_unit(x, self._state_floor), layer.mlp_in).chunk(2, -1)
+            x = x + functional.linear(functional.silu(gate) * up, layer.mlp_out)
+        return functional.linear(_unit(x[:, -1], self._state_floor), self._unembeddings)
+
+
+def _unit(x: Tensor, floor: Tensor) -> Tensor:
+    """RMSNorm is `_unit(x) * _gain(norm)`, with `floor` the root of its width times its epsilon."""
+    return x / torch.hypot(torch.linalg.vector_norm(x, dim=-1, keepdim=True), floor)
+
+
+def _gain(norm: Any) -> Tensor:
+    gain: Tensor = norm.weight * len(norm.weight) ** 0.5
+    return gain
 
 
 class PaddedDecoder:
@@ -103,7 +190,7 @@ class PaddedDecoder:
     def advance(self, rows: list[int], tokens: list[int]) -> Tensor:
         if rows != list(range(len(self._mask))):
             self._past.reorder_cache(torch.tensor(rows, device=self._mask.device))
-        self._mask = torch.nn.functional.pad(self._mask[rows], (0, 1), value=1)
+        self._mask = functional.pad(self._mask[rows], (0, 1), value=1)
         return self._forward([[token] for token in tokens])
 
     def cache_of(self, row: int) -> None:

@@ -13,10 +13,21 @@ from simrl.models.sampling import Sample, SampleRequest
 class TransformersSampler:
     """Requests with the same tokens so far share a row of the batch, and a group's rollouts often do."""
 
-    def __init__(self, model: Any, stop_ids: Collection[int], temperature: float) -> None:
+    def __init__(
+        self,
+        model: Any,
+        stop_ids: Collection[int],
+        temperature: float,
+        *,
+        top_k: int | None = None,
+        top_p: float | None = None,
+    ) -> None:
+        """Temperature 0 takes the likeliest token. Logprobs are those before `top_k` and `top_p` narrow the choice."""
         self._model = model
         self._stop_ids = frozenset(stop_ids)
-        self._temperature = temperature
+        self._temperature = temperature or 1.0
+        self._top_k = top_k if temperature else 1
+        self._top_p = top_p
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Sample]:
         with torch.inference_mode():
@@ -31,7 +42,7 @@ class TransformersSampler:
         drawn: list[list[tuple[int, float]]] = [[] for _ in requests]
         samples: dict[int, Sample] = {}
         while True:
-            draws = self._draw(logits[list(row_of.values())], [requests[index].rng.random() for index in row_of])
+            draws = self._draw(logits, list(row_of.values()), [requests[index].rng.random() for index in row_of])
             branches: dict[tuple[int, int], int] = {}
             finished_caches: dict[int, Any] = {}
             for (index, row), (token, logprob) in zip(list(row_of.items()), draws, strict=True):
@@ -49,9 +60,20 @@ class TransformersSampler:
                 return [samples[index] for index in range(len(requests))]
             logits = decoder.advance([row for row, _ in branches], [token for _, token in branches])
 
-    def _draw(self, logits: Tensor, uniforms: list[float]) -> list[tuple[int, float]]:
+    def _draw(self, logits: Tensor, rows: list[int], uniforms: list[float]) -> list[tuple[int, float]]:
+        """A token and its logprob for each of `rows`, which may repeat."""
+        index = torch.tensor(rows, device=logits.device)
         logprobs = torch.log_softmax(logits.float() / self._temperature, dim=-1)
-        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
+        cumulative = self._narrowed(logprobs.exp()).cumsum(-1, dtype=torch.float64).index_select(0, index)
         targets = torch.tensor(uniforms, dtype=torch.float64, device=logits.device)[:, None] * cumulative[:, -1:]
-        tokens = torch.searchsorted(cumulative, targets, right=True).clamp_(max=logits.shape[-1] - 1)
-        return list(zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True))
+        tokens = torch.searchsorted(cumulative, targets, right=True)[:, 0].clamp_(max=logits.shape[-1] - 1)
+        return list(zip(tokens.tolist(), logprobs[index, tokens].tolist(), strict=True))
+
+    def _narrowed(self, chances: Tensor) -> Tensor:
+        if self._top_k is None and self._top_p is None:
+            return chances
+        kept, tokens = chances.topk(min(self._top_k or chances.shape[-1], chances.shape[-1]))
+        if self._top_p is not None:
+            likelier = kept.cumsum(-1) - kept
+            kept = kept * (likelier < self._top_p * kept.sum(-1, keepdim=True))
+        return torch.zeros_like(chances).scatter_(1, tokens, kept)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from simrl.models.decoding import PaddedDecoder, ResumingDecoder, decoder_for
+from simrl.models.decoding import PaddedDecoder, ResumingDecoder, TinyDecoder, decoder_for
 from simrl.models.policy import sampled_logprobs
 from simrl.models.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
@@ -31,7 +31,8 @@ HYBRID = {
     "linear_num_value_heads": 2,
 }
 MODELS = {
-    "qwen3": ({}, ResumingDecoder),
+    "qwen3": ({}, TinyDecoder),
+    "qwen3 with a bias": ({"attention_bias": True}, ResumingDecoder),
     "qwen2": ({}, ResumingDecoder),
     "llama": ({}, ResumingDecoder),
     "smollm3": ({}, ResumingDecoder),
@@ -44,7 +45,11 @@ MODELS = {
 
 def make_model(kind="qwen3"):
     torch.manual_seed(0)
-    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SMALL | MODELS[kind][0])).eval()
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind.split()[0], **SMALL | MODELS[kind][0])).eval()
+    for name, weight in model.named_parameters():
+        if "norm" in name or "bias" in name:  # They start at one and zero, where forgetting them would not show.
+            weight.data += 0.2 * torch.randn_like(weight)
+    return model
 
 
 def converse(sampler, prompts, seeds, turns=3, max_tokens=50):
@@ -66,11 +71,21 @@ def converse(sampler, prompts, seeds, turns=3, max_tokens=50):
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_samplers_logprobs_are_the_learners(kind):
     model = make_model(kind)
-    assert isinstance(decoder_for(model), MODELS[kind][1])
+    assert type(decoder_for(model)) is MODELS[kind][1]
     prompts = [[1, 2, 3], [1, 2, 3], [4], [5, 6, 7, 8, 9, 10, 11, 1, 2]]
     trajectories = converse(TransformersSampler(model, {0}, 0.8), prompts, range(4))
     reported = [p for t in trajectories for p, sampled in zip(t.logprobs, t.mask, strict=True) if sampled]
     assert sampled_logprobs(model, trajectories, 0.8).tolist() == pytest.approx(reported, abs=1e-3)
+
+
+def test_a_tiny_model_is_sampled_with_its_adapters():
+    from peft import LoraConfig, get_peft_model
+
+    model = make_model()
+    adapted = get_peft_model(model, LoraConfig(target_modules="all-linear", init_lora_weights=False)).eval()
+    (trajectory,) = converse(TransformersSampler(model, {0}, 1.0), [[1, 2, 3]], [0])
+    reported = [p for p, sampled in zip(trajectory.logprobs, trajectory.mask, strict=True) if sampled]
+    assert sampled_logprobs(adapted, [trajectory]).tolist() == pytest.approx(reported, abs=1e-3)
 
 
 def test_the_learners_logprobs_are_the_models_own():
@@ -92,6 +107,32 @@ def test_tokens_are_drawn_with_the_models_probabilities():
     counts = Counter(sample.ids[0] for sample in samples)
     expected = model(torch.tensor([[1, 2]])).logits[0, -1].softmax(-1).tolist()
     assert [counts[token] / 4000 for token in range(12)] == pytest.approx(expected, abs=0.025)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "options", "kept"),
+    [
+        (0, {}, 1),
+        (1, {"top_k": 3}, 3),
+        (1, {"top_k": 99}, 12),
+        (1, {"top_p": 1e-9}, 1),
+        (1, {"top_k": 2, "top_p": 1}, 2),
+    ],
+)
+def test_only_the_likeliest_tokens_are_drawn_when_the_choice_is_narrowed(temperature, options, kept):
+    model = make_model()
+    sampler = TransformersSampler(model, (), temperature, **options)
+    samples = sampler.sample([SampleRequest((1, 2), 1, Random(n)) for n in range(2000)])
+    likeliest = model(torch.tensor([[1, 2]])).logits[0, -1].topk(kept).indices
+    assert {sample.ids[0] for sample in samples} == set(likeliest.tolist())
+
+
+def test_top_p_keeps_the_token_that_crosses_it():
+    model = make_model()
+    chances, tokens = model(torch.tensor([[1, 2]])).logits[0, -1].softmax(-1).topk(3)
+    sampler = TransformersSampler(model, (), 1, top_p=chances[:2].sum().item() + 0.001)
+    samples = sampler.sample([SampleRequest((1, 2), 1, Random(n)) for n in range(500)])
+    assert {sample.ids[0] for sample in samples} == set(tokens.tolist())
 
 
 def test_each_request_stops_at_its_own_limit():
