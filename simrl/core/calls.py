@@ -48,8 +48,11 @@ class Observation:
     """MCP's `structuredContent`, where a tool has an output schema and it is not just `text` parsed."""
 
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
+
+
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def _refuse_constant(name: str) -> NoReturn:

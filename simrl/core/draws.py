@@ -5,10 +5,12 @@ import random
 from hashlib import blake2b
 from typing import Any
 
+_ENCODER = json.JSONEncoder(sort_keys=True)
+
 
 def digest(*key: Any) -> str:
     """A stable hash of JSON values, as 16 hexadecimal digits."""
-    return blake2b(json.dumps(key, sort_keys=True).encode(), digest_size=8).hexdigest()
+    return blake2b(_ENCODER.encode(key).encode(), digest_size=8).hexdigest()
 
 
 def seed_for(*key: Any) -> int:

@@ -1,9 +1,13 @@
 """The environment of a scenario: validation, then faults over a backend, then a world model's words."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
+
+from jsonschema.protocols import Validator
 
 from simrl.core.calls import Call, Observation, to_json
 from simrl.core.episode import Grade, Turn
@@ -36,7 +40,7 @@ class ScenarioEnvironment:
         self._judge = judge
         self._specs = {tool.name: tool for tool in scenario.tools}
         self._paging = {tool.name: pagination_of(tool, scenario) for tool in scenario.tools}
-        self._validators = {tool.name: validator(offer(tool, scenario).parameters) for tool in scenario.tools}
+        self._schemas = {tool.name: to_json(offer(tool, scenario).parameters) for tool in scenario.tools}
 
     async def reset(self, task: Task) -> None:
         self._task = task
@@ -136,7 +140,7 @@ class ScenarioEnvironment:
             return f"Unknown tool {to_json(call.name)}. The tools are: {', '.join(offered)}."
         if not isinstance(call.arguments, dict):
             return f"Invalid arguments for {call.name}: expected one JSON object."
-        cause = violation(self._validators[call.name], call.arguments)
+        cause = _violation(self._schemas[call.name], to_json(call.arguments))
         return cause and f"Invalid arguments for {call.name}: {cause}"
 
     def _was_issued(self, tool: str, cursor: Any) -> bool:
@@ -158,6 +162,17 @@ class ScenarioEnvironment:
                 count(self._meter, "dropped", [None, *self._met])
             failure.counts, failure.perturbations = self._spent(), fired
             raise
+
+
+@lru_cache(maxsize=256)
+def _violation(schema_json: str, arguments_json: str) -> str | None:
+    """Remembered, since validating costs more than most replies do, and the rollouts of a group repeat each other."""
+    return violation(_validator(schema_json), json.loads(arguments_json))
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema_json: str) -> Validator:
+    return validator(json.loads(schema_json))
 
 
 def _within(observation: Observation, limit: int) -> Observation:

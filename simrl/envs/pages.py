@@ -21,6 +21,7 @@ class Page:
 class Pages:
     def __init__(self) -> None:
         self._pages: dict[tuple[str, str], Page] = {}
+        self._parsed: dict[str, Any] = {}  # Or a long reply would be read again for each of its pages.
 
     def find(self, tool: str, cursor: Any) -> Page | None:
         return self._pages.get((tool, cursor)) if isinstance(cursor, str) else None
@@ -35,7 +36,9 @@ class Pages:
             facts["cursor_if_more"] = self._cursor(tool, replace(page, start=end))
             return None, replace(page.fault, facts=facts)
 
-        whole = json_or_text(page.snapshot.text)
+        if (text := page.snapshot.text) not in self._parsed:
+            self._parsed[text] = json_or_text(text)
+        whole = self._parsed[text]
         key = effect.items or "items"
         body = {key: whole} if isinstance(whole, list) else whole
         if not isinstance(body, dict) or not isinstance(items := body.get(key), list):

@@ -6,12 +6,17 @@ So the rollouts of a group meet the same faults, however their calls to other to
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from simrl.core.draws import seed_for, uniform
 from simrl.envs.protocol import Fault
 from simrl.scenario.effects import RateLimit
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.tasks import Task
+
+# The rollouts of a group ask for the same draws.
+_uniform = lru_cache(maxsize=4096)(uniform)
+_seed_for = lru_cache(maxsize=4096)(seed_for)
 
 
 class Schedule:
@@ -50,18 +55,18 @@ class Schedule:
         if perturbation.max_in_a_row is not None and streak >= perturbation.max_in_a_row:
             return False
         if isinstance(limit := perturbation.effect, RateLimit):
-            recent = sum(turn > self._calls.total() - limit.window for turn in self._admitted[perturbation.name])
-            if recent < limit.calls:
+            admitted = self._admitted[perturbation.name]
+            if len(admitted) < limit.calls or admitted[-limit.calls] <= self._calls.total() - limit.window:
                 return False
         if perturbation.on_calls is not None:
             return self._calls[tool] in perturbation.on_calls
         if perturbation.per == "episode":
-            return uniform(self._task.seed, self._task.id, perturbation.name) < perturbation.chance
-        return uniform(*self._key(perturbation, tool)) < perturbation.chance
+            return _uniform(self._task.seed, self._task.id, perturbation.name) < perturbation.chance
+        return _uniform(*self._key(perturbation, tool)) < perturbation.chance
 
     def _fault(self, perturbation: Perturbation, tool: str) -> Fault:
         key = self._key(perturbation, tool)
-        return Fault(perturbation, uniform(*key, "executes") < perturbation.execution_chance, seed_for(*key, "facts"))
+        return Fault(perturbation, _uniform(*key, "executes") < perturbation.execution_chance, _seed_for(*key, "facts"))
 
     def _key(self, perturbation: Perturbation, tool: str) -> tuple[int | str, ...]:
         return self._task.seed, self._task.id, perturbation.name, tool, self._calls[tool]

@@ -4,6 +4,7 @@ The conversation is never rendered again. So sampled tokens are never encoded ag
 drops earlier thoughts cannot change the context that a token was sampled in.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from datetime import date
@@ -41,7 +42,9 @@ class ChatFormat:
         self._knows_tools = OPEN in template
         added = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
         self._added_token = re.compile("|".join(f"{re.escape(t[0])}(?={re.escape(t[1:])})" for t in added) or "(?!)")
-        self._render_results = lru_cache(maxsize=4096)(self._results)
+        # The rollouts of a group share their prompt, and many of their results.
+        self._render_prompt = lru_cache(maxsize=64)(self._prompt)
+        self._render_results = lru_cache(maxsize=1024)(self._results)
 
         exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}]
         closing = self._encode(self._render(exchange, add_generation_prompt=False).partition(_REPLY)[2].lstrip(" "))
@@ -52,14 +55,7 @@ class ChatFormat:
 
     def prompt(self, text: str, tools: Sequence[Tool]) -> list[int]:
         """From the start to the first token that the model writes."""
-        text, functions = self._inert(text), [self._inert(tool.as_function()) for tool in tools]
-        if self._knows_tools:
-            return self._encode(self._render([{"role": "user", "content": text}], tools=functions))
-        guide = _TOOL_GUIDE + "\n".join(to_json(function["function"]) for function in functions)
-        try:
-            return self._encode(self._render([{"role": "system", "content": guide}, {"role": "user", "content": text}]))
-        except TemplateError:  # It has no system role.
-            return self._encode(self._render([{"role": "user", "content": f"{guide}\n\n{text}"}]))
+        return list(self._render_prompt(text, to_json([tool.as_function() for tool in tools])))
 
     def results(self, observations: Sequence[str]) -> tuple[int, ...]:
         """From the end of the model's text, its end-of-turn token included, to the next token that it writes."""
@@ -67,6 +63,16 @@ class ChatFormat:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def _prompt(self, text: str, functions_json: str) -> list[int]:
+        text, functions = self._inert(text), self._inert(json.loads(functions_json))
+        if self._knows_tools:
+            return self._encode(self._render([{"role": "user", "content": text}], tools=functions))
+        guide = _TOOL_GUIDE + "\n".join(to_json(function["function"]) for function in functions)
+        try:
+            return self._encode(self._render([{"role": "system", "content": guide}, {"role": "user", "content": text}]))
+        except TemplateError:  # It has no system role.
+            return self._encode(self._render([{"role": "user", "content": f"{guide}\n\n{text}"}]))
 
     def _results(self, observations: tuple[str, ...]) -> tuple[int, ...]:
         # The tags around a result are plain text to many tokenizers, so a seam would not hide them.

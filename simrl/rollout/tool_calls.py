@@ -9,6 +9,7 @@ from simrl.rollout.episode import Action
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 
+_CALL_START = re.compile(rf"{OPEN}\s*")
 _CALL_END = re.compile(rf"\s*({CLOSE}|\Z)")
 _FUNCTION = re.compile(r"<function=([^>\n]+)>")
 _FUNCTION_END = re.compile(r"\s*</function>")
@@ -21,9 +22,9 @@ def parse_action(text: str, tools: Sequence[Tool], *, thinking: bool = False) ->
     """`thinking` says that the prompt already opened a <think> block."""
     if thinking or "<think>" in text.partition(OPEN)[0]:
         text = text.partition("</think>")[2]
-    calls, position = [], text.find(OPEN)
-    while position >= 0:
-        start = len(text) - len(text[position + len(OPEN) :].lstrip())
+    calls, end = [], 0
+    while opening := _CALL_START.search(text, end):
+        start = opening.end()
         try:
             call, end = _xml_call(text, start, tools) if _FUNCTION.match(text, start) else _json_call(text, start)
             if not _CALL_END.match(text, end):
@@ -33,7 +34,6 @@ def parse_action(text: str, tools: Sequence[Tool], *, thinking: bool = False) ->
             raw = text[start:].partition(CLOSE)[0]
             call, end = Call("", raw.strip()), start + len(raw)
         calls.append(call)
-        position = text.find(OPEN, end)
     return Action(tuple(calls)) if calls else Action(answer=text.strip())
 
 
