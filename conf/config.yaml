@@ -13,6 +13,12 @@ arm: controlled          # controlled, uncontrolled, real_perturbed or real
 simulator: grounded      # or llm
 seed: 0
 run_dir: null            # null: runs/SCENARIO-ARM-SEED-HASH. The same command on the same folder resumes.
+variant: null            # a name for these settings, under which `simrl compare` shows the run apart
+dry_run: false           # true checks everything and says what the run would take, but starts nothing
+
+world_model:             # and the keys in conf/world_model
+  show_state: true       # false leaves the hidden state out of its prompt
+  guards: true           # false passes on its first reply, whatever a guard objects
 
 train:
   steps: 120
@@ -27,6 +33,7 @@ eval:
 pool:
   size: 1                # simulator actors
   episodes: 64           # at once, over all of them
+  labels: {}             # Ray node labels that say where they go, such as +pool.labels.role=simulator
 
 wandb:
   mode: offline          # online or disabled

@@ -3,7 +3,9 @@
 import os
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.errors import HydraException
@@ -15,6 +17,7 @@ from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED
 from simrl.core.validation import validate
 from simrl.learn.config import RunConfig
+from simrl.learn.placement import private_resources
 from simrl.learn.plan import Plan
 from simrl.rollout.cluster import ray_cluster
 from simrl.runs.folder import RunFolder, claim
@@ -24,27 +27,33 @@ from simrl.runs.tracking import check_login
 
 def run(config: RunConfig) -> None:
     check_login(config.wandb)
-    first = Plan.of(config)
-    plans = _plans(first)
+    plans = _plans(config)
+    first = next(iter(plans.values()))
     if first.scenario.real and first.evaluation_kind != "real":
         err.print(
             "Warning: scoring in simulation only, since the real server cannot be reset or read back.", style="yellow"
         )
+    if config.dry_run:
+        from simrl.learn.dry_run import dry_run
+
+        dry_run(first)
+        return
     with ExitStack() as stack:
         folders = [
             stack.enter_context(claim(path, plan.identity(), config.train.steps)) for path, plan in plans.items()
         ]
-        starts: dict[int, RunFolder] = {}
+        done: list[tuple[Plan, RunFolder]] = []
         for folder, (path, plan) in zip(folders, plans.items(), strict=True):
             err.print(f"Run folder: {path}", soft_wrap=True)
-            if summary := folder.finished(config.train.steps):
-                folder.finish(summary)
-            else:
-                stack.enter_context(ray_cluster(config.ray))
+            if not (summary := folder.finished(config.train.steps)):
+                folder.store.put_facts(about=_prepared(plan))
+                stack.enter_context(ray_cluster(config.ray, **private_resources(plan)))
                 from simrl.learn.training import train  # It loads Ray, which a refused or finished run does not need.
 
-                summary = train(plan, folder, starts.get(plan.config.seed))
-            starts.setdefault(plan.config.seed, folder)
+                summary = train(plan, folder, next((sibling for its, sibling in done if plan.starts_like(its)), None))
+            summary |= folder.store.facts().get("about", {})
+            folder.finish(summary)
+            done.append((plan, folder))
             out.print(closing_table(summary))
             out.print(*closing_notes(summary), f"The policy is in {path / 'policy'}.\n", sep="\n", soft_wrap=True)
     if config.experiment:
@@ -53,21 +62,30 @@ def run(config: RunConfig) -> None:
         print_comparison(plans)
 
 
-def _plans(plan: Plan) -> dict[Path, Plan]:
-    """By folder: the one run, or each seed and arm of an experiment."""
-    config = plan.config
+def _plans(config: RunConfig) -> dict[Path, Plan]:
+    """By folder: the one run, or each seed, variant and arm of an experiment."""
+    whole = Plan.of(config)
     if config.experiment is None:
-        return {plan.folder(config.arm, config.seed): plan}
-    plans = {
-        plan.folder("experiment") / f"{arm}-{seed}": replace(
-            plan, config=config.model_copy(update={"arm": arm, "seed": seed})
-        )
-        for seed in config.experiment.seeds
-        for arm in config.experiment.arms
-    }
-    for variant in plans.values():
-        variant.check()
+        return {whole.folder(*filter(None, [config.variant]), config.arm, config.seed): whole}
+    plans = {}
+    for seed, variant, arm in product(config.experiment.seeds, config.variants(), config.experiment.arms):
+        plan = replace(whole, config=variant.model_copy(update={"arm": arm, "seed": seed}))
+        plan.check()
+        plans[whole.folder("experiment") / "-".join(filter(None, [variant.variant, arm, str(seed)]))] = plan
     return plans
+
+
+def _prepared(plan: Plan) -> dict[str, Any]:
+    """Train the tiny world model if the run lacks it, and return what the summary says beyond the training."""
+    about: dict[str, Any] = {"variant": plan.config.variant} if plan.config.variant else {}
+    if world := plan.tiny_world:
+        err.print(f"World model: {world.folder}", soft_wrap=True)
+        if not world.is_trained:
+            from simrl.worldmodel.tiny import provide
+
+            provide(world)
+        about["fidelity"] = world.fidelity()
+    return about
 
 
 @hydra.main(version_base="1.3", config_path=str(BUNDLED / "conf"), config_name="config")

@@ -1,6 +1,8 @@
 # No world model, until you name a server: world_model.urls=[http://host:8000/v1]
+# or a Hugging Face folder to run in process: world_model.path=FOLDER
 # Each key is explained in docs/model-servers.md. A sampling setting left null is the server's to choose.
 urls: []
+path: null
 name: null
 api_key_env: null
 

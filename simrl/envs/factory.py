@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 from simrl.core.errors import InputError, Problem
@@ -16,11 +18,13 @@ from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.checks import RubricCheck
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
-from simrl.scenario.tasks import Task
+from simrl.scenario.tasks import Task, draw_task
 
 Kind = Literal["grounded", "llm", "real"]
 
-_NAME_A_WORLD_MODEL = "name a world model (--world-model URL; in a run, world_model.urls=[URL])"
+_NAME_A_WORLD_MODEL = "name a world model (--world-model URL; in a run, world_model.urls=[URL] or world_model=tiny)"
+_PROBES = 32
+"""Draws from each task generator, to learn whether it writes rubrics."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class EnvironmentSpec:
     world_model: ModelSettings | None = None
     judge: ModelSettings | None = None
     """Decides rubric checks. By default, the world model does."""
+    show_state: bool = True
+    """The world model's prompt holds the hidden state."""
+    guards: bool = True
+    """A reply of the world model that a guard objects to is asked for again."""
 
     def check(self, perturbations: Sequence[Perturbation], task_id: str | None = None) -> None:
         """Refuse what could not run under these perturbations, on one task or on all, before anything is started."""
@@ -55,15 +63,23 @@ class EnvironmentSpec:
             check_real_tasks(self.scenario, dict.fromkeys(task.id for task in tasks))
         if self._narrating:
             narrated = (task for task in tasks if self.kind == "llm" or _sentences(task.perturbations))
-            await check_context(self.scenario, narrated, self._narrating)
+            await check_context(self.scenario, narrated, self._narrating, show_state=self.show_state)
 
     def build(self) -> Environment:
         meter = Meter()
         narrator = judge = None
         if self._narrating:
-            narrator = WorldModel(self.scenario, open_model(self._narrating), meter, every_turn=self.kind == "llm")
-        if self._judging:
-            judge = RubricJudge(open_model(self._judging), meter)
+            narrator = WorldModel(
+                self.scenario,
+                open_model(self._narrating),
+                meter,
+                every_turn=self.kind == "llm",
+                show_state=self.show_state,
+                guards=self.guards,
+            )
+        # A generator may write a rubric too seldom for the probes to meet one, and an idle judge costs nothing.
+        if judging := self.judging or (self._generates and _first_configured(self.world_model)):
+            judge = RubricJudge(open_model(judging), meter)
         return ScenarioEnvironment(self.scenario, self._backend(meter), narrator, meter, judge)
 
     @asynccontextmanager
@@ -76,13 +92,13 @@ class EnvironmentSpec:
 
     @property
     def answers_at_once(self) -> bool:
-        """No call waits for a model, so episodes can advance in lockstep and a run repeats exactly."""
-        return not self.models
+        """No call waits for a model's server, so episodes can advance in lockstep and a run repeats exactly."""
+        return all(model.path for model in self.models)
 
     @property
     def models(self) -> list[ModelSettings]:
         """Those of the world model and the judge that this environment has a use for."""
-        return [model for model in (self._narrating, self._judging) if model]
+        return [model for model in (self._narrating, self.judging) if model]
 
     @property
     def capacity(self) -> int | None:
@@ -97,22 +113,34 @@ class EnvironmentSpec:
         """What answered the calls and what the rewards rest on, to stand beside any result."""
         model = f"the world model {_label(self._narrating)}" if self._narrating else "no world model"
         if self.kind == "llm":
-            held = "the scenario's twin holds the state"
-            text = f"llm: {model} writes every reply; {held if self.scenario.has_twin else 'rewards are model-derived'}"
+            held = "the scenario's twin holds the state, and rewards come from it"
+            blind = "" if self.show_state else ", without seeing the state"
+            text = f"llm: {model} writes every reply{blind}{'' if self.guards else ', with no guards'}; "
+            text += held if self.scenario.has_twin else "rewards are model-derived"
         else:
             text = f"{self._describe_backend()}, with {model}{' wording the sentences' if self._narrating else ''}"
-        return f"{text}; rubrics are judged by the model {_label(self._judging)}" if self._judging else text
+        return f"{text}; rubrics are judged by the model {_label(self.judging)}" if self.judging else text
 
     @property
     def _narrating(self) -> ModelSettings | None:
         needed = self.kind == "llm" or _sentences(self.scenario.perturbations)
         return _first_configured(self.world_model) if needed else None
 
+    @cached_property
+    def judging(self) -> ModelSettings | None:
+        """The model that judges rubrics, where there are any."""
+        if (model := _first_configured(self.judge, self.world_model)) is None:
+            return None
+        specs = self.scenario.tasks
+        # A generator's checks are not known until it runs. Whoever names a judge for one is believed.
+        drawn = (draw_task(self.scenario, spec, seed) for spec in specs if spec.generator for seed in range(_PROBES))
+        checks = chain((spec.checks for spec in specs), (task.checks for task in drawn))
+        rubrics = (isinstance(check, RubricCheck) for check in chain.from_iterable(checks))
+        return model if (self._generates and model is self.judge) or any(rubrics) else None
+
     @property
-    def _judging(self) -> ModelSettings | None:
-        # A generator's checks are not known until it runs.
-        needed = any(t.generator or any(isinstance(c, RubricCheck) for c in t.checks) for t in self.scenario.tasks)
-        return _first_configured(self.judge, self.world_model) if needed else None
+    def _generates(self) -> bool:
+        return any(task.generator for task in self.scenario.tasks)
 
     def _backend(self, meter: Meter) -> Backend | None:
         if self.kind == "real":
@@ -148,7 +176,7 @@ class EnvironmentSpec:
     def _unjudged(self, task_id: str | None) -> Iterator[Problem]:
         for task in self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]:
             for check in task.checks:
-                if isinstance(check, RubricCheck) and not self._judging:
+                if isinstance(check, RubricCheck) and not self.judging:
                     cause = (
                         f"task {task.id!r} has a rubric and nothing to judge it: name a judge "
                         f"(--judge URL; in a run, judge.urls=[URL]), or {_NAME_A_WORLD_MODEL}"
@@ -165,4 +193,6 @@ def _first_configured(*choices: ModelSettings | None) -> ModelSettings | None:
 
 
 def _label(settings: ModelSettings) -> str:
+    if settings.path:
+        return settings.name or f"in {settings.path}"
     return settings.name or (settings.launch.model if settings.launch else f"at {settings.urls[0]}")

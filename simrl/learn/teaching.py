@@ -39,19 +39,19 @@ async def teach(spec: EnvironmentSpec, tasks: list[Task]) -> list[Episode]:
     async with spec.opened() as environment:
         if scenario.teacher:
             for task in tasks:
-                episodes.append(await run_episode(_Ungraded(environment), TeacherAgent(scenario.teacher, task), task))
+                episodes.append(await run_episode(Ungraded(environment), TeacherAgent(scenario.teacher, task), task))
         else:
             for task in {task.fingerprint: task for task in tasks}.values():
                 if task.solution:
                     agent = ScriptedAgent(task.solution)
-                    episodes.append(await run_episode(_Ungraded(environment), agent, task.under(())))
+                    episodes.append(await run_episode(Ungraded(environment), agent, task.under(())))
     if all(episode.failure for episode in episodes):
         raise RunFailure(f"there is nothing to warm up on: {describe_failures(episodes)}")
     return [episode for episode in episodes if not episode.failure]
 
 
 @dataclass(frozen=True)
-class _Ungraded:
+class Ungraded:
     """Imitation needs no reward, and grading may need a judge."""
 
     environment: Environment

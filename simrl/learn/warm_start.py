@@ -14,7 +14,7 @@ from simrl.core.episode import Episode
 from simrl.core.errors import InputError
 from simrl.learn.settings import TinySettings
 from simrl.learn.supervised import fit
-from simrl.models.policy import save_policy
+from simrl.models.policy import load_policy, save_policy
 from simrl.models.sampling import Trajectory
 from simrl.models.tiny import new_model, train_tokenizer
 from simrl.rollout.chat_format import ChatFormat
@@ -36,6 +36,8 @@ def warm_start(
         raise InputError(f"no example fits in policy.context={context} tokens; raise it, or set policy.model=")
 
     model = new_model(tokenizer, settings.layers, settings.width, context)
+    if settings.start:
+        _inherit(model, tokenizer, Path(settings.start))
     losses = fit(
         model, examples, steps=settings.steps, batch=settings.batch, lr=settings.lr, seed=seed, optimizer="muon"
     )
@@ -45,6 +47,17 @@ def warm_start(
     turns = (list(turn) for example in examples for sampled, turn in groupby(example.mask) if sampled)
     model.generation_config.max_new_tokens = 2 * max(map(len, turns))
     save_policy(model, tokenizer, folder)
+
+
+def _inherit(model: Any, tokenizer: Any, folder: Path) -> None:
+    """Take every layer of another tiny model, and its embedding of each token that both vocabularies hold."""
+    parent, its_tokenizer = load_policy(folder)
+    ours, theirs = tokenizer.get_vocab(), its_tokenizer.get_vocab()
+    shared = sorted(ours.keys() & theirs.keys())
+    embeddings = model.get_input_embeddings().weight.data
+    embeddings[[ours[t] for t in shared]] = parent.get_input_embeddings().weight.data[[theirs[t] for t in shared]]
+    model.model.layers.load_state_dict(parent.model.layers.state_dict())
+    model.model.norm.load_state_dict(parent.model.norm.state_dict())
 
 
 def _exchanges(episode: Episode) -> list[tuple[str, str]]:

@@ -1,15 +1,25 @@
-"""A chat model behind OpenAI-compatible endpoints: its settings, and what its users may ask of it."""
+"""A chat model, on OpenAI-compatible servers or in process: its settings, and what its users may ask of it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol
+from pathlib import Path
+from typing import Annotated, Any, Protocol, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure
+from simrl.core.files import is_file
 from simrl.core.validation import Model, Name
 
 Message = Mapping[str, Any]
@@ -35,6 +45,8 @@ class ModelSettings(Model):
 
     urls: tuple[str, ...] = ()
     """The base URL of each replica. With any, nothing is launched."""
+    path: Name | None = None
+    """A Hugging Face folder, which each process that asks the model loads and runs itself."""
     name: Name | None = None
     """By default, the one that `/models` lists."""
     api_key_env: str | None = None
@@ -63,7 +75,7 @@ class ModelSettings(Model):
 
     @property
     def configured(self) -> bool:
-        return bool(self.urls or self.launch)
+        return bool(self.urls or self.path or self.launch)
 
     @field_validator("urls", mode="before")
     @classmethod
@@ -74,6 +86,25 @@ class ModelSettings(Model):
     @classmethod
     def _base_urls(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(_base_url, urls)))
+
+    @field_validator("path")
+    @classmethod
+    def _model_folder(cls, path: str | None) -> str | None:
+        if path is None:
+            return None
+        folder = Path(path).expanduser()
+        if not is_file(folder / "config.json"):
+            raise ValueError(
+                "expected a Hugging Face folder, which holds config.json, "
+                f"or a base URL such as http://localhost:8000/v1, not {path.rpartition('@')[2].partition('?')[0]!r}"
+            )
+        return str(folder.resolve())
+
+    @model_validator(mode="after")
+    def _in_one_place(self) -> Self:
+        if self.path and (self.urls or self.launch):
+            raise ValueError("a model with a `path` runs in process, so it takes no `urls` and no `launch`")
+        return self
 
     @field_validator("api_key_env")
     @classmethod
@@ -106,6 +137,8 @@ class Completion:
     cached_tokens: int = 0
     completion_tokens: int = 0
     latency_s: float = 0.0
+    thoughts: str = ""
+    """What the server sent apart as the model's reasoning."""
 
 
 class ContextOverflow(EnvironmentFailure):
@@ -144,6 +177,10 @@ class ChatModel(Protocol):
 
 def open_model(settings: ModelSettings) -> ChatModel:
     """Cheap: all users of equal settings in an event loop share connections, bounds, health and budget."""
+    if settings.path:
+        from simrl.models.hosted import HostedModel
+
+        return HostedModel(settings)
     from simrl.models.client import SharedModel
 
     return SharedModel(settings)

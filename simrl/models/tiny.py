@@ -1,5 +1,7 @@
-"""The tiny policy: a Qwen3 of a few hundred thousand parameters, with a tokenizer made for one scenario."""
+"""The tiny models: Qwen3s of a few hundred thousand parameters, each with a tokenizer made for one scenario."""
 
+import json
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -29,13 +31,46 @@ def train_tokenizer(texts: Iterable[str], values: Collection[str], size: int) ->
     A value is then the same single token in a prompt, a reply and a call, so copying it is one lookup;
     and boilerplate shrinks until a whole call is a handful of tokens.
     """
+    return _wrapped(_trained(_untrained(_alone(values)), texts, size))
+
+
+def train_phrase_tokenizer(texts: Iterable[str], values: Collection[str], size: int) -> Any:
+    """Like `train_tokenizer`, but any text that recurs between two values is one token, however long.
+
+    A compiled prompt is thousands of characters, nearly all the same in every episode. It shrinks to its state
+    and a few tokens more, with nothing left out.
+    """
+    # Also cut where a turn's sections and each perturbation begin, or every mix of them would need a token.
+    bpe = _untrained(rf"{_alone(values)}|\n\n\*\*[\w ]+:\*\*\n- `|\n- `")
+    counts: Counter[str] = Counter()
+    for text, uses in Counter(texts).items():
+        for piece, _ in bpe.pre_tokenizer.pre_tokenize_str(text):
+            counts[piece] += uses
+    phrases = {piece: uses for piece, uses in counts.most_common(size // 2) if uses > 1}
+    rare = (bpe.decoder.decode([piece]) for piece in counts if piece not in phrases)
+    layout = json.loads(_trained(bpe, rare, size - len(phrases)).to_str())
+    vocabulary = layout["model"]["vocab"]
+    for phrase in phrases:
+        vocabulary.setdefault(phrase, len(vocabulary))
+    layout["model"]["ignore_merges"] = True  # A piece that is in the vocabulary is taken whole.
+    return _wrapped(Tokenizer.from_str(json.dumps(layout)))
+
+
+def _alone(values: Collection[str]) -> str:
     words = "|".join(sorted(values))
-    alone = r"\d{1,3}" + (rf"|(?<!\p{{L}})(?:{words})(?!\p{{L}})" if words else "")
+    return r"\d{1,3}" + (rf"|(?<!\p{{L}})(?:{words})(?!\p{{L}})" if words else "")
+
+
+def _untrained(alone: str) -> Tokenizer:
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.Split(Regex(alone), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
     )
     bpe.decoder = decoders.ByteLevel()
+    return bpe
+
+
+def _trained(bpe: Tokenizer, texts: Iterable[str], size: int) -> Tokenizer:
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         min_frequency=2,
@@ -44,6 +79,10 @@ def train_tokenizer(texts: Iterable[str], values: Collection[str], size: int) ->
         show_progress=False,
     )
     bpe.train_from_iterator(texts, trainer)
+    return bpe
+
+
+def _wrapped(bpe: Tokenizer) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token=END, pad_token=END, chat_template=_TEMPLATE)
 
 

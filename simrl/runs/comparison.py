@@ -56,7 +56,7 @@ class Difference:
 class Comparison:
     arms: Arms
     rows: Mapping[str, Row]
-    """The start, and then each arm."""
+    """The start, any variant's own, and then each arm."""
     differences: Sequence[Difference]
     unfinished: Sequence[Path]
 
@@ -68,6 +68,10 @@ class Comparison:
     def example(self) -> FinishedRun:
         """Stands for all the runs in what they must share: scenario, settings, steps and evaluation tasks."""
         return self.runs[0]
+
+    def gain(self, label: str) -> Results:
+        """An arm minus its start."""
+        return next(pair.results for pair in self.differences if pair.arm == label)
 
     @property
     def figures(self) -> list[str]:
@@ -91,21 +95,34 @@ def compare(folders: Iterable[Path]) -> Comparison:
     arms = sort_into_arms(runs)
     figures, tools = _figures(runs), _tools(runs)
 
-    starts: dict[int, FinishedRun] = {}
-    for arm in arms.values():
-        starts = dict(sorted({**arm, **starts}.items()))
-    rows = {START: _row(list(starts.values()), figures, tools, trained=False)}
+    starts, start_of = _starts(arms)
+    rows = {label: _row(list(start.values()), figures, tools, trained=False) for label, start in starts.items()}
     rows |= {label: _row(list(arm.values()), figures, tools, trained=True) for label, arm in arms.items()}
 
-    differences = [
-        Difference(label, START, _paired(_after(arm.values()), _before(starts[seed] for seed in arm), figures))
-        for label, arm in arms.items()
-    ]
+    differences = []
+    for label, arm in arms.items():
+        before = _before(starts[start_of[label]][seed] for seed in arm)
+        differences.append(Difference(label, start_of[label], _paired(_after(arm.values()), before, figures)))
     for (label, arm), (baseline, other) in combinations(arms.items(), 2):
         if shared := [seed for seed in arm if seed in other]:
             first, second = (_after(side[seed] for seed in shared) for side in (arm, other))
             differences.append(Difference(label, baseline, _paired(first, second, figures)))
     return Comparison(arms, rows, differences, unfinished)
+
+
+def _starts(arms: Arms) -> tuple[Arms, dict[str, str]]:
+    """The untrained policies, and each arm's. A variant that began from other weights has one of its own."""
+    starts: dict[str, dict[int, FinishedRun]] = {}
+    start_of = {}
+    for label, arm in arms.items():
+        fitting = (
+            name
+            for name, start in starts.items()
+            if all(start.get(seed, run).start == run.start for seed, run in arm.items())
+        )
+        name = start_of[label] = next(fitting, f"{START}/{next(iter(arm.values())).variant}" if starts else START)
+        starts[name] = dict(sorted({**arm, **starts.get(name, {})}.items()))
+    return starts, start_of
 
 
 def _row(runs: Sequence[FinishedRun], figures: Sequence[str], tools: Sequence[str], trained: bool) -> Row:

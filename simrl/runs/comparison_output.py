@@ -12,6 +12,7 @@ from rich import box
 from rich.text import Text
 
 from simrl.core.console import out
+from simrl.core.text import printable_line
 from simrl.runs.comparison import START, SUCCESS, Comparison, Results, Row, compare
 from simrl.runs.comparison_tables import (
     Cells,
@@ -23,6 +24,7 @@ from simrl.runs.comparison_tables import (
     provenance,
     tables,
     verdict,
+    world_model_figures,
 )
 from simrl.runs.intervals import Estimate
 
@@ -30,13 +32,13 @@ from simrl.runs.intervals import Estimate
 def print_comparison(folders: Iterable[Path]) -> None:
     """Each folder is a run, or holds runs. Raises `InputError` if they cannot be compared."""
     comparison = compare(folders)
-    out.print(_printable(headline(comparison)), style="bold", soft_wrap=True)
+    out.print(printable_line(headline(comparison)), style="bold", soft_wrap=True)
     for table in tables(comparison):
-        out.print(f"\n{_printable(table.title)}", style="bold", soft_wrap=True)
+        out.print(f"\n{printable_line(table.title)}", style="bold", soft_wrap=True)
         out.print(_for_terminal(table), crop=False)
         out.print(table.caption, style="dim", soft_wrap=True)
     for note in notes(comparison):
-        out.print(f"\n{_printable(note)}", soft_wrap=True)
+        out.print(f"\n{printable_line(note)}", soft_wrap=True)
 
 
 def as_markdown(comparison: Comparison) -> str:
@@ -68,16 +70,20 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         return {"seeds": len(row.runs), **nested(row.results), "calls": calls, "env_failures": row.env_failures}
 
     def arm(row: Row) -> dict[str, Any]:
+        figures = world_model_figures(row)
         in_simulator = {"simulated": nested(row.simulated), "gap": nested(row.gap, with_verdict)}
         return {
             **measured(row),
             **(in_simulator if row.simulated[SUCCESS] else {}),
+            **({"variant": variant} if (variant := row.runs[0].variant) else {}),
+            **({"world_model_figures": figures} if any(share is not None for share in figures.values()) else {}),
             "trained_on": row.runs[0].trained_on,
             "world_model": any(run.world_model_trained for run in row.runs),
             "spent": row.spent,
             "runs": [{"seed": run.seed, "path": str(run.path)} for run in row.runs],
         }
 
+    own_starts = {label: measured(row) for label, row in comparison.rows.items() if label.startswith(f"{START}/")}
     return {
         "scenario": run.summary["scenario"],
         "steps": run.summary["steps"],
@@ -85,6 +91,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "stand_in": run.stand_in,
         "provenance": provenance(comparison),
         "start": measured(comparison.rows[START]),
+        **({"variant_starts": own_starts} if own_starts else {}),
         "arms": {label: arm(comparison.rows[label]) for label in comparison.arms},
         "differences": [
             {"arm": pair.arm, "baseline": pair.baseline, **nested(pair.results, with_verdict)}
@@ -104,7 +111,7 @@ def _for_terminal(table: Table) -> rich.table.Table:
         if heading and rows:
             drawn.add_row(Text(heading, style="bold"))
         for first, *others in rows:
-            drawn.add_row(("  " if heading else "") + _printable(first), *others)
+            drawn.add_row(("  " if heading else "") + printable_line(first), *others)
     if not out.is_terminal:  # A file or a pipe has no edge to wrap a row at.
         drawn.width = out.measure(drawn, options=out.options.update_width(sys.maxsize)).maximum
     return drawn
@@ -122,12 +129,7 @@ def _markdown_rows(table: Table) -> Iterator[str]:
         yield from (line([_escaped(first), *others]) for first, *others in rows)
 
 
-def _printable(text: str) -> str:
-    """Names come from scenario files, and must not break a line or steer the terminal."""
-    return "".join(character if character.isprintable() else "\N{REPLACEMENT CHARACTER}" for character in text)
-
-
 def _escaped(text: str, keep: str = "") -> str:
     # An underscore within a word is no markup, and most names have one.
     markup = r"[\\`*|<>&~$#]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(markup, lambda found: found[0] if found[0] in keep else f"\\{found[0]}", _printable(text))
+    return re.sub(markup, lambda found: found[0] if found[0] in keep else f"\\{found[0]}", printable_line(text))

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
+from statistics import fmean
 
 from simrl.core.episode import ONLY
-from simrl.runs.comparison import Comparison, Row
+from simrl.runs.arms import differing_settings
+from simrl.runs.comparison import START, SUCCESS, Comparison, Row
 from simrl.runs.intervals import Estimate
 
 NO_DIFFERENCE = "no detectable difference"
@@ -73,6 +76,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
             "`uncontrolled` does, and `real_perturbed` as `controlled`. Nothing here measures a gap to a real system, "
             "or shows that a gain holds on one."
         )
+    yield from _variants(comparison)
     if alone := [label for label, arm in arms.items() if len(arm) == 1]:
         yield (
             f"One seed only: {', '.join(alone)}. Such an interval covers the choice of tasks and describes that one "
@@ -95,6 +99,28 @@ def notes(comparison: Comparison) -> Iterator[str]:
         yield "Grades in the llm simulator are model-derived: with no twin, a model inferred each final state."
     if comparison.unfinished:
         yield f"Left out, because they have not finished: {', '.join(map(str, comparison.unfinished))}."
+
+
+def _variants(comparison: Comparison) -> Iterator[str]:
+    first, *others = {run.variant: run for run in comparison.runs}.values()
+    for run in others:
+        changes = differing_settings(run, first).items()
+        how = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in changes) or "nothing"
+        yield f"What sets {run.variant or 'the runs of no variant'} apart from {first.variant or 'the others'}: {how}."
+    if own := [label for label in comparison.rows if label.startswith(f"{START}/")]:
+        yield f"{', '.join(own)} began from other weights than `{START}`, which is {next(iter(comparison.arms))}'s."
+
+
+def world_model_figures(row: Row) -> dict[str, float | None]:
+    """Means over an arm's runs: exact match in its world model's exam, and the model's conduct in the run."""
+
+    def mean(*keys: str) -> float | None:
+        found = [reduce(lambda part, key: part.get(key, {}), keys, run.summary) for run in row.runs]
+        figures = [figure for figure in found if isinstance(figure, float | int)]
+        return fmean(figures) if figures else None
+
+    examined = {kind: mean("fidelity", kind, "exact_match") for kind in ("all", "reads", "writes", "faults")}
+    return examined | {name: mean("simulation", name) for name in ("drift", "rejected", "dropped")}
 
 
 def verdict(change: Estimate | None) -> str:
@@ -120,7 +146,11 @@ def tables(comparison: Comparison) -> list[Table]:
         for figure in comparison.figures
         for make in (_results, _differences, _gap, _per_perturbation)
     ]
-    return [table for table in (*made, _calls(comparison), _cost(comparison)) if any(table.groups.values())]
+    return [
+        table
+        for table in (*made, _world_models(comparison), _calls(comparison), _cost(comparison))
+        if any(table.groups.values())
+    ]
 
 
 def _results(comparison: Comparison, figure: str) -> Table:
@@ -166,6 +196,21 @@ def _per_perturbation(comparison: Comparison, figure: str) -> Table:
     ]
     title = f"{figure} under each perturbation alone, %"
     return Table(title, ["perturbation", *comparison.rows], {"": rows}, provenance(comparison))
+
+
+def _world_models(comparison: Comparison) -> Table:
+    rows = []
+    for label in comparison.arms:
+        shares = world_model_figures(comparison.rows[label]).values()
+        if any(share is not None for share in shares):
+            cells = (_MISSING if share is None else f"{100 * share:.1f}" for share in shares)
+            rows.append([label, *cells, _change(comparison.gain(label)[SUCCESS]["perturbed"])])
+    header = ["arm", "exact", "reads", "writes", "faults", "drift", "re-asked", "failed", "gain, perturbed"]
+    caption = (
+        "Exact match is on test episodes. In the runs, drift is replies unlike the twin's, re-asked is replies that "
+        f"were turned down, and failed is episodes. {provenance(comparison)}"
+    )
+    return Table("world models, %, beside the gain in success, points [95% interval]", header, {"": rows}, caption)
 
 
 def _calls(comparison: Comparison) -> Table:

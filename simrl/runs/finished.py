@@ -55,6 +55,10 @@ class FinishedRun:
         return str(self.summary["arm"])
 
     @property
+    def variant(self) -> str | None:
+        return self.identity.get("variant")
+
+    @property
     def seed(self) -> int:
         return int(self.summary["seed"])
 

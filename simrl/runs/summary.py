@@ -1,7 +1,7 @@
 """Figures from episodes: a step's metrics, `summary.json`, and the table that closes a run."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -83,8 +83,28 @@ def closing_notes(summary: dict[str, Any]) -> list[str]:
         if summary["evaluated_on"] == "real"
         else "Measured in simulation only: nothing has confirmed it on a real system"
     )
+    variant = f", variant {summary['variant']}" if "variant" in summary else ""
     return [
-        f"{summary['scenario']}, arm {summary['arm']}, seed {summary['seed']}, {summary['steps']} steps.",
+        f"{summary['scenario']}{variant}, arm {summary['arm']}, seed {summary['seed']}, {summary['steps']} steps.",
         f"Trained on {summary['training_environment']}.",
+        *_world_model_notes(summary),
         f"{measured}; {summary['tasks']}.",
     ]
+
+
+def _world_model_notes(summary: dict[str, Any]) -> Iterator[str]:
+    if fidelity := summary.get("fidelity"):
+        tested = (
+            "episodes like its training ones" if fidelity["unseen"] == "nothing" else f"unseen {fidelity['unseen']}"
+        )
+        shares = (
+            f"{kind} {part['exact_match']:.2f} ({part['baseline']:.2f})"
+            for kind, part in fidelity.items()
+            if kind != "unseen"
+        )
+        yield f"The world model's exact match on {tested}, and the commonest reply's: {', '.join(shares)}."
+    if "rejected" in (conduct := summary.get("simulation", {})):
+        yield (
+            f"Of its replies in this run, {conduct['rejected']:.1%} were asked for again; "
+            f"{conduct['dropped']:.1%} of its episodes failed."
+        )

@@ -36,7 +36,7 @@ def score(replay: Replay, scenario: Scenario) -> Iterator[Score]:
     written: set[str] | None = None
     for number, (exchange, simulated) in enumerate(zip(replay.trace.exchanges, replay.simulated, strict=True), 1):
         real = real_observation(exchange)
-        reads, writes = _role(exchange.call.name, scenario)
+        reads, writes = tool_role(exchange.call.name, scenario)
         marks = _marks(simulated, real, written if reads else None)
         yield Score(replay.trace.place, number, exchange, simulated.text if simulated else None, marks)
         if writes and not real.is_error:
@@ -82,7 +82,7 @@ def _marks(simulated: Observation | None, real: Observation, written: set[str] |
     }
 
 
-def _role(name: str, scenario: Scenario) -> tuple[bool, bool]:
+def tool_role(name: str, scenario: Scenario) -> tuple[bool, bool]:
     """Whether a tool may read and whether it may write, by its SQL or its name. A shell or a click does both."""
     sql = next((tool.sql for tool in scenario.tools if tool.name == name), ())
     if sql:

@@ -1,4 +1,4 @@
-"""Replaying real traces against a simulator, with no perturbation on."""
+"""Replaying real traces against a simulator, under the perturbations that they say they were recorded under."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simrl.core.calls import Call, Observation
-from simrl.core.errors import EnvironmentFailure
+from simrl.core.errors import EnvironmentFailure, InputError
 from simrl.core.traces import Exchange, Trace
 from simrl.envs.environment import ScenarioEnvironment
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Draft, Environment, Meter
+from simrl.envs.twin import Twin
 from simrl.envs.world_model.narrator import WorldModel
 from simrl.envs.world_model.status import reads_as_error
 from simrl.models.chat import ChatModel, open_model
@@ -36,7 +37,15 @@ def task_of(trace: Trace, scenario: Scenario, task_id: str | None, seed: int | N
     """The task that was asked for, or else the one that the trace was recorded on, with every tool offered."""
     recorded = trace.task if any(task.id == trace.task for task in scenario.tasks) else None
     task = make_task(scenario, task_id or recorded, (trace.seed or 0) if seed is None else seed)
-    return replace(task, tools=tuple(offer(tool, scenario) for tool in scenario.tools)).under(())
+    known = [perturbation.name for perturbation in scenario.perturbations]
+    for name in trace.perturbations or ():
+        if name not in known:
+            cause = (
+                f"this was recorded under {name!r}, which {scenario.name!r} lacks; add its pack with --perturbations"
+            )
+            raise InputError.at(trace.place, cause)
+    task = task.under(p for p in scenario.perturbations if p.name in (trace.perturbations or ()))
+    return replace(task, tools=tuple(offer(tool, scenario) for tool in scenario.tools))
 
 
 def relocated(trace: Trace, folder: str) -> Trace:
@@ -98,7 +107,9 @@ async def _replay(spec: EnvironmentSpec, trace: Trace, task: Task) -> Replay:
     if spec.kind == "llm" and spec.world_model:
         scenario = _without_demonstrations_from(trace, spec.scenario)
         examinee = _Examinee(scenario, open_model(spec.world_model))
-        environment: Environment = ScenarioEnvironment(scenario, None, examinee, Meter())
+        # The facts that a fault hands the model, such as the next cursor, come from the twin where there is one.
+        shadow = Twin(scenario) if task.perturbations and scenario.has_twin else None
+        environment: Environment = ScenarioEnvironment(scenario, shadow, examinee, Meter())
     else:
         environment = spec.build()
     simulated: list[Observation | None] = []

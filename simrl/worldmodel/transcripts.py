@@ -144,8 +144,8 @@ async def from_traces(
             own = scenario.task(task.id).tools
             if own and all(exchange.call.name in own for exchange in trace.exchanges):
                 task = replace(task, tools=tuple(tool for tool in task.tools if tool.name in own))
-            under = perturbations if trace.perturbations is None else _named(trace, scenario)
-            transcripts.append(await scribe.replay(task.under(under), trace.exchanges))
+            task = task.under(perturbations) if trace.perturbations is None else task
+            transcripts.append(await scribe.replay(task, trace.exchanges))
             if unshown := scribe.first_unshown_fault():
                 cause = f"{unshown}, but the reply does not show it; name the condition that this was recorded under"
                 problems.append(Problem(cause, trace.place))
@@ -154,17 +154,6 @@ async def from_traces(
     if problems:
         raise InputError(*problems[:20])
     return [transcript for transcript in transcripts if transcript.turns]
-
-
-def _named(trace: Trace, scenario: Scenario) -> list[Perturbation]:
-    known = {perturbation.name: perturbation for perturbation in scenario.perturbations}
-    for name in trace.perturbations or ():
-        if name not in known:
-            cause = (
-                f"this was recorded under {name!r}, which {scenario.name!r} lacks; add its pack with --perturbations"
-            )
-            raise InputError.at(trace.place, cause)
-    return [known[name] for name in trace.perturbations or ()]
 
 
 def split(

@@ -219,8 +219,10 @@ def test_runs_that_are_not_comparable_are_refused_with_the_cause(cli, tmp_path, 
     assert str(ours) in result.err
 
 
-def test_a_setting_from_a_later_release_does_not_part_runs(compare):
-    assert compare(SyntheticRun(), SyntheticRun(seed=1, identity={"new.key": 1}))["arms"]["controlled"]["seeds"] == 2
+def test_a_setting_that_only_one_run_has_changed_from_its_default_parts_them(cli, tmp_path):
+    SyntheticRun().write(tmp_path)
+    SyntheticRun(seed=1, identity={"new.key": 1}).write(tmp_path)
+    assert "new.key is 1 here, and its default in" in cli("compare", tmp_path).err
 
 
 def test_a_run_counts_once_however_it_is_named(cli, tmp_path):
@@ -259,5 +261,5 @@ def test_names_stay_text_in_markdown_and_in_the_terminal(cli, tmp_path):
 
     path = SyntheticRun(steps=0, edit=rename).write(tmp_path)
     page = MarkdownIt("commonmark").enable("table").render(cli("compare", path, "--markdown").out)
-    assert "<td>a|b &lt;img src=x&gt; *c* _d_ [e](f) [red]\ufffd\ufffd</td>" in page
-    assert f"{name}\ufffd\ufffd " in cli("compare", path).out
+    assert "<td>a|b &lt;img src=x&gt; *c* _d_ [e](f) [red]\\x1b</td>" in page
+    assert f"{name}\\x1b " in cli("compare", path).out

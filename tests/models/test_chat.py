@@ -7,17 +7,18 @@ from omegaconf import OmegaConf
 from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED
 from simrl.core.validation import validate
+from simrl.learn.config import WorldModelSettings
 from simrl.models.chat import ModelSettings
 from simrl.models.vllm_server import serve_arguments
 
 
 def configured(*overrides):
     with initialize_config_dir(str(BUNDLED / "conf"), version_base=None):
-        return validate(ModelSettings, OmegaConf.to_container(compose("config", list(overrides)).world_model))
+        return validate(WorldModelSettings, OmegaConf.to_container(compose("config", list(overrides)).world_model))
 
 
 def test_the_default_config_is_the_default_settings_and_takes_any_endpoint():
-    assert configured() == ModelSettings()
+    assert configured() == WorldModelSettings()
     assert not configured().configured
     assert configured("world_model.urls=[http://a:1/v1,http://b:1/v1]").urls == ("http://a:1/v1", "http://b:1/v1")
 

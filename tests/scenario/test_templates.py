@@ -1,6 +1,7 @@
 import pytest
 
-from simrl import compile_prompt, load_scenario, make_task
+from simrl import load_scenario, make_task
+from simrl.scenario.compiler import compile_prompt
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from simrl.cli.options import Env, Json, ScenarioArgument, TokenBudget, WorldModelName, WorldModelUrls, environment_spec
+from simrl.cli.option_groups import with_option_groups
+from simrl.cli.options import Env, Json, Packs, ScenarioArgument, WorldModelOptions
 from simrl.core.calls import to_json
 from simrl.core.console import err, out
 from simrl.core.errors import InputError, Place, RunFailure
@@ -22,13 +23,11 @@ _VERDICTS = {
 _SHOWN_CHARACTERS = 300
 
 
+@with_option_groups
 def command(
     scenario: ScenarioArgument,
     path: Annotated[Path, typer.Option("--traces", metavar="FILE", help="Real episodes: JSON Lines of OpenAI chats.")],
     env: Env = "grounded",
-    world_model: WorldModelUrls = None,
-    world_model_name: WorldModelName = None,
-    token_budget: TokenBudget = None,
     task_id: Annotated[
         str | None,
         typer.Option(
@@ -40,12 +39,14 @@ def command(
         str | None, typer.Option(metavar="PATH", help="The folder in the traces that stands for /workspace.")
     ] = None,
     worst: Annotated[int, typer.Option(min=0, help="How many of the worst turns to show.")] = 5,
+    packs: Packs = None,
     as_json: Json = False,
+    *,
+    models: WorldModelOptions,
 ) -> None:
     """Replay real traces against a simulator, and score its replies against the real ones."""
-    loaded = load_scenario(scenario)
-    spec = environment_spec(loaded, env, world_model, world_model_name, token_budget=token_budget)
-    spec.check_replies(())
+    loaded = load_scenario(scenario, packs or ())
+    spec = models.spec(loaded, env)
     traces = read_traces(path)
     if workspace and workspace.rstrip("/"):
         traces = [relocated(trace, workspace.rstrip("/")) for trace in traces]
@@ -55,6 +56,7 @@ def command(
         raise InputError.at(Place(str(path)), f"the traces call no tool of {loaded.name!r}: {found}")
     tasks = [task_of(trace, loaded, task_id, seed) for trace in traces]
 
+    spec.check_replies(list({p.name: p for task in tasks for p in task.perturbations}.values()))
     asyncio.run(spec.preflight(tasks))
     replays = asyncio.run(replay_all(spec, traces, tasks))
     failures = [f"{replay.trace.place}: {replay.failure}" for replay in replays if replay.failure]

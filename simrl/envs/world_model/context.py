@@ -10,13 +10,16 @@ from simrl.scenario.tasks import Task
 
 _ROOM_FOR_TURNS = 0.1
 """The share of the context that the system prompt must leave free."""
-_CHARACTERS_A_TOKEN = 4
+CHARACTERS_A_TOKEN = 4
 """For a server that cannot count. Generous for JSON, so that a guess seldom refuses what would fit."""
 
 
-async def check_context(scenario: Scenario, tasks: Iterable[Task], settings: ModelSettings) -> None:
+async def check_context(
+    scenario: Scenario, tasks: Iterable[Task], settings: ModelSettings, *, show_state: bool = True
+) -> None:
     """Raises InputError if the largest system prompt leaves no room for turns."""
-    largest = max(((compile_prompt(scenario, task), task) for task in tasks), key=lambda p: len(p[0]), default=None)
+    prompts = ((compile_prompt(scenario, task, show_state=show_state), task) for task in tasks)
+    largest = max(prompts, key=lambda pair: len(pair[0]), default=None)
     if largest is None:
         return
     prompt, task = largest
@@ -31,7 +34,7 @@ async def check_context(scenario: Scenario, tasks: Iterable[Task], settings: Mod
         raise RunFailure(f"the world model does not answer: {failure}") from None
     finally:
         await model.close()
-    tokens = counted or len(prompt) // _CHARACTERS_A_TOKEN
+    tokens = counted or len(prompt) // CHARACTERS_A_TOKEN
     if context and tokens > context * (1 - _ROOM_FOR_TURNS):
         spec = scenario.task(task.id)
         raise InputError.at(

@@ -22,16 +22,27 @@ from simrl.scenario.tasks import Task
 
 
 class WorldModel:
-    def __init__(self, scenario: Scenario, model: ChatModel, meter: Meter, *, every_turn: bool) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        model: ChatModel,
+        meter: Meter,
+        *,
+        every_turn: bool,
+        show_state: bool = True,
+        guards: bool = True,
+    ) -> None:
         self.every_turn = every_turn
         self._scenario = scenario
         self._model = model
         self._meter = meter
+        self._show_state = show_state
+        self._guards = guards
 
     async def reset(self, task: Task) -> None:
         self._task = task
         self._key = f"{task.id}/{task.seed}"  # A group's rollouts share it, and so a replica.
-        self._conversation = Conversation(self._scenario, task, every_turn=self.every_turn)
+        self._conversation = Conversation(self._scenario, task, every_turn=self.every_turn, show_state=self._show_state)
 
     async def narrate(self, draft: Draft) -> Observation:
         if not draft.valid:  # Code has answered it, and it changed nothing that the model must know.
@@ -69,12 +80,12 @@ class WorldModel:
                 attempt = Attempt(text, draft, self._task, self._scenario, self._conversation.earlier)
                 self._count_obedience(attempt)
                 objections = {guard.__name__: cause for guard in GUARDS if (cause := guard(attempt))}
-                if not objections:
-                    self._count_drift(attempt, scope)
-                    return attempt.observation
-            count(self._meter, "rejected", scope)
             for name in objections:
                 count_objection(self._meter, name)
+            if text is not None and not (objections and self._guards):
+                self._count_drift(attempt, scope)
+                return attempt.observation
+            count(self._meter, "rejected", scope)
         raise EnvironmentFailure(
             f"the world model's reply to {draft.call.name!r} was rejected {ATTEMPTS} times; "
             f"the last time because {' and '.join(objections.values())}"

@@ -1,8 +1,9 @@
 """The report's charts, as inline SVG. Titles and legends are the page's, so no user's text is drawn here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import StringIO
+from itertools import cycle
 from typing import Any
 
 import matplotlib.style
@@ -16,7 +17,7 @@ from simrl.runs.intervals import Estimate, Grid
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _ARM_COLOURS = {"controlled": "#0072b2", "uncontrolled": "#e69f00", "real_perturbed": "#009e73", "real": "#cc79a7"}
-_SECOND_SIMULATOR_COLOURS = {"controlled/llm": "#56b4e9", "uncontrolled/llm": "#d55e00"}
+_SPARE_COLOURS = ("#56b4e9", "#d55e00", "#000000")
 _START_COLOUR = "#7b8494"
 _MOST_POINTS = 400
 _STYLE = {
@@ -42,10 +43,12 @@ _STYLE = {
 _BESIDE_THE_CHART: dict[str, Any] = {"textcoords": "offset points", "ha": "right", "va": "center", "weight": "bold"}
 
 
-def colour(label: str) -> str:
-    if label == START:
-        return _START_COLOUR
-    return _SECOND_SIMULATOR_COLOURS.get(label) or _ARM_COLOURS[label.partition("/")[0]]
+def colours(labels: Iterable[str]) -> dict[str, str]:
+    """The first label of an arm has that arm's colour, and its other simulators and variants take spare ones."""
+    arms = {label: label.partition("/")[0] for label in labels}
+    spare = cycle([*_SPARE_COLOURS, *(colour for arm, colour in _ARM_COLOURS.items() if arm not in arms.values())])
+    unused = dict(_ARM_COLOURS)
+    return {label: _START_COLOUR if arm == START else unused.pop(arm, "") or next(spare) for label, arm in arms.items()}
 
 
 def smoothing(steps: int) -> int:
@@ -54,11 +57,12 @@ def smoothing(steps: int) -> int:
 
 
 def interval_chart(estimates: Mapping[str, Estimate | None]) -> str:
+    colour = colours(estimates)
     with _axes(height=0.4 + 0.3 * len(estimates)) as axes:
         for position, (label, level) in enumerate(estimates.items()):
             if level:
-                axes.plot([level.low, level.high], [position] * 2, color=colour(label), linewidth=5, alpha=0.35)
-                axes.plot(level.mean, position, "o", color=colour(label), markersize=6, clip_on=False)
+                axes.plot([level.low, level.high], [position] * 2, color=colour[label], linewidth=5, alpha=0.35)
+                axes.plot(level.mean, position, "o", color=colour[label], markersize=6, clip_on=False)
                 axes.annotate(f"{100 * level.mean:.1f}", (1, position), (40, 0), **_BESIDE_THE_CHART)
         axes.set_yticks(range(len(estimates)), list(estimates))
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "25", "50", "75", "100%"])
@@ -72,14 +76,15 @@ def curve_chart(comparison: Comparison, metric: str, is_share: bool = False) -> 
     last = comparison.example.summary["steps"]
     steps = np.arange(1, last + 1)
     drawn = np.unique(np.linspace(0, last - 1, _MOST_POINTS).round().astype(int))
+    colour = colours(comparison.arms)
     with _axes(height=2.15) as axes:
         for label, arm in comparison.arms.items():
             raw = [[run.metrics[step].get(metric, np.nan) for step in range(1, last + 1)] for run in arm.values()]
             seeds = np.array([moving_mean(values, smoothing(last)) for values in raw])[:, drawn]
             band = seeds.min(axis=0), seeds.max(axis=0)
-            axes.fill_between(steps[drawn], *band, color=colour(label), alpha=0.18, linewidth=0)
+            axes.fill_between(steps[drawn], *band, color=colour[label], alpha=0.18, linewidth=0)
             marker = "o" if last == 1 else None
-            axes.plot(steps[drawn], seeds.mean(axis=0), color=colour(label), linewidth=1.6, marker=marker)
+            axes.plot(steps[drawn], seeds.mean(axis=0), color=colour[label], linewidth=1.6, marker=marker)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.margins(x=0.01, y=0.1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from simrl.core.calls import to_json
 from simrl.core.episode import Episode
-from simrl.runs.comparison import START, Comparison
+from simrl.runs.comparison import Comparison
 from simrl.runs.finished import FinishedRun
 from simrl.runs.store import Batch
 
@@ -54,9 +54,12 @@ def _evaluations(comparison: Comparison) -> Iterator[tuple[str, int, Batch]]:
             for (environment, condition), episodes in run.after.items():
                 yield label, seed, Batch("after", run.summary["steps"], environment, condition, episodes)
     # The arms of a seed share their start, so it is shown once.
-    starts = {(run.seed, *key): episodes for run in reversed(comparison.runs) for key, episodes in run.before.items()}
-    for seed, environment, condition in sorted(starts, key=lambda key: key[0]):
-        yield START, seed, Batch("before", 0, environment, condition, starts[seed, environment, condition])
+    for label in (label for label in comparison.rows if label not in comparison.arms):
+        seeds = {run.seed: run.start for run in comparison.rows[label].runs}
+        runs = [run for run in reversed(comparison.runs) if seeds.get(run.seed) == run.start]
+        starts = {(run.seed, *key): episodes for run in runs for key, episodes in run.before.items()}
+        for seed, environment, condition in sorted(starts, key=lambda key: key[0]):
+            yield label, seed, Batch("before", 0, environment, condition, starts[seed, environment, condition])
 
 
 def _training(comparison: Comparison, each: int) -> Iterator[tuple[str, int, Batch]]:

@@ -12,7 +12,7 @@ from simrl.core.errors import InputError, Place
 from simrl.core.files import read_text, written_whole
 from simrl.runs.comparison import SUCCESS, Comparison, compare
 from simrl.runs.comparison_tables import headline, lone_conditions, main_conditions, notes, provenance, tables
-from simrl.runs.report.charts import colour, curve_chart, interval_chart, smoothing
+from simrl.runs.report.charts import colours, curve_chart, interval_chart, smoothing
 from simrl.runs.report.episodes import select_episodes
 
 _HERE = Path(__file__).parent
@@ -58,7 +58,7 @@ def _render(comparison: Comparison, episodes: int) -> str:
         headline=headline(comparison),
         provenance=provenance(comparison),
         notes=list(notes(comparison)),
-        colours={label: colour(label) for label in comparison.rows},
+        colours=colours(comparison.rows),
         arms=comparison.arms,
         results=list(_intervals(comparison, {name: name for name in main_conditions(comparison)})),
         perturbations=list(_intervals(comparison, lone_conditions(comparison))),

@@ -5,9 +5,10 @@ from random import Random
 
 import pytest
 
-from simrl import Call, compile_prompt, load_scenario, make_task
+from simrl import Call, load_scenario, make_task
 from simrl.core.state import State
 from simrl.envs.world_model.metrics import simulation_metrics
+from simrl.scenario.compiler import compile_prompt
 from simrl.worlds.guards import contradictions, inventions, leaks, states_current_figures, withheld_values
 from simrl.worlds.loading import load_theme
 from simrl.worlds.results import outdate, withhold

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from simrl import EnvironmentSpec, InputError, load_scenario, make_task
+from simrl import Call, EnvironmentSpec, InputError, load_scenario, make_task
 from simrl.models.chat import ModelSettings
 from tests.servers import error
 from tests.simulating import BUGS, NO_TWIN
@@ -84,3 +84,24 @@ def test_the_description_says_what_took_part(tracker, write):
     assert "world model wm" in wording.describe() and not wording.answers_at_once
     assert "model-derived" not in EnvironmentSpec(idle.scenario, "llm", model).describe()
     assert "model-derived" in EnvironmentSpec(load_scenario(write("s.yaml", NO_TWIN)), "llm", model).describe()
+
+
+@pytest.mark.parametrize(("check", "judged"), [("{'answer': {'equals': 'a'}}", False), ("{'rubric': 'Kind.'}", True)])
+def test_a_generator_needs_a_judge_only_if_it_writes_rubrics(tracker, write, check, judged):
+    write("tasks.py", f"def make(rng):\n    return {{'prompt': 'Say a.', 'checks': [{check}]}}\n")
+    scenario = load_scenario(tracker("tasks: [{id: made, generator: 'tasks.py:make'}]"))
+    spec = EnvironmentSpec(scenario, "grounded", ModelSettings(urls="http://127.0.0.1:1/v1", name="wm"))
+    assert ("rubrics are judged" in spec.describe(), spec.answers_at_once) == (judged, not judged)
+
+
+async def test_without_state_or_guards_the_model_is_told_nothing_and_believed(tracker, serve):
+    scenario, server = load_scenario(tracker()), serve('[{"id": 9}]')
+    spec = EnvironmentSpec(scenario, "llm", server.settings(), show_state=False, guards=False)
+    async with spec.opened() as environment:
+        await environment.reset(make_task(scenario))
+        turn = await environment.step(Call("close_issues", {"ids": [1]}))
+    (request,) = server.requests
+    assert not any(hidden in request.messages[0]["content"] for hidden in ('"label": "docs"', "may not reopen"))
+    assert turn.observation == '[{"id": 9}]'
+    assert (turn.counts["guard/write_outcome"], turn.counts["simulation/drifted"]) == (1, 1)
+    assert "without seeing the state, with no guards" in spec.describe()
