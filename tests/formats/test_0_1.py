@@ -1,0 +1,171 @@
+"""What release 0.1 wrote, and what its users wrote for it, means the same in every later one.
+
+When a test here fails after that release, change the code and not the samples.
+"""
+
+import hashlib
+import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from simrl import Call, InputError, State, load_scenario, make_task
+from simrl.core.traces import Exchange, read_traces
+from simrl.learn.plan import Plan
+from simrl.run import run
+from simrl.runs.store import RunStore
+from simrl.runs.summary import results
+from simrl.worlds.loading import load_theme
+from simrl.worlds.world import build_world, read_world
+from tests.test_run import config, summary_of
+
+SAMPLES = Path(__file__).parent / "0.1"
+OVERRIDES = (SAMPLES / "overrides.txt").read_text().split()
+WORLD = "worlds/orchard-0000000.sqlite"
+RUN = Path("run")
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "samples"))
+
+
+def test_no_sample_holds_a_path_of_the_machine_that_made_it():
+    absolute = re.compile(rb"""["' ]/(?!workspace)[a-z]\w+/\w""", re.IGNORECASE)
+    assert [path for path in Path().rglob("*") if path.is_file() and absolute.search(path.read_bytes())] == []
+
+
+def test_the_scenario_is_valid_and_its_seeds_draw_the_same_tasks(cli):
+    assert cli("check", "scenario.yaml", "--seeds", 4).code == 0
+    task = make_task(load_scenario("scenario.yaml"), seed=3)
+    assert (task.prompt, task.vars, task.split) == ("Empty 2", {"id": 2, "item": "tea"}, "test")
+    with State(task.image) as state:
+        assert (state.tables()["shelves"], dict(state.files)) == ([{"id": 23}, {"id": 54}], {"notes.md": "# Pantry\n"})
+
+
+async def test_the_pack_draws_the_same_faults(play):
+    episodes = [await play("scenario.yaml", ("empty", {"id": 1}), ("stock", {}), seed=seed) for seed in range(3)]
+    assert [(episode.perturbations, episode.reward) for episode in episodes] == [((), 0.9), ((), 0.9), (("busy",), 0)]
+
+
+def test_the_traces_are_read():
+    traces = read_traces(Path("traces.jsonl"))
+    assert [(trace.task, trace.seed) for trace in traces] == [("empty", seed) for seed in range(4)]
+    assert (traces[0].prompt, [tool.name for tool in traces[0].tools]) == ("Empty 1", ["stock", "empty"])
+    assert traces[0].exchanges == (Exchange(Call("empty", {"id": 1}), '[{"item": "café"}]', False),)
+    assert traces[2].exchanges == (Exchange(Call("empty", {"id": 1}), "503 busy", True),)
+
+
+def test_the_world_is_read_and_searched(cli):
+    (question,) = read_world(Path(WORLD)).questions
+    assert question.gold == [{"tree": "Grirkel 17", "crop": "944"}, {"tree": "Rirus 57", "crop": "108"}]
+    found = cli("world", "show", WORLD, "--search", "Grirkel 17", "--json").json["results"]
+    assert "https://trees.example/grirkel-17\nTitle: Grirkel 17\nSnippet: This pear bore 944." in found
+
+
+def test_the_theme_still_makes_that_world():
+    stored, built = read_world(Path(WORLD)), build_world(load_theme("theme.yaml"), 0)
+    assert built.questions == stored.questions
+    with State(stored.image) as old, State(built.image) as new:
+        assert new.tables() == old.tables()
+        assert new.query("SELECT url, text FROM simrl_pages") == old.query("SELECT url, text FROM simrl_pages")
+
+
+def test_the_runs_episodes_add_up_to_its_summary():
+    store, summary = RunStore(RUN), summary_of(RUN)
+    assert [summary[key] for key in ("arm", "seed", "steps", "simulator")] == ["controlled", 0, 2, "grounded"]
+    assert [(batch.step, len(batch.episodes)) for batch in store.batches("train")] == [(1, 16), (2, 16)]
+    assert [metrics["train/episodes"] for metrics in store.metrics().values()] == [16, 16]
+    for phase in ("before", "after"):
+        scores = results(store.batches(phase), "grounded")
+        assert [scores[name]["success"] for name in ("clean", "perturbed")] == [
+            summary[phase][name]["success"] for name in ("clean", "perturbed")
+        ]
+
+
+@pytest.mark.slow
+def test_the_run_is_compared_and_reported(cli):
+    arm = cli("compare", RUN, "--json").json["arms"]["controlled"]
+    assert (arm["seeds"], arm["clean"]["mean"]) == (1, summary_of(RUN)["after"]["clean"]["success"])
+    assert cli("report", RUN).code == 0
+    assert "pantry" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_the_same_command_is_the_same_run():
+    """The default folder is named by this too. A new setting needs a default in its model; see `RunConfig.identity`."""
+    assert Plan.of(config(*OVERRIDES)).identity() == RunStore(RUN).facts()["identity"]
+
+
+def test_the_finished_run_resumes_with_nothing_to_do():
+    run(config(*OVERRIDES))
+    assert summary_of(RUN) == summary_of(SAMPLES / RUN)
+
+
+@pytest.mark.slow
+def test_the_run_goes_on_from_its_checkpoint():
+    import torch
+
+    def updates(step):
+        (checkpoint,) = RUN.glob(f"checkpoints/step-{step}*")
+        return int(torch.load(checkpoint, weights_only=True)["adam"]["state"][0]["step"])
+
+    store, earlier = RunStore(RUN), updates(2)
+    stored = list(store.batches("train"))
+    run(config(*OVERRIDES, "train.steps=4"))
+    assert list(store.batches("train"))[:2] == stored
+    assert (summary_of(RUN)["steps"], list(store.metrics())) == (4, [1, 2, 3, 4])
+    assert updates(4) == sum("learner/grad_norm" in metrics for metrics in store.metrics().values()) > earlier > 0
+
+
+@pytest.mark.slow
+def test_the_exported_policy_loads_and_writes_its_call():
+    from simrl.models.policy import load_policy
+
+    weights = (RUN / "policy/model.safetensors").read_bytes()
+    assert hashlib.sha256(weights).hexdigest() == summary_of(RUN)["weights_sha256"]
+    model, tokenizer = load_policy(RUN / "policy")
+    prompt = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "Empty 1"}], add_generation_prompt=True, return_tensors="pt"
+    )
+    assert '{"name": "empty", "arguments": {"id": ' in tokenizer.decode(model.generate(**prompt)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("scenario.yaml", ("check", "scenario.yaml")),
+        ("pack.yaml", ("check", "scenario.yaml")),
+        ("theme.yaml", ("world", "show", "theme.yaml")),
+    ],
+)
+def test_a_newer_file_is_refused_by_name_and_not_for_its_new_keys(cli, name, command):
+    text = Path(name).read_text(encoding="utf-8").replace("version: 1", "version: 2\nnovelty: true")
+    Path(name).write_text(text, encoding="utf-8")
+    result = cli(*command)
+    expected = f"{name}:1: this is {Path(name).stem} format 2, and this simrl reads up to 1; upgrade simrl\n"
+    assert (result.code, result.err) == (2, expected)
+
+
+def test_a_newer_trace_is_refused_by_name(write):
+    with pytest.raises(InputError, match=":1: this is trace format 2"):
+        read_traces(write("newer.jsonl", json.dumps({"simrl_format": 2, "events": []})))
+
+
+@pytest.mark.parametrize(
+    ("name", "sql", "command", "label"),
+    [
+        (WORLD, "UPDATE simrl_world SET version = 2; DROP TABLE simrl_questions", ("world", "show", WORLD), "world"),
+        ("run/run.sqlite", "PRAGMA user_version = 2; DROP TABLE facts", ("compare", RUN), "run"),
+    ],
+    ids=["world", "run"],
+)
+def test_a_newer_database_is_refused_by_name(cli, name, sql, command, label):
+    with closing(sqlite3.connect(name)) as database:
+        database.executescript(sql)
+    result = cli(*command)
+    assert result.code == 2
+    assert f"{name}:1: this is {label} format 2" in result.err
