@@ -32,6 +32,9 @@ STATED = {
     "rows of a theme": f"{MAX_TABLE_ROWS:,} |",
     "one SQL value": f"{state.MAX_VALUE_BYTES >> 20} MiB",
     "one SQL statement": f"{state.MAX_SQL_STEPS:,} SQLite",
+    "one SQL statement |": f"{state.MAX_SQL_SECONDS} s,",
+    "a query's result": f"{state.MAX_RESULT_BYTES >> 20} MiB",
+    "an episode's state": f"{state.MAX_STATE_BYTES >> 20:,} MiB",
     "an observation": f"{Limits().observation_chars:,} characters",
     "calls in": f"{Limits().calls} and",
 }

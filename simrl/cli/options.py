@@ -14,7 +14,7 @@ from simrl.scenario.schema import Condition, Scenario
 
 AGENT_KEY = "SIMRL_AGENT_API_KEY"
 WORLD_MODEL_KEY = "SIMRL_WORLD_MODEL_API_KEY"
-_JUDGE_KEY = "SIMRL_JUDGE_API_KEY"
+JUDGE_KEY = "SIMRL_JUDGE_API_KEY"
 
 ScenarioArgument = Annotated[
     str,
@@ -36,17 +36,17 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else
 _NAME_HELP = "By default, the one that /models lists."
 
 
-def _urls(flag: str, what: str, key_variable: str) -> Any:
-    return typer.Option(flag, metavar="URL", help=f"{what} Repeat it for replicas. A key is read from {key_variable}.")
+def _urls(flag: str, whose: str, key_variable: str, *, or_folder: bool = True) -> Any:
+    folder = ", or a Hugging Face folder to run in this process" if or_folder else ""
+    text = f"{whose} OpenAI-compatible base URL (repeat it for replicas){folder}. A key is read from {key_variable}."
+    return typer.Option(flag, metavar="URL|FOLDER" if or_folder else "URL", help=text)
 
 
-WorldModelUrls = Annotated[list[str] | None, _urls("--world-model", "An OpenAI-compatible base URL.", WORLD_MODEL_KEY)]
+WorldModelUrls = Annotated[list[str] | None, _urls("--world-model", "The world model's", WORLD_MODEL_KEY)]
 WorldModelName = Annotated[str | None, typer.Option("--world-model-name", metavar="NAME", help=_NAME_HELP)]
-JudgeUrls = Annotated[
-    list[str] | None, _urls("--judge", "The model for rubric checks; by default, the world model.", _JUDGE_KEY)
-]
+JudgeUrls = Annotated[list[str] | None, _urls("--judge", "If not the world model, the rubric judge's", JUDGE_KEY)]
 JudgeName = Annotated[str | None, typer.Option("--judge-name", metavar="NAME", help=_NAME_HELP)]
-AgentUrls = Annotated[list[str] | None, _urls("--agent", "The agent's OpenAI-compatible base URL.", AGENT_KEY)]
+AgentUrls = Annotated[list[str] | None, _urls("--agent", "The agent's", AGENT_KEY, or_folder=False)]
 AgentName = Annotated[str | None, typer.Option("--agent-name", metavar="NAME", help=_NAME_HELP)]
 TokenBudget = Annotated[
     int | None,
@@ -82,21 +82,8 @@ class ModelOptions(WorldModelOptions):
         simulating = self.settings()
         if simulating and self.judge_name and not self.judge:
             return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": self.judge_name}))
-        judging = model_settings("--judge", self.judge, self.judge_name, _JUDGE_KEY, token_budget=self.token_budget)
+        judging = model_settings("--judge", self.judge, self.judge_name, JUDGE_KEY, token_budget=self.token_budget)
         return EnvironmentSpec(scenario, env, simulating, judging)
-
-
-def environment_spec(
-    scenario: Scenario,
-    env: Kind,
-    world_model: list[str] | None = None,
-    world_model_name: str | None = None,
-    judge: list[str] | None = None,
-    judge_name: str | None = None,
-    *,
-    token_budget: int | None = None,
-) -> EnvironmentSpec:
-    return ModelOptions(world_model, world_model_name, token_budget, judge, judge_name).spec(scenario, env)
 
 
 def model_settings(
@@ -106,10 +93,15 @@ def model_settings(
     if name and not urls:
         raise InputError(f"{flag}-name needs {flag} URL")
     given = {"urls": urls or (), "name": name, "api_key_env": key_variable if os.environ.get(key_variable) else None}
+    # A model that is run in this process makes no tool calls, so it cannot be the agent.
+    if urls and len(urls) == 1 and "://" not in urls[0] and key_variable != AGENT_KEY:
+        given |= {"urls": (), "path": urls[0]}
     try:
         settings = validate(ModelSettings, given | others)
     except InputError as error:
-        flags = {"urls": flag, "name": f"{flag}-name"} | {key: f"--{key.replace('_', '-')}" for key in others}
+        flags = {"urls": flag, "path": flag, "name": f"{flag}-name"} | {
+            key: f"--{key.replace('_', '-')}" for key in others
+        }
         causes = (problem.cause.partition(": ") for problem in error.problems)
         raise InputError(*(f"{flags.get(key, flag)}: {cause or key}" for key, _, cause in causes)) from None
     return settings if urls else None

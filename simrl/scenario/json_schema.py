@@ -47,6 +47,8 @@ def scenario_schema() -> dict[str, Any]:
 
     keys["tools"]["items"] = _either(_ref("ToolImport"), _ref("ToolSpec"))
     keys["tools"] = _either(_text("A tool file."), _ref("ToolImport"), keys["tools"])
+    tasks_file = {"properties": {"from": _text("A JSON Lines file of tasks.")}, "additionalProperties": False}
+    keys["tasks"]["items"] = _either({"type": "object", "required": ["from"]} | tasks_file, _ref("TaskSpec"))
     keys["extends"] = _text("A scenario, by name or path, that this file changes.")
     keys["template"]["description"] = "A Jinja file to use in place of the domain's prompt."
 

@@ -128,7 +128,7 @@ def test_check_notes_a_pack_entry_that_finds_no_tool(cli, tracker):
     assert cli("check", tracker(), *packs, "--json").json["notes"] == []
 
 
-@pytest.mark.parametrize("odd", ["n/a", "1200,5", "1,200.5", "$12", "#DIV/0!"])
+@pytest.mark.parametrize("odd", ["n/a", "1,200", "1,200.5", "$12", "#DIV/0!"])
 def test_check_notes_figures_that_are_read_as_text(cli, tracker, write, odd):
     write("prices.csv", f"zip;name;price\n01234;a;9\n04321;b;{odd}\n99999;c;10\n")
     (note,) = cli("check", tracker("state: {tables: {prices: prices.csv}}"), "--json").json["notes"]
