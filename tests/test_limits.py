@@ -32,7 +32,7 @@ STATED = {
     "rows of a theme": f"{MAX_TABLE_ROWS:,} |",
     "one SQL value": f"{state.MAX_VALUE_BYTES >> 20} MiB",
     "one SQL statement": f"{state.MAX_SQL_STEPS:,} SQLite",
-    "one SQL statement |": f"{state.MAX_SQL_SECONDS} s,",
+    "one SQL statement |": f"{state.MAX_SQL_SECONDS} s of",
     "a query's result": f"{state.MAX_RESULT_BYTES >> 20} MiB",
     "an episode's state": f"{state.MAX_STATE_BYTES >> 20:,} MiB",
     "an observation": f"{Limits().observation_chars:,} characters",
@@ -137,3 +137,5 @@ def test_a_file_of_the_state_may_not_leave_the_workspace(tracker):
     for path in ("../a", "/etc/a", "/workspace/../a"):
         with pytest.raises(InputError, match="must be a path inside /workspace"):
             load_scenario(tracker(f"state: {{files: {{'{path}': x}}}}"))
+    with pytest.raises(InputError, match=r"tracker\.yaml:2: .*stay inside"):
+        load_scenario(tracker("""state: {schema: "INSERT INTO simrl_files VALUES ('../a', 'x')"}"""))

@@ -22,6 +22,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 CODE_FENCE = "remove the ``` lines that it was copied with"
 NO_BREAK_SPACE = "a no-break space (U+00A0), as in text copied from a web page; type a plain space"
 _NOT_UTF8 = "this is not UTF-8; save the file as UTF-8"
+_ONE_VALUE = "this is one JSON value over many lines; put each record on a line of its own, with no [ ] around them"
 _MOST_PROBLEMS = 20
 
 _PACKAGE = Path(__file__).parents[1]
@@ -61,8 +62,7 @@ def read_json_lines(path: Path) -> list[tuple[Place, Any]]:
         if len(problems) == _MOST_PROBLEMS:
             break
     if len(problems) > 1 and isinstance(json_or_text(read_text(path, MAX_JSON_LINES_BYTES)), list | dict):
-        cause = "this is one JSON value over many lines; put each record on a line of its own, with no [ ] around them"
-        raise InputError.at(problems[0].place, cause)
+        raise InputError.at(problems[0].place, _ONE_VALUE)
     if problems:
         raise InputError(*problems)
     return records
@@ -108,6 +108,8 @@ def json_fault(error: json.JSONDecodeError) -> str:
 
 
 def _record(line: str, place: Place) -> Any:
+    if line.strip() in ("[", "{", "[{"):
+        raise InputError.at(place, _ONE_VALUE)
     cause = f"this is nested more than {MAX_DEPTH} levels deep"
     try:
         with suppress(RecursionError):

@@ -37,6 +37,7 @@ def build_image(schema: str, tables: Mapping[str, list[Row]], files: Mapping[str
             # Triggers come last: they describe what calls do, and the rows are the state as given.
             for statement in filter(_TRIGGER.match, statements):
                 state.define(statement)
+        list(state.files)  # Listing refuses a path outside the workspace, which the schema's SQL may have written.
         return state.image()
 
 

@@ -38,6 +38,11 @@ def test_a_stream_gives_its_records_up_to_the_first_mistake(tmp_path):
         next(records)
 
 
+def test_a_stream_knows_indented_json_by_its_first_line(write):
+    with pytest.raises(InputError, match=":1: this is one JSON value over many lines"):
+        next(stream_json_lines(write("a", '[\n {"a": 1}\n]')))
+
+
 def test_a_folder_is_locked_for_the_length_of_the_block(tmp_path):
     for _ in range(2):
         with locked(tmp_path / "a"), pytest.raises(InputError, match="another command"), locked(tmp_path / "a"):
