@@ -8,6 +8,7 @@ from rich.table import Table
 
 from simrl.core.console import out
 from simrl.core.episode import ONLY, Episode
+from simrl.core.text import printable_line
 from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import rates
 from simrl.rollout.chat_policy import AGENT_FAILURES
@@ -48,11 +49,11 @@ def show(report: dict[str, Any]) -> None:
     for name, row in rows.items():
         interval = "-" if row["success"] is None else f"{row['low']:.2f} to {row['high']:.2f}"
         passes = (_share(row[kind].get(k)) for kind in ("pass_at_k", "pass_hat_k"))
-        table.add_row(name, _share(row["success"]), interval, *passes, str(row["episodes"]))
+        table.add_row(printable_line(name), _share(row["success"]), interval, *passes, str(row["episodes"]))
     out.print(table)
     out.print()
     for note in _notes(report, rows):
-        out.print("".join(c if c.isprintable() else " " for c in note), soft_wrap=True)
+        out.print(printable_line(note), soft_wrap=True)
 
 
 def _share(value: float | None) -> str:

@@ -10,7 +10,9 @@ from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.checks import RubricCheck
 from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.schema import Scenario, TaskSpec
-from simrl.scenario.tasks import Script, Task, draw_task
+from simrl.scenario.tasks import Script, Task, draw_task, is_fixed
+
+IDLE_PASSES = "doing nothing passes every check"
 
 
 @dataclass
@@ -29,7 +31,8 @@ async def audit(scenario: Scenario, seeds: int) -> list[Audit]:
     async with EnvironmentSpec(scenario).opened() as environment:
         for spec in scenario.tasks:
             try:
-                drawn = [draw_task(scenario, spec, seed).under(()) for seed in range(seeds)]
+                draws = range(1 if is_fixed(scenario, spec) else seeds)
+                drawn = [draw_task(scenario, spec, seed).under(()) for seed in draws]
                 if scenario.template is not None:
                     compile_prompt(scenario, drawn[0].under(scenario.perturbations))
             except InputError as error:
@@ -62,7 +65,7 @@ async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Envi
     if idle.grade is None:
         result.problems.append(Problem(f"{label}: {idle.failure}", spec.place("checks")))
     elif idle.grade.success and not judged:
-        result.problems.append(Problem(f"{label}: doing nothing passes every check", spec.place("checks")))
+        result.problems.append(Problem(f"{label}: {IDLE_PASSES}", spec.place("checks")))
 
     if task.solution is None:
         result.unverified.append("it has no solution")

@@ -1,6 +1,5 @@
 """From a scenario's files to one document: `extends`, packs, and the files that keys name."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,16 +11,16 @@ from typing import Any
 from simrl.core.documents import LocatedDict, LocatedList, located, read_yaml
 from simrl.core.draws import digest
 from simrl.core.errors import InputError, Place, Problem, refuse_newer, suggest
-from simrl.core.files import BUNDLED, is_file, read_text
+from simrl.core.files import find_yaml, read_json_lines, read_text
 from simrl.core.json_documents import read_json_values
 from simrl.core.validation import validate
 from simrl.scenario.code import Code, beside
-from simrl.scenario.merging import UNREAD, merge, merge_named
+from simrl.scenario.merging import NAMED_BY, UNREAD, merge, merge_named
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import FORMAT_VERSION, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.table_import import read_database, read_table, settle_tables
 from simrl.scenario.targets import aimed
-from simrl.scenario.tool_import import YAML_SUFFIXES, ToolImport, read_tools
+from simrl.scenario.tool_import import ToolImport, read_tools
 
 PACK_KEYS = ("version", "description", "perturbations")
 
@@ -29,24 +28,7 @@ _SYNONYMS = {"inputSchema": "parameters", "input_schema": "parameters"}
 
 
 def find(reference: str | Path, named_at: Place | None = None, *, kind: str = "scenario") -> Path:
-    """A path, or a name in ./scenarios and then among the bundled ones. Packs live in scenarios/packs."""
-    here = Path(named_at.file).parent if named_at else Path()
-    library = "scenarios" if kind == "scenario" else "scenarios/packs"
-    folders = [here, Path(library), BUNDLED / library] if named_at else [Path(library), BUNDLED / library]
-    by_name = (folder / f"{reference}{suffix}" for folder in folders for suffix in YAML_SUFFIXES)
-    if is_file(path := here / os.path.expanduser(reference)):  # noqa: PTH111 (pathlib's raises on ~nobody)
-        return path
-    for path in by_name:
-        # A file may extend the bundled scenario whose name it shares.
-        if is_file(path) and not (named_at and path.samefile(named_at.file)):
-            return path
-    if Path(reference).suffix or len(Path(reference).parts) > 1:
-        raise InputError.at(named_at or Place(str(reference)), f"there is no {kind} file {str(reference)!r}")
-    known = {path.stem for folder in folders[-2:] for path in folder.glob("*.yaml")}
-    if named_at and Path(named_at.file).stem == str(reference):
-        raise InputError.at(named_at, f"this goes in a circle: there is no {kind} {str(reference)!r} but this file")
-    known |= {path.name for suffix in YAML_SUFFIXES if is_file(path := Path(f"{reference}{suffix}"))}
-    raise InputError.at(named_at, f"there is no {kind} {str(reference)!r}{suggest(str(reference), known)}")
+    return find_yaml(reference, kind, "scenarios" if kind == "scenario" else "scenarios/packs", named_at)
 
 
 class Assembly:
@@ -77,7 +59,7 @@ class Assembly:
         return document
 
     def _document(self, path: Path, named_at: Place | None = None) -> LocatedDict:
-        with self._reading(path, named_at) as document:
+        with self._reading(path, named_at, "scenario") as document:
             self._respell(document, [*Scenario.model_fields, "extends"])
             if "name" not in document:
                 document.put("name", path.stem, document.place)
@@ -86,6 +68,7 @@ class Assembly:
             self._resolve(document, "template", lambda name, place: read_text(beside(place, _text(name, place))))
             self._resolve(document, "twin", Code.read)
             self._resolve(document, "teacher", Code.read)
+            self._resolve(document, "tasks", self._tasks)
             self._tables(document.get("state"))
             for task in _mappings(document.get("tasks")):
                 self._respell(task, [*TaskSpec.model_fields, "remove"])
@@ -98,7 +81,7 @@ class Assembly:
             return merge(base, document, self.problems)
 
     def _pack(self, path: Path, named_at: Place | None = None) -> LocatedList:
-        with self._reading(path, named_at) as pack:
+        with self._reading(path, named_at, "pack") as pack:
             if "tasks" in pack or "extends" in pack:
                 raise InputError.at(
                     named_at or pack.place, f"{path} is a scenario, and a pack holds only perturbations"
@@ -123,6 +106,19 @@ class Assembly:
         tools, complete = self._spliced(entries, "tools", "from", _imported_tools)
         # Without the imported tools, every mention of one would seem a mistake.
         return tools if complete else UNREAD
+
+    def _tasks(self, entries: Any, place: Place) -> Any:
+        if not (isinstance(entries, LocatedList) and any("from" in entry for entry in _mappings(entries))):
+            return entries
+        return self._spliced(entries, "tasks", "from", self._imported_tasks)[0]
+
+    def _imported_tasks(self, entry: LocatedDict, place: Place) -> LocatedList:
+        for key in (key for key in entry if key != "from"):
+            raise InputError.at(entry.places[key], f"unknown key {key!r}; to change a task, name its id further down")
+        tasks = LocatedList(place)
+        for at, record in read_json_lines(beside(place, _text(entry["from"], place))):
+            tasks.add(located(record, at), at)
+        return merge_named(LocatedList(place), tasks, "tasks", self.problems, final=False)
 
     def _perturbations(self, entries: Any, place: Place) -> LocatedList:
         if not isinstance(entries, LocatedList):
@@ -167,9 +163,9 @@ class Assembly:
                 self.problems += error.problems
                 complete = False
                 continue
-            earlier = [item.get("name") for item in _mappings(result)]
-            for item in (item for item in _mappings(brought) if "name" in item and item["name"] in earlier):
-                cause = f"this brings a second {item['name']!r}; to change one, name it after the line that brings it"
+            earlier = set(_names(result, section))
+            for name in (name for name in _names(brought, section) if name in earlier):
+                cause = f"this brings a second {name!r}; to change one, name it after the line that brings it"
                 self.problems.append(Problem(cause, place))
             for item, at in brought.located():
                 result.add(item, at)
@@ -200,14 +196,14 @@ class Assembly:
                 mapping.put(meant, mapping.pop(key), mapping.places.pop(key))
 
     @contextmanager
-    def _reading(self, path: Path, named_at: Place | None) -> Iterator[LocatedDict]:
+    def _reading(self, path: Path, named_at: Place | None, kind: str) -> Iterator[LocatedDict]:
         if path.resolve() in self._open:
             raise InputError.at(named_at, f"this goes in a circle: {path.name} extends or includes itself")
         document, *more = read_json_values(path) if path.suffix == ".json" else [read_yaml(path, self.problems)]
         if more or not isinstance(document, LocatedDict):
             raise InputError.at(Place(str(path)), "expected one mapping, with keys such as `perturbations:`")
         version = document.pop("version", FORMAT_VERSION)
-        refuse_newer("format version", version, FORMAT_VERSION, document.places.get("version"))
+        refuse_newer(f"{kind} format", version, FORMAT_VERSION, document.places.get("version"))
         if version not in (FORMAT_VERSION, str(FORMAT_VERSION)):
             cause = f"version: expected {FORMAT_VERSION}, the version of the file format, not {version!r}"
             self.problems.append(Problem(cause, document.places["version"]))
@@ -238,6 +234,10 @@ def _text(reference: Any, place: Place) -> str:
 
 def _mappings(items: Any) -> list[LocatedDict]:
     return [item for item in items if isinstance(item, LocatedDict)] if isinstance(items, list) else []
+
+
+def _names(items: LocatedList, section: str) -> list[str]:
+    return [str(item[NAMED_BY[section]]) for item in _mappings(items) if NAMED_BY[section] in item]
 
 
 def _sentence_name(sentence: str) -> str:

@@ -8,16 +8,17 @@ from typing import Any
 
 from simrl.core.errors import InputError, Place, Problem, suggest
 from simrl.core.state import SqlError, State
-from simrl.scenario.checks import CalledCheck, SqlCheck, UnchangedCheck
+from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck
 from simrl.scenario.code import Code
 from simrl.scenario.effects import Paginate, PartialFailure
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import CallStep, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import writes
-from simrl.scenario.tasks import Task, draw_task
+from simrl.scenario.tasks import Task, draw_task, is_fixed
 from simrl.scenario.tools import Keys, method_name, schema_faults, sql_names
 from simrl.scenario.variables import Lookup
 
+_ALWAYS_DRAWN = 100
 _UNSEEDED = re.compile(r"\brandom(blob)?\([^)]*\)|'now'|\bCURRENT_(TIMESTAMP|TIME|DATE)\b", re.IGNORECASE)
 _SCHEMA_MARKS = {"type", "properties", "additionalProperties", "$ref", "$schema", "allOf", "anyOf", "oneOf"}
 
@@ -170,7 +171,7 @@ def _code_problems(code: Code, tools: Iterable[ToolSpec]) -> Iterator[Problem]:
 
 def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[str]) -> Iterator[Problem]:
     """Draw each task once, and have SQLite compile every statement against its state."""
-    for spec in scenario.tasks or [TaskSpec.model_construct(id="")]:
+    for spec in _sample(scenario) or [TaskSpec.model_construct(id="")]:
         try:
             task = draw_task(scenario, spec, seed=0)
         except InputError as error:
@@ -183,12 +184,34 @@ def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[
                     if cause := _compile(state, sql, sql_names(dict.fromkeys(tool.properties)), "argument"):
                         yield Problem(f"tool {tool.name!r}: {cause}", tool.place("sql"))
             for check in task.checks:
-                if isinstance(check, SqlCheck | UnchangedCheck):
-                    sql = check.sql if isinstance(check, SqlCheck) else check.unchanged
-                    cause = "it may only read" if writes(sql) else _compile(state, sql, task.vars, "variable")
+                if query := _sql_of(check):
+                    cause = "it may only read" if writes(query) else _compile(state, query, task.vars, "variable")
                     if cause:
                         yield Problem(f"check: {cause}", check.place())
         yield from _call_problems(task, spec, scenario, known)
+
+
+def _sample(scenario: Scenario) -> list[TaskSpec]:
+    """Of thousands of tasks, most differ from an earlier one only in values. `simrl check` still plays them all."""
+    forms: dict[Any, TaskSpec] = {}
+    for index, spec in enumerate(scenario.tasks):
+        is_one_of_many = index >= _ALWAYS_DRAWN and is_fixed(scenario, spec)
+        forms.setdefault(_form(spec) if is_one_of_many else index, spec)
+    return list(forms.values())
+
+
+def _form(spec: TaskSpec) -> tuple[Any, ...]:
+    """All that decides whether a task's SQL compiles and its calls can be made."""
+    tables = spec.state.tables.items() if spec.state else ()
+    columns = [(name, *{key: None for row in rows for key in row}) for name, rows in tables if isinstance(rows, list)]
+    checks = [
+        _sql_of(c) or ((c.called, c.times, *c.arguments) if isinstance(c, CalledCheck) else "") for c in spec.checks
+    ]
+    return spec.tools, spec.state and spec.state.ddl, tuple(columns), tuple(spec.vars), tuple(checks)
+
+
+def _sql_of(check: Check) -> str | None:
+    return check.sql if isinstance(check, SqlCheck) else check.unchanged if isinstance(check, UnchangedCheck) else None
 
 
 def _call_problems(task: Task, spec: TaskSpec, scenario: Scenario, known: Collection[str]) -> Iterator[Problem]:

@@ -7,7 +7,7 @@ from simrl.core.draws import seed_for, stream
 from simrl.core.errors import InputError
 from simrl.scenario.perturbation import Split
 from simrl.scenario.schema import Scenario, TaskSpec
-from simrl.scenario.tasks import Task, draw_task
+from simrl.scenario.tasks import Task, draw_task, is_fixed
 
 _MAX_MISSES = 1_000
 _PATIENCE = 32
@@ -80,7 +80,8 @@ class TaskSource:
         return self._examples[spec.id, split]
 
     def _candidates(self, spec: TaskSpec, key: int) -> Iterator[Task]:
-        return (draw_task(self._scenario, spec, seed_for(key, attempt) % 2**31) for attempt in range(_MAX_MISSES))
+        attempts = range(1 if is_fixed(self._scenario, spec) else _MAX_MISSES)
+        return (draw_task(self._scenario, spec, seed_for(key, attempt) % 2**31) for attempt in attempts)
 
     def _fits(self, task: Task, split: Split) -> bool:
         return task.split == split and task.fingerprint not in self._reserved

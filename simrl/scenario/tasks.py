@@ -13,6 +13,7 @@ from simrl.core.state import SqlError, State
 from simrl.core.validation import validate
 from simrl.scenario.checks import Check, TableCheck
 from simrl.scenario.gold import GoldTable
+from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.schema import AnswerStep, CallStep, Limits, Scenario, Step, TaskSpec
 from simrl.scenario.tools import offer
@@ -69,17 +70,34 @@ def draw_task(scenario: Scenario, spec: TaskSpec, seed: int) -> Task:
     rng = stream("task", spec.id, seed)
     for _ in range(_MAX_DRAWS):
         try:
-            return _draw_once(scenario, _generated(spec, rng), seed, rng)
+            return draw_once(scenario, generated(spec, rng), seed, rng)
         except TooFewRows as error:
             lookup = error.lookup
     cause = f"task {spec.id!r}: in {_MAX_DRAWS} draws, this query never gave {max(lookup.at_least, 1)} or more rows"
     raise InputError.at(lookup.place("sql"), cause)
 
 
-def _draw_once(scenario: Scenario, spec: TaskSpec, seed: int, rng: Random) -> Task:
+def state_of(scenario: Scenario, spec: TaskSpec) -> StateSpec:
+    return scenario.state.overridden_by(spec.state) if spec.state else scenario.state
+
+
+def is_fixed(scenario: Scenario, spec: TaskSpec) -> bool:
+    """Whether every seed gives the same task."""
+    state, variables = state_of(scenario, spec), (scenario.vars | spec.vars).values()
+    return (
+        not (spec.generator or state.world)
+        and all(isinstance(table, list) for table in state.tables.values())
+        and all(isinstance(variable, Choice) and len(variable.values[:2]) == 1 for variable in variables)
+    )
+
+
+def draw_once(
+    scenario: Scenario, spec: TaskSpec, seed: int, rng: Random, built: tuple[bytes, Any] | None = None
+) -> Task:
+    """Raises `TooFewRows`. Any generator has already run. `built` is the state, where that is already drawn."""
     variables = scenario.vars | spec.vars
     values = {name: rng.choice(v.values) for name, v in variables.items() if isinstance(v, Choice)}
-    state = scenario.state.overridden_by(spec.state) if spec.state else scenario.state
+    state = state_of(scenario, spec)
     split, question = spec.split, None
     if state.world:
         # The split picks the world, so that no world holds both training and test tasks.
@@ -90,7 +108,7 @@ def _draw_once(scenario: Scenario, spec: TaskSpec, seed: int, rng: Random) -> Ta
         values |= {"theme": world.theme, "world": world.number}
     else:
         try:
-            image, content = state.draw(values, rng)
+            image, content = built or state.draw(values, rng)
         except (SqlError, ValueError) as error:
             raise InputError.at((spec if spec.state else scenario).place("state"), f"state: {error}") from None
     if lookups := {name: v for name, v in variables.items() if isinstance(v, Lookup)}:
@@ -142,7 +160,7 @@ def _with_gold(check: Check, question: Question | None, image: bytes, values: di
     return check.model_copy(update={"table": gold})
 
 
-def _generated(spec: TaskSpec, rng: Random) -> TaskSpec:
+def generated(spec: TaskSpec, rng: Random) -> TaskSpec:
     """The task, with the keys that its Python generator returns."""
     if spec.generator is None:
         return spec

@@ -1,15 +1,20 @@
 import asyncio
+from collections import Counter
 from typing import Annotated
 
 import typer
 
 from simrl.cli.options import Json, Packs, ScenarioArgument
+from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
 from simrl.core.errors import InputError
+from simrl.core.text import printable_line
 from simrl.envs.real.requirements import blind_checks
 from simrl.rollout.audit import audit
 from simrl.scenario.loading import load_with_notes
 from simrl.scenario.perturbation import Perturbation
+
+_MOST_LISTED = 50
 
 
 def command(
@@ -39,14 +44,11 @@ def command(
             to_json({"name": loaded.name, "tasks": tasks, "perturbations": perturbations, "notes": [*map(str, notes)]})
         )
         return
-    print(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}")
-    for title, lines in (("Perturbations", perturbations), ("Tasks", tasks)):
-        if lines:
-            print(f"\n{title}")
-        for name, line in lines.items():
-            print(f"  {name:<{max(map(len, lines))}}  {line}")
-    if notes:
-        print("\nNotes", *notes, sep="\n  ")
+    print(printable_line(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}"))
+    tallied = [(f"{count:,} of {len(tasks):,}", verdict) for verdict, count in Counter(tasks.values()).most_common()]
+    print_section("Perturbations", aligned(perturbations.items()))
+    print_section("Tasks", aligned(tasks.items() if len(tasks) <= _MOST_LISTED else tallied))
+    print_section("Notes", map(str, notes))
 
 
 def _describe(perturbation: Perturbation) -> str:

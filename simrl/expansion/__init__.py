@@ -1,0 +1,1 @@
+"""Growing a few seed tasks or traces into many verified ones."""

@@ -1,0 +1,1 @@
+from tests.expanding import expanded, shop  # noqa: F401
