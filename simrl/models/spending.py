@@ -1,7 +1,7 @@
 """What requests to a model cost, and the budget for them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from simrl.core.errors import RunFailure
@@ -40,9 +40,7 @@ def cost(completion: Completion) -> dict[str, float]:
     }
 
 
-def check_budget(
-    settings: ModelSettings, counts: Mapping[str, float], roles: Collection[Role] = ("simulator",)
-) -> None:
+def check_budget(settings: ModelSettings, counts: Mapping[str, float], roles: Sequence[Role] = ("simulator",)) -> None:
     """Stop the work once a model has used up its token budget, in all the roles that it plays."""
     spent = sum(counts.get(f"{role}_{kind}_tokens", 0) for role in roles for kind in ("prompt", "completion"))
     if settings.token_budget is not None and spent >= settings.token_budget:

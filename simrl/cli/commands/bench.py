@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from simrl.cli.option_groups import with_option_groups
-from simrl.cli.options import WORLD_MODEL_KEY, Json, Packs, ScenarioArgument, TokenBudget, Under, model_settings
+from simrl.cli.options import (
+    JUDGE_KEY,
+    WORLD_MODEL_KEY,
+    Json,
+    Packs,
+    ScenarioArgument,
+    TokenBudget,
+    Under,
+    model_settings,
+)
 from simrl.core.calls import to_json
 from simrl.core.console import err
 from simrl.core.errors import InputError, Place, RunFailure
@@ -27,7 +36,6 @@ command = typer.Typer(
     rich_markup_mode=None,
 )
 
-JUDGE_KEY = "SIMRL_JUDGE_API_KEY"
 _CAUSES_SHOWN = 3
 
 Urls = Annotated[list[str], typer.Option(metavar="URL", help="An OpenAI-compatible base URL. Repeat it for replicas.")]

@@ -64,7 +64,7 @@ def summarise(records: Iterable[Judged]) -> dict[str, Any]:
                 sums[record.domain][measure].scores[trajectory] += score
                 sums[record.domain][measure].turns[trajectory] += 1
 
-    domains = {
+    domains: dict[str, dict[str, Any]] = {
         domain: _counts(seen[domain], [sums[domain]["total_score"]])
         | {measure: _interval([sums[domain][measure]]) for measure in MEASURES}
         for domain in sorted(seen)
