@@ -248,5 +248,5 @@ class TestOnOneRay:
         server.script = lambda request: error(500, "no capacity for sk-very-secret")
         with pytest.raises(RunFailure, match=r"3 bad steps in a row.*no capacity"):
             run(config(*settings, "train.steps=9"))
-        assert [path.name for path in folder.glob("checkpoints/*")] == ["step-1.pt"]
+        assert [path.name for path in folder.glob("checkpoints/*")] == ["step-1"]
         assert not any(b"sk-very-secret" in path.read_bytes() for path in folder.rglob("*") if path.is_file())

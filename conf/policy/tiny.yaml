@@ -14,3 +14,4 @@ tiny:                # the tiny policy and its warm start; unused when `model` i
   steps: 1000
   batch: 16
   lr: 5.0e-3
+  start: null        # a tiny model's folder, or world_model for the run's own, to begin from; null: random weights

@@ -2,18 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from simrl.core.draws import seed_for
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError, Place, refuse_newer
+from simrl.core.errors import Place, refuse_newer
 from simrl.core.files import written_whole
+from simrl.learn.lora import merged, with_lora
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.settings import LearnerSettings, PolicySettings
-from simrl.learn.warm_start import warm_start
+from simrl.learn.start import Start
 from simrl.models.policy import load_policy, save_policy, weights_sha256
 from simrl.rollout.lanes import Rollout
 from simrl.rollout.pool import SimulatorPool
@@ -21,7 +22,6 @@ from simrl.rollout.token_policy import TokenAgent, transformers_policy
 from simrl.scenario.tasks import Task
 
 CHECKPOINT_VERSION = 1
-_TURN_TOKENS = 1024
 
 
 class LocalLearner:
@@ -32,38 +32,18 @@ class LocalLearner:
         self._lanes = lanes
         self._device = device
 
-    def warm_start(self, episodes: list[Episode], folder: Path) -> Iterator[int]:
-        policy = self._policy_settings
-        yield from warm_start(episodes, policy.tiny, policy.context, self._seed, folder)
-
     def load(self, source: str, example: Task) -> str:
-        """Take up the starting policy, and return what identifies it: a hash of its weights, or its name and commit."""
-        settings = self._policy_settings
+        settings, start = self._policy_settings, Start.of(source, self._policy_settings)
+        start.prompt_tokens(example)
         self._model, self._tokenizer = load_policy(source, self._device, settings.dtype)
-        revision = self._model.config._commit_hash
         self._policy = transformers_policy(
-            self._model,
-            self._tokenizer,
-            settings.temperature,
-            settings.context,
-            settings.turn_tokens or (_TURN_TOKENS if settings.model else self._model.generation_config.max_new_tokens),
-            settings.template,
+            self._model, self._tokenizer, settings.temperature, settings.context, start.limits.turn, settings.template
         )
-        if (needed := len(self._policy.chat.prompt(example.prompt, example.tools))) >= self._policy.limits.context:
-            raise InputError(
-                f"the prompt and tools of task {example.id!r} take {needed} tokens, and the policy's context is "
-                f"{self._policy.limits.context}; raise policy.context, or narrow the task's tools"
-            )
         if settings.lora_rank:
-            from peft import LoraConfig, get_peft_model
-
-            torch.manual_seed(self._seed)
-            # The adapters go into the layers themselves, so the sampler sees them too.
-            lora = LoraConfig(r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules="all-linear")
-            self._model = get_peft_model(self._model, lora).eval()
+            self._model = with_lora(self._model, settings.lora_rank, self._seed)
         lr = self._settings.lr or settings.usual_lr
         self._optimizer = PolicyOptimizer(self._model, self._settings, lr, settings.temperature)
-        return weights_sha256(Path(source)) if Path(source).is_dir() else f"{source}@{revision}"
+        return start.identity()
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         return [rollout.episode for rollout in self._roll_out(pool, tasks, seed_for("evaluation", self._seed))]
@@ -71,7 +51,6 @@ class LocalLearner:
     def train(
         self, pool: SimulatorPool, tasks: Sequence[Task], group_size: int, step: int
     ) -> tuple[list[Episode], dict[str, float]]:
-        """A group of episodes for each task, and an update from them."""
         started = time.perf_counter()
         repeated = [task for task in tasks for _ in range(group_size)]
         rollouts = self._roll_out(pool, repeated, seed_for("training", self._seed, step))
@@ -93,15 +72,9 @@ class LocalLearner:
         self._optimizer.restore(state)
 
     def export(self, folder: Path) -> str:
-        """Save the policy for transformers to load, with any adapters merged in, and return its weights' hash.
-
-        Merging spends the adapters, so this is the last thing that a learner does.
-        """
-        # In float32, since bfloat16 would round most of an adapter away.
-        model = self._model.float().merge_and_unload() if self._policy_settings.lora_rank else self._model
-        save_policy(model, self._tokenizer, folder)
+        save_policy(merged(self._model), self._tokenizer, folder)
         return weights_sha256(folder)
 
     def _roll_out(self, pool: SimulatorPool, tasks: Sequence[Task], seed: int) -> list[Rollout[TokenAgent]]:
         lanes = pool.lanes(min(self._lanes, len(tasks)))
-        return asyncio.run(self._policy.run(lanes, tasks, seed, lockstep=pool.spec.answers_at_once))
+        return asyncio.run(self._policy.run(lanes, tasks, seed, lockstep=pool.answers_at_once))

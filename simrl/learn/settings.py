@@ -1,10 +1,16 @@
 """The settings of the policy and of the learner. Their defaults and meanings are in conf/."""
 
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from simrl.core.validation import Model, Name
+
+_SPEED_OPTION = re.compile(
+    r"memory|offload|token_len|micro_batch|max_num_|num_workers|_parallel_size|checkpointing|eager|profiler|transfer_queue"
+)
 
 
 class TinySettings(Model):
@@ -15,6 +21,7 @@ class TinySettings(Model):
     steps: NonNegativeInt
     batch: PositiveInt
     lr: PositiveFloat
+    start: Name | None = None
 
 
 class PolicySettings(Model):
@@ -35,7 +42,7 @@ class PolicySettings(Model):
 
 
 class LearnerSettings(Model):
-    kind: Literal["local"]
+    kind: Literal["local", "verl"]
     device: Literal["auto", "cpu", "cuda"]
     algorithm: Literal["grpo", "gspo"]
     lr: PositiveFloat | None
@@ -46,6 +53,43 @@ class LearnerSettings(Model):
     max_grad_norm: PositiveFloat
     micro_batch_tokens: PositiveInt
 
+    nodes: PositiveInt = 1
+    gpus_per_node: PositiveInt = 1
+    engine: Literal["auto", "vllm", "sglang", "transformers"] = "auto"
+    verl: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _fits_the_kind(self) -> Self:
+        if self.kind == "local" and (self.nodes, self.gpus_per_node, self.engine, self.verl) != (1, 1, "auto", {}):
+            raise ValueError("nodes, gpus_per_node, engine and verl are settings of learner=verl")
+        if self.kind == "verl" and self.decay_steps:
+            raise ValueError("under verl, the rate's schedule is set in learner.verl.actor_rollout_ref.actor.optim")
+        return self
+
+    @property
+    def clip_range(self) -> tuple[float, float]:
+        return self.clip or ((3e-4, 4e-4) if self.algorithm == "gspo" else (0.2, 0.28))
+
+    @property
+    def bearing_options(self) -> dict[str, Any]:
+        """Those of `verl` that bear on the result. The rest may change when a run resumes."""
+        return {key: value for key, value in flattened(self.verl) if not _SPEED_OPTION.search(key)}
+
+    def on_cpu(self, policy: PolicySettings) -> bool:
+        """Under verl. The local learner looks at the cluster."""
+        return self.device == "cpu" or (self.device == "auto" and policy.model is None)
+
+    def engine_on(self, *, cpu: bool) -> str:
+        return {"auto": "transformers" if cpu else "vllm"}.get(self.engine, self.engine)
+
     def lr_factor(self, step: int) -> float:
         """It ignores `train.steps`, so that a run that is extended ends as if it had been long from the start."""
         return max(0.1, 1 - (step - 1) / self.decay_steps) if self.decay_steps else 1.0
+
+
+def flattened(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -17,7 +17,8 @@ from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import written_whole
 from simrl.envs.factory import Kind
 from simrl.envs.world_model.metrics import simulation_metrics
-from simrl.learn.actor import LearnerHandle, learner_actor
+from simrl.learn.actor import LearnerHandle, LearnerLost, learner_actor
+from simrl.learn.placement import check_cluster, verl_gpus_held
 from simrl.learn.plan import Plan
 from simrl.learn.teaching import NO_TEACHER, teach
 from simrl.models.spending import check_budget, rates
@@ -30,17 +31,30 @@ from simrl.runs.tracking import Tracker, tracking
 
 _FAILING_STEPS = 3
 """This many steps in a row, in each of which half of the episodes or more fail, stop the run."""
+_DEATHS = 3
+"""So do this many deaths of the learner with no checkpoint between them."""
 
 
 def train(plan: Plan, folder: RunFolder, sibling: RunFolder | None = None) -> dict[str, Any]:
     """Run to the end, on a Ray that is already up. A `sibling` is another arm of the same seed, to start from."""
     folder.store.put_facts(config=plan.config.model_dump(mode="json"))
-    with plan.with_models(folder.path / "logs") as served, _started(served, folder, plan.launched_gpus) as run:
-        run.prepare_policy(sibling)
-        run.evaluate("before", step=0, sibling=sibling)
-        run.take_steps()
-        run.evaluate("after", step=plan.config.train.steps)
-        return run.finish()
+    check_cluster(plan, folder.path)
+    with ExitStack() as stack:
+        with verl_gpus_held(plan):
+            plan = stack.enter_context(plan.with_models(folder.path / "logs"))
+        pools = stack.enter_context(_pools(plan))
+        tracker = stack.enter_context(tracking(plan.config.wandb, folder, plan.config.model_dump(mode="json")))
+        spent = Counter(folder.store.facts().get("spent", {}))
+        deaths: Counter[int] = Counter()
+        while True:
+            try:
+                with learner_actor(plan, folder.path) as learner, progress_bars() as bars:
+                    return _Run(plan, folder, learner, pools, tracker, bars, spent).to_the_end(sibling)
+            except LearnerLost as loss:
+                deaths[step := folder.last_step()] += 1
+                if deaths[step] == _DEATHS:
+                    raise RunFailure(f"the learner died {_DEATHS} times after step {step}; the last: {loss}") from None
+                err.print(f"Warning: the learner died ({loss}). Another goes on from step {step}.", style="yellow")
 
 
 @dataclass(frozen=True)
@@ -53,6 +67,13 @@ class _Run:
     bars: Progress
     spent: Counter[str]
     """By this run so far, in earlier starts too, and on steps that it had to repeat."""
+
+    def to_the_end(self, sibling: RunFolder | None) -> dict[str, Any]:
+        self.prepare_policy(sibling)
+        self.evaluate("before", step=0, sibling=sibling)
+        self.take_steps()
+        self.evaluate("after", step=self.plan.config.train.steps)
+        return self.finish()
 
     def prepare_policy(self, sibling: RunFolder | None) -> None:
         model, start = self.plan.config.policy.model, self.folder.start
@@ -71,7 +92,9 @@ class _Run:
     def evaluate(self, phase: Phase, step: int, sibling: RunFolder | None = None) -> None:
         store, wanted = self.folder.store, self.plan.evaluations()
         done = {(batch.environment, batch.condition) for batch in store.batches(phase, step)}
-        shared = {(b.environment, b.condition): b for b in sibling.store.batches(phase, step)} if sibling else {}
+        theirs = sibling.store.batches(phase, step) if sibling else ()
+        identity = sibling.store.facts()["identity"] if sibling else {}
+        shared = {(b.environment, b.condition): b for b in theirs if self.plan.scores_like(identity, b.environment)}
         bar = self.bars.add_task(f"evaluating {phase}", total=sum(map(len, wanted.values())))
         for (kind, condition), tasks in wanted.items():
             if (kind, condition) not in done:
@@ -155,10 +178,11 @@ class _Run:
     def _check_budgets(self) -> None:
         """Each actor knows only what it has spent itself, since it started."""
         config = self.plan.config
-        judging = {name.replace("judge", "simulator"): n for name, n in self.spent.items() if name.startswith("judge")}
         if config.judge.configured:
-            check_budget(config.judge, judging)
-        check_budget(config.world_model, self.spent if config.judge.configured else self.spent + Counter(judging))
+            check_budget(config.judge, self.spent, ["judge"])
+        # With no judge of its own, the world model judges too, out of its one budget.
+        roles = ["simulator"] if config.judge.configured else ["simulator", "judge"]
+        check_budget(config.world_model, self.spent, roles)
 
     def _warm_up(self) -> None:
         plan, settings = self.plan, self.plan.config.policy.tiny
@@ -167,7 +191,7 @@ class _Run:
         bar = self.bars.add_task("warm start", total=settings.steps)
         tasks = plan.tasks.training("warm start", plan.config.seed, 0, settings.episodes)
         episodes = asyncio.run(teach(plan.spec(plan.evaluation_kind), tasks))
-        for step in self.learner.stream("warm_start", episodes, self.folder.start):
+        for step in self.learner.warm_start(episodes, self.folder.start):
             self.bars.update(bar, completed=step)
         self.bars.update(bar, completed=settings.steps)
 
@@ -177,17 +201,13 @@ def _mostly_failed(episodes: Sequence[Episode]) -> bool:
 
 
 @contextmanager
-def _started(plan: Plan, folder: RunFolder, taken_gpus: int) -> Iterator[_Run]:
-    config = plan.config
+def _pools(plan: Plan) -> Iterator[dict[Kind, SimulatorPool]]:
+    for (kind, _), tasks in plan.evaluations().items():
+        asyncio.run(plan.spec(kind).preflight(tasks))
+    asyncio.run(plan.spec(plan.training_kind).preflight(plan.training_tasks(step=1)))
+    settings = plan.config.pool
     with ExitStack() as stack:
-        learner = stack.enter_context(learner_actor(config, taken_gpus))
-        for (kind, _), tasks in plan.evaluations().items():
-            asyncio.run(plan.spec(kind).preflight(tasks))
-        asyncio.run(plan.spec(plan.training_kind).preflight(plan.training_tasks(step=1)))
-        pools = {
-            kind: stack.enter_context(closing(SimulatorPool.start(plan.spec(kind), config.pool.size)))
+        yield {
+            kind: stack.enter_context(closing(SimulatorPool.start(plan.spec(kind), settings.size, settings.labels)))
             for kind in dict.fromkeys((plan.training_kind, plan.evaluation_kind))
         }
-        tracker = stack.enter_context(tracking(config.wandb, folder, config.model_dump(mode="json")))
-        spent = Counter(folder.store.facts().get("spent", {}))
-        yield _Run(plan, folder, learner, pools, tracker, stack.enter_context(progress_bars()), spent)

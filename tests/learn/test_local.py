@@ -1,15 +1,15 @@
 """The learner in this process, without Ray."""
 
-from dataclasses import dataclass
-
 import pytest
 import torch
 
-from simrl import EnvironmentSpec, Grade, InputError, load_scenario, make_task
+from simrl import Grade, InputError, load_scenario, make_task
 from simrl.learn.local import LocalLearner
 from simrl.models.policy import load_policy, save_policy
 from simrl.models.tiny import new_model, train_tokenizer
 from tests.test_run import config
+
+pytestmark = pytest.mark.slow
 
 
 class PaysForLength:
@@ -22,9 +22,8 @@ class PaysForLength:
         return Grade(len(answer), success=True)
 
 
-@dataclass
 class Pool:
-    spec: EnvironmentSpec
+    answers_at_once = True
 
     def lanes(self, count):
         return [PaysForLength() for _ in range(count)]
@@ -45,7 +44,7 @@ def setting(tracker, tmp_path):
         learner.load(settings.policy.model, make_task(scenario))
         return learner
 
-    return start, lambda learner, step: learner.train(Pool(EnvironmentSpec(scenario)), [make_task(scenario)], 8, step)
+    return start, lambda learner, step: learner.train(Pool(), [make_task(scenario)], 8, step)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -1,0 +1,1 @@
+"""`learner=verl`: verl's trainer, with simrl's episode loop as its agent loop."""

@@ -1,0 +1,91 @@
+"""simrl's episode loop as an agent loop of verl's."""
+
+import json
+from functools import cache
+from typing import Any
+
+from omegaconf import OmegaConf
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
+
+from simrl.core.draws import stream
+from simrl.core.episode import Episode
+from simrl.core.validation import validate
+from simrl.envs.factory import EnvironmentSpec
+from simrl.learn.verl.dataset import LoopSettings, task_of
+from simrl.learn.verl.policy import EnginePolicy
+from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.lanes import run_to_end
+from simrl.rollout.pool import SimulatorPool
+from simrl.rollout.token_policy import TokenLimits
+from simrl.scenario.tasks import Task
+
+
+class EpisodeLoop(AgentLoopBase):  # type: ignore[misc]
+    """verl makes one for each episode."""
+
+    def __init__(self, trainer_config: Any, server_manager: Any, tokenizer: Any, **_: Any) -> None:
+        # Not verl's constructor, which builds a tokenising of its own, and refuses a chat format that it does not know.
+        self.client = server_manager
+        self.rollout_config = trainer_config.config.actor_rollout_ref.rollout
+        self.chat = _chat_format(tokenizer, _frozen(trainer_config.config.data.apply_chat_template_kwargs))
+
+    async def play(
+        self, pool: SimulatorPool, task: Task, sampling: dict[str, Any], limits: TokenLimits, draws: tuple[object, ...]
+    ) -> tuple[Episode, list[AgentLoopOutput]]:
+        """The episode, and what verl may learn from it: nothing, if the environment failed."""
+        policy = EnginePolicy(self.client, self.rollout_config.name, sampling, self.chat, limits)
+        async with pool.lane() as lane:
+            episode, agent = await run_to_end(lane, lambda: policy.agent(task, stream(*draws)), task)
+        tokens = agent.trajectory
+        if episode.grade is None or not any(tokens.mask):
+            return episode, []
+        start = tokens.mask.index(1)
+        output = AgentLoopOutput(
+            prompt_ids=tokens.ids[:start],
+            response_ids=tokens.ids[start:],
+            response_mask=tokens.mask[start:],
+            response_logprobs=tokens.logprobs[start:],
+            reward_score=episode.grade.reward,
+            num_turns=len(policy.versions),
+            metrics=AgentLoopMetrics(),
+            extra_fields={
+                "reward_extra_info": {"acc": float(episode.grade.success), "calls": len(episode.turns)},
+                "min_global_steps": policy.versions[0],
+                "max_global_steps": policy.versions[-1],
+            },
+        )
+        return episode, [output]
+
+
+class ScenarioLoop(EpisodeLoop):
+    """For verl's own command, on what `simrl export` wrote. Its settings are those of `LoopSettings`."""
+
+    def __init__(self, *, simrl: Any, **parts: Any) -> None:
+        super().__init__(**parts)
+        self._settings, self._spec, self._pool = _started(_frozen(simrl))
+
+    async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
+        rollout, step = self.rollout_config, int(row["global_steps"])
+        task = task_of(self._spec.scenario, row["extra_info"], step)
+        context = len(self.chat.prompt(task.prompt, task.tools)) + rollout.response_length
+        limits = TokenLimits(min(context, rollout.max_model_len or context), self._settings.turn_tokens)
+        draws = (rollout.seed, step, task.id, task.seed, row["session_id"])
+        _, outputs = await self.play(self._pool, task, sampling_params, limits, draws)
+        return outputs
+
+
+def _frozen(settings: Any) -> str:
+    return json.dumps(OmegaConf.to_container(OmegaConf.create(settings), resolve=True))
+
+
+@cache
+def _chat_format(tokenizer: Any, options: str) -> ChatFormat:
+    return ChatFormat(tokenizer, json.loads(options))
+
+
+@cache
+def _started(frozen: str) -> tuple[LoopSettings, EnvironmentSpec, SimulatorPool]:
+    """Each of verl's agent workers has a simulator actor of its own, which ends with it."""
+    settings = validate(LoopSettings, json.loads(frozen))
+    spec = settings.spec()
+    return settings, spec, SimulatorPool.start(spec, size=1)

@@ -1,0 +1,157 @@
+"""From a run's settings to the config of verl's trainer, and what may be wrong with that."""
+
+import copy
+import io
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from importlib.util import find_spec
+from typing import Any
+
+from hydra.errors import InstantiationException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from simrl.core.errors import InputError, suggest
+from simrl.learn.config import RunConfig
+from simrl.learn.settings import flattened
+from simrl.learn.verl.options import compose_verl, process_environment
+from simrl.learn.verl.ppo import ACTOR, MODEL, ROLLOUT, Job, ppo_options
+
+_LABEL = "learner.verl"
+
+_OWN_COMMAND = "run verl's own command for that (docs/clusters.md)"
+_SET_ELSEWHERE = {
+    f"{MODEL}.path": "set policy.model",
+    f"{MODEL}.lora_rank": "set policy.lora_rank",
+    f"{ROLLOUT}.n": "set train.group_size",
+    f"{ROLLOUT}.name": "set learner.engine",
+    f"{ROLLOUT}.temperature": "set policy.temperature",
+    f"{ROLLOUT}.max_model_len": "set policy.context",
+    f"{ROLLOUT}.val_kwargs": "evaluation samples as training does",
+    f"{ACTOR}.checkpoint.async_save": _OWN_COMMAND,
+    "data.train_batch_size": "set train.groups",
+    "data.apply_chat_template_kwargs": "set policy.template",
+    "data": "the scenario gives the tasks, and policy.context their length",
+    "trainer.nnodes": "set learner.nodes",
+    "trainer.n_gpus_per_node": "set learner.gpus_per_node",
+    "trainer.total_training_steps": "set train.steps",
+    "trainer.total_epochs": "set train.steps",
+    "trainer.save_freq": "set train.checkpoint_every",
+    "trainer.default_local_dir": "set run_dir",
+    "trainer.resume_mode": "the same command on the same run_dir resumes",
+    "trainer.logger": "set wandb.mode",
+    "trainer.project_name": "set wandb.project",
+    "trainer.test_freq": "a run is evaluated before and after",
+    "trainer.use_v1": _OWN_COMMAND,
+    "trainer.v1.trainer_mode": f"a run's steps are synchronous; {_OWN_COMMAND}",
+    "ray_kwargs": "set ray.address",
+}
+"""Options that would be ignored, or would put verl at odds with the run."""
+
+
+def trainer_config(run: RunConfig, source: str, context: int) -> DictConfig:
+    """For the policy at `source`, whose episodes may take `context` tokens."""
+    for key, _ in flattened(run.learner.verl):
+        if owned := next((prefix for prefix in _SET_ELSEWHERE if f"{key}.".startswith(f"{prefix}.")), None):
+            raise InputError(f"{_LABEL}.{key}: {_SET_ELSEWHERE[owned]}")
+    policy, train = run.policy, run.train
+    job = Job(
+        source=source,
+        lora_rank=policy.lora_rank,
+        dtype=policy.dtype,
+        lr=run.learner.lr or policy.usual_lr,
+        temperature=policy.temperature,
+        context=context,
+        groups=train.groups,
+        group_size=train.group_size,
+        steps=train.steps,
+        on_cpu=run.learner.on_cpu(policy),
+        loop="simrl_run",
+        loop_module=f"{__package__}.run_loop",
+    )
+    ours = ppo_options(run.learner, job) | {"data.apply_chat_template_kwargs": policy.template}
+    return compose_verl("ppo_trainer", ours, run.learner.verl, _LABEL)
+
+
+def check_trainer(run: RunConfig) -> None:
+    check_config(trainer_config(run, run.policy.model or "the tiny policy", run.policy.context), _LABEL)
+
+
+def check_config(config: DictConfig, label: str) -> None:
+    """Refuse what verl would refuse only minutes into its start, or never. Errors call the user's options `label`."""
+    os.environ.setdefault("VERL_LOGGING_LEVEL", "ERROR")  # Else it warns that this process has no GPU.
+    from verl.trainer.ppo.utils import need_critic, need_reference_policy
+    from verl.utils.config import omega_conf_to_dataclass, validate_config
+
+    if not find_spec("vllm"):  # A dry run may lack it, and verl would load it to check the rank of unmerged adapters.
+        config = copy.deepcopy(config)
+        config.actor_rollout_ref.model.lora.merge = True
+    try:
+        if problems := [*_misspelt(config, label), *_gpu_arithmetic(config, label)]:
+            raise InputError(*problems)
+        omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            validate_config(config, need_reference_policy(config), need_critic(config))
+    except (AssertionError, ValueError, TypeError, InstantiationException, OmegaConfBaseException) as error:
+        raise InputError(f"verl refuses its config: {error.__cause__ or error}") from None
+
+
+def check_engine(run: RunConfig) -> None:
+    if not find_spec(engine := run.learner.engine_on(cpu=run.learner.on_cpu(run.policy))):
+        raise InputError(f"{engine} is not installed; docs/clusters.md says how, or set learner.engine=transformers")
+
+
+def check_heads(config: DictConfig, model: Any) -> None:
+    """`model` is the policy's Hugging Face config."""
+    heads = model.get_text_config().num_attention_heads
+    for key in (f"{ROLLOUT}.tensor_model_parallel_size", f"{ACTOR}.ulysses_sequence_parallel_size"):
+        if heads % (parts := OmegaConf.select(config, key, default=1)):
+            raise InputError(f"{_LABEL}.{key}: {parts} does not divide the policy's {heads} attention heads")
+
+
+def trainer_environment(run: RunConfig) -> dict[str, str]:
+    """For every process of verl's."""
+    from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
+
+    config = trainer_config(run, "", run.policy.context)
+    return process_environment(on_cpu=run.learner.on_cpu(run.policy)) | {
+        "TRANSFER_QUEUE_ENABLE": "1",
+        **get_ppo_ray_runtime_env(config)["env_vars"],
+    }
+
+
+def _misspelt(config: DictConfig, label: str) -> Iterator[str]:
+    from verl.trainer.ppo.core_algos import ADV_ESTIMATOR_REGISTRY, POLICY_LOSS_REGISTRY
+
+    actor, estimators = config.actor_rollout_ref.actor, {*ADV_ESTIMATOR_REGISTRY, "simrl_grpo"}
+    for key, name, known in (
+        (f"{ACTOR}.policy_loss.loss_mode", actor.policy_loss.loss_mode, POLICY_LOSS_REGISTRY),
+        ("algorithm.adv_estimator", config.algorithm.adv_estimator, estimators),
+    ):
+        if name not in known:
+            yield f"{label}.{key}: verl has no {name!r}{suggest(name, known)}"
+
+
+def _gpu_arithmetic(config: DictConfig, label: str) -> Iterator[str]:
+    actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
+    gpus = config.trainer.nnodes * config.trainer.n_gpus_per_node
+    sequence = actor.get("ulysses_sequence_parallel_size", 1)
+    parts = [rollout[f"{kind}_parallel_size"] for kind in ("tensor_model", "data", "pipeline_model")]
+    if not all(isinstance(size, int) and size > 0 for size in (*parts, sequence)):
+        yield f"{label}: each parallel size must be a whole number above 0"
+        return
+    replica = math.prod(parts)
+    if gpus % replica:
+        yield f"{label}.{ROLLOUT}: replicas of {replica} GPUs each do not divide the learner's {gpus}"
+    if gpus % sequence:
+        yield f"{label}.{ACTOR}.ulysses_sequence_parallel_size: {sequence} does not divide the learner's {gpus} GPUs"
+    elif "fsdp" in actor.strategy and (episodes := actor.ppo_mini_batch_size * rollout.n) % (gpus // sequence):
+        yield (
+            f"an update's {episodes} episodes do not divide among {gpus // sequence} data-parallel GPUs; "
+            "change train.groups or train.group_size"
+        )
+    if rollout.name == "transformers" and (replica > 1 or rollout.top_p < 1 or rollout.top_k > 0):
+        yield "learner.engine=transformers has no parallelism, top_p or top_k; use learner.engine=vllm"

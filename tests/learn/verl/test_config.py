@@ -1,0 +1,72 @@
+import pytest
+
+from simrl import InputError
+from simrl.learn.verl.config import check_heads, check_trainer, trainer_config
+from tests.test_run import config
+
+pytestmark = pytest.mark.slow
+
+ACTOR, ROLLOUT = (f"+learner.verl.actor_rollout_ref.{part}" for part in ("actor", "rollout"))
+ON_GPUS = ("policy.model=some/model", "learner.gpus_per_node=8")
+
+
+def run_config(*overrides):
+    return config("scenario=mcp_perturb", "learner=verl", *overrides)
+
+
+def test_a_runs_settings_reach_verl_and_its_own_options_win():
+    settings = ("learner.algorithm=gspo", "learner.kl=0.02", "train.group_size=4", "policy.lora_rank=8", *ON_GPUS)
+    options = (
+        f"{ACTOR}.clip_ratio_low=0.1",
+        f"{ROLLOUT}.engine_kwargs.vllm.swap_space=4",
+        f"{ROLLOUT}.repetition_penalty=1.1",
+    )
+    verl = trainer_config(run_config(*settings, *options), "${oc.env:HOME}/start", 512).actor_rollout_ref
+    assert (verl.actor.policy_loss.loss_mode, verl.actor.clip_ratio_low, verl.actor.clip_ratio_high) == (
+        "gspo",
+        0.1,
+        4e-4,
+    )
+    assert (verl.actor.use_kl_loss, verl.actor.kl_loss_coef, verl.actor.optim.lr) == (True, 0.02, 1e-5)
+    assert (verl.rollout.name, verl.rollout.n, verl.rollout.max_model_len) == ("vllm", 4, 512)
+    assert (verl.rollout.engine_kwargs.vllm.swap_space, verl.rollout.repetition_penalty) == (4, 1.1)
+    assert (verl.model.path, verl.model.lora_rank) == ("${oc.env:HOME}/start", 8)
+
+
+def test_one_of_verls_config_groups_can_be_picked():
+    check_trainer(megatron := run_config(*ON_GPUS, "+learner.verl.model_engine=megatron"))
+    assert trainer_config(megatron, "start", 512).actor_rollout_ref.actor.strategy == "megatron"
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        (f"{ROLLOUT}.gpu_memory_utilisation=0.5", "did you mean 'gpu_memory_utilization'"),
+        (f"{ACTOR}.policy_loss.loss_mode=gsop", "did you mean 'gspo'"),
+        (f"{ACTOR}.loss_agg_mode=mean", "verl refuses its config: Invalid loss_agg_mode"),
+        (f"{ROLLOUT}.tensor_model_parallel_size=3", "replicas of 3 GPUs each do not divide the learner's 8"),
+        (f"{ROLLOUT}.tensor_model_parallel_size=0", "must be a whole number above 0"),
+        (f"{ROLLOUT}.n=4", "set train.group_size"),
+        ("+learner.verl.model_engine=megatorn", "Could not find 'model_engine/megatorn'"),
+        ("learner.nodes=3", "64 episodes do not divide among 24 data-parallel GPUs"),
+    ],
+)
+def test_what_verl_would_stumble_on_later_is_refused_by_name(override, cause):
+    with pytest.raises(InputError, match=cause):
+        check_trainer(run_config(*ON_GPUS, override))
+
+
+def test_tensor_parallelism_must_divide_the_attention_heads():
+    from transformers import Qwen3Config
+
+    verl = trainer_config(run_config(*ON_GPUS, f"{ROLLOUT}.tensor_model_parallel_size=8"), "start", 512)
+    with pytest.raises(InputError, match="8 does not divide the policy's 28 attention heads"):
+        check_heads(verl, Qwen3Config(num_attention_heads=28, num_key_value_heads=4))
+
+
+def test_options_for_memory_and_speed_may_change_on_resume_and_others_may_not():
+    plain, roomier, other = (
+        run_config(*option).identity()
+        for option in ((), (f"{ROLLOUT}.gpu_memory_utilization=0.4",), (f"{ACTOR}.entropy_coeff=0.01",))
+    )
+    assert plain == roomier != other

@@ -1,0 +1,132 @@
+"""verl's real trainer, on the CPU."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import pytest
+
+from simrl.core.files import BUNDLED
+from simrl.learn.plan import Plan
+from simrl.runs.store import RunStore
+from tests.servers import SMOLLM, error
+from tests.test_run import BRIEF, COMMAND, config, summary_of
+
+pytestmark = pytest.mark.slow
+
+
+def train(*overrides):
+    done = subprocess.run([*COMMAND, *overrides], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-5000:]
+    return done
+
+
+def test_verl_trains_on_the_tasks_and_faults_of_a_local_run_and_leaves_the_same_files(tmp_path, cli):
+    settings = ("scenario=mcp_perturb", *BRIEF, "train.steps=3", f"run_dir={tmp_path}")
+    train("learner=verl", *settings)
+    store, summary, local = RunStore(tmp_path), summary_of(tmp_path), Plan.of(config(*settings))
+
+    for batch in store.batches("train"):
+        wanted = [(task.id, task.seed) for task in local.training_tasks(batch.step) for _ in range(8)]
+        assert [(episode.task, episode.seed) for episode in batch.episodes] == wanted
+        assert any(episode.perturbations for episode in batch.episodes)
+    metrics = store.metrics()
+    assert list(metrics) == [1, 2, 3]
+    assert all(step["learner/grad_norm"] > 0 for step in metrics.values())
+    # The engine samples from the weights that were last trained, and verl scores the very tokens that it sampled.
+    assert all(step["verl/training/rollout_probs_diff_max"] < 1e-4 for step in metrics.values())
+    assert metrics[3]["verl/critic/score/mean"] == pytest.approx(metrics[3]["train/reward"], abs=1e-5)
+
+    assert (summary["evaluated_on"], summary["after"]["perturbed"]["episodes"]) == ("real", 6)
+    assert (tmp_path / "policy/model.safetensors").is_file()
+    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["step-3"]
+    assert any(tmp_path.glob("wandb/offline-run-*"))
+    assert cli("compare", tmp_path, "--json").json["arms"]["controlled"]["perturbed"]["mean"] is not None
+
+
+@pytest.mark.long
+def test_verl_drops_failed_episodes_and_goes_on_from_its_checkpoint_after_a_worker_dies(tracker, serve, tmp_path):
+    def script(request):
+        if request.number % 7 == 3:
+            return error(500, "no capacity")
+        return json.dumps([{"id": number} for number in range(1, 6)])
+
+    folder, server = tmp_path / "run", serve(script)
+    model = ("simulator=llm", f"world_model.urls=[{server.url}]", "world_model.retries=0")
+    settings = (f"scenario={tracker()}", "learner=verl", *BRIEF, *model, "train.steps=6", f"run_dir={folder}")
+    with subprocess.Popen([*COMMAND, *settings], stderr=(log := tmp_path / "log").open("w")) as job:
+        while job.poll() is None and not (folder / "checkpoints/step-2").exists():
+            time.sleep(0.05)
+        processes = psutil.Process(job.pid).children(recursive=True)
+        next(process for process in processes if "AgentLoopWorker" in " ".join(process.cmdline())).kill()
+    assert job.returncode == 0, log.read_text()[-5000:]
+    assert "the learner died" in log.read_text()
+
+    store = RunStore(folder)
+    assert Counter(batch.step for batch in store.batches("train") for _ in batch.episodes) == dict.fromkeys(
+        range(1, 7), 32
+    )
+    for step in store.metrics().values():
+        assert step["train/env_failures"] > 0
+        assert step["verl/critic/score/mean"] == pytest.approx(step["train/reward"], abs=1e-5)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["transformers", "vllm"])
+def test_a_pretrained_model_trains_with_either_engine(engine, tracker, tmp_path):
+    if not find_spec(engine):
+        pytest.skip(f"{engine} is not installed")
+    brief = ("train.steps=2", "train.groups=1", "train.group_size=2", "eval.tasks=1", "policy.turn_tokens=12")
+    # An untrained model earns nothing, so only the entropy term can move its weights.
+    moved = ("+learner.verl.actor_rollout_ref.actor.entropy_coeff=1.0", "learner.lr=1e-4")
+    policy = (f"policy.model={SMOLLM}", "policy.context=512", f"policy.lora_rank={4 * (engine != 'vllm')}")
+    learner = ("learner=verl", "learner.device=cpu", f"learner.engine={engine}", "train.checkpoint_every=2")
+    train(f"scenario={tracker()}", *brief, *moved, *policy, *learner, f"run_dir={tmp_path / 'run'}")
+    for step in RunStore(tmp_path / "run").metrics().values():
+        assert step["learner/grad_norm"] > 0
+        assert step["verl/training/rollout_probs_diff_max"] < 1e-3
+    assert json.loads((tmp_path / "run/policy/config.json").read_text())["architectures"] == ["LlamaForCausalLM"]
+
+
+@pytest.mark.long
+def test_the_example_trains_from_verls_own_command(tmp_path):
+    from simrl.learn.settings import flattened
+    from simrl.learn.verl.options import process_environment
+    from simrl.learn.verl.ppo import ON_CPU
+
+    train("scenario=mcp_perturb", *BRIEF, "train.steps=0", "wandb.mode=disabled", f"run_dir={tmp_path / 'run'}")
+    smaller = {
+        "actor_rollout_ref": {
+            "model": {
+                "path": tmp_path / "run/start",
+                "external_lib": "[simrl.learn.verl.advantage,simrl.learn.verl.engine]",
+            },
+            "actor": {"strategy": "fsdp2", "ppo_mini_batch_size": 4},
+            "rollout": {"name": "transformers", "tensor_model_parallel_size": 1},
+        },
+        "data": {"train_batch_size": 4, "max_response_length": 256, "val_max_samples": 16, "dataloader_num_workers": 0},
+        "reward.num_workers": 0,
+        "transfer_queue.backend.SimpleStorage.num_data_storage_units": 1,
+        "trainer": {"n_gpus_per_node": 1, "total_training_steps": 2},
+        "ray_kwargs.ray_init": {"address": "local", "num_cpus": 8, "num_gpus": 1, "include_dashboard": False},
+    }
+    # verl starts this Ray itself. Without the file, Ray would ask the clouds' metadata addresses where it runs.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    private = {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(
+        [BUNDLED / "examples/verl_main_ppo.sh", *(f"++{key}={value}" for key, value in flattened(ON_CPU | smaller))],
+        env=os.environ | process_environment(on_cpu=True) | private | path,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-5000:]
+    assert "training/global_step:2" in done.stdout
+    assert "val-core/mcp_perturb/perturbed/acc/mean@1" in done.stdout
