@@ -6,8 +6,8 @@ defaults:
 
 policy:
   tiny:
-    layers: ${world_model.tiny.layers}
-    width: ${world_model.tiny.width}
+    layers: 4   # those of the tiny world model
+    width: 64
 
 experiment:
   scenario: mcp_perturb   # unless +scenario= names another

@@ -7,7 +7,7 @@ defaults:
 temperature: 0.6
 
 tiny:
-  layers: 3
+  layers: 4
   width: 64
   episodes: 12000           # recorded from the scenario's teacher, or else its solutions
   test_episodes: 300        # on test tasks, for its fidelity

@@ -35,9 +35,10 @@ def warm_start(
     if not (examples := [example for example in examples if len(example.ids) <= context]):
         raise InputError(f"no example fits in policy.context={context} tokens; raise it, or set policy.model=")
 
-    model = new_model(tokenizer, settings.layers, settings.width, context)
     if settings.start:
-        _inherit(model, tokenizer, Path(settings.start))
+        model = _heir(Path(settings.start), tokenizer, settings, context)
+    else:
+        model = new_model(tokenizer, settings.layers, settings.width, context)
     losses = fit(
         model, examples, steps=settings.steps, batch=settings.batch, lr=settings.lr, seed=seed, optimizer="muon"
     )
@@ -49,15 +50,18 @@ def warm_start(
     save_policy(model, tokenizer, folder)
 
 
-def _inherit(model: Any, tokenizer: Any, folder: Path) -> None:
-    """Take every layer of another tiny model, and its embedding of each token that both vocabularies hold."""
+def _heir(folder: Path, tokenizer: Any, settings: TinySettings, context: int) -> Any:
+    """It has every layer of another tiny model, and its embedding of each token that both vocabularies hold."""
     parent, its_tokenizer = load_policy(folder)
+    architecture = {key: getattr(parent.config, key) for key in ("attention_bias", "rope_parameters")}
+    model = new_model(tokenizer, settings.layers, settings.width, context, **architecture)
     ours, theirs = tokenizer.get_vocab(), its_tokenizer.get_vocab()
     shared = sorted(ours.keys() & theirs.keys())
     embeddings = model.get_input_embeddings().weight.data
     embeddings[[ours[t] for t in shared]] = parent.get_input_embeddings().weight.data[[theirs[t] for t in shared]]
     model.model.layers.load_state_dict(parent.model.layers.state_dict())
     model.model.norm.load_state_dict(parent.model.norm.state_dict())
+    return model
 
 
 def _exchanges(episode: Episode) -> list[tuple[str, str]]:

@@ -22,7 +22,7 @@ from simrl.models.conversation import ConversationFormat
 from simrl.models.policy import load_policy, stop_ids
 from simrl.models.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
-from simrl.models.spending import check_budget, cost
+from simrl.models.spending import charge, charge_tokens, check_budget
 
 _MAX_TOKENS = 1024
 """In a reply, where neither the settings nor the folder say."""
@@ -174,9 +174,10 @@ class HostedModel:
             raise ContextOverflow(f"the messages take {len(prompt.ids):,} tokens, and the context is {host.context:,}")
         queue = host.waiting.setdefault(asyncio.get_running_loop(), _Queue())
         completion = await queue.ask(host, _Request(prompt, seed))
-        host.spent.update(cost(completion))
+        charge_tokens(host.spent, completion)
         if meter is not None:
-            meter.update(cost(completion) | {"simulator_requests": 1, "simulator_seconds": completion.latency_s})
+            charge_tokens(meter, completion)
+            charge(meter, requests=1, seconds=completion.latency_s)
         return completion
 
     async def name(self) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
@@ -47,7 +48,7 @@ def train_phrase_tokenizer(texts: Iterable[str], values: Collection[str], size: 
         for piece, _ in bpe.pre_tokenizer.pre_tokenize_str(text):
             counts[piece] += uses
     phrases = {piece: uses for piece, uses in counts.most_common(size // 2) if uses > 1}
-    rare = (bpe.decoder.decode([piece]) for piece in counts if piece not in phrases)
+    rare = [bpe.decoder.decode([piece]) for piece in counts if piece not in phrases]
     layout = json.loads(_trained(bpe, rare, size - len(phrases)).to_str())
     vocabulary = layout["model"]["vocab"]
     for phrase in phrases:
@@ -86,7 +87,7 @@ def _wrapped(bpe: Tokenizer) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token=END, pad_token=END, chat_template=_TEMPLATE)
 
 
-def new_model(tokenizer: Any, layers: int, width: int, context: int) -> Any:
+def new_model(tokenizer: Any, layers: int, width: int, context: int, **architecture: Any) -> Any:
     config = Qwen3Config(
         vocab_size=len(tokenizer),
         num_hidden_layers=layers,
@@ -98,5 +99,26 @@ def new_model(tokenizer: Any, layers: int, width: int, context: int) -> Any:
         max_position_embeddings=context,
         tie_word_embeddings=True,
         eos_token_id=tokenizer.eos_token_id,
+        **architecture,
     )
     return Qwen3ForCausalLM(config)
+
+
+def new_reader(tokenizer: Any, layers: int, width: int, context: int) -> Any:
+    """A new model whose first layer already attends to the last two tokens, and knows nothing else.
+
+    Looking a value up by its neighbour needs such heads, and from plain random weights they take most of
+    the training to appear.
+    """
+    rope = {"rope_type": "default", "rope_theta": 1000.0}
+    model = new_model(tokenizer, layers, width, context, attention_bias=True, rope_parameters=rope)
+    for number, layer in enumerate(model.model.layers):
+        for norm in (layer.self_attn.q_norm, layer.self_attn.k_norm):
+            norm.weight.data.fill_(1.5 if number else 2.5)  # Sharper attention than the usual gain of 1.
+    # A constant query that is a constant key turned back by n positions matches best n tokens ago.
+    frequencies, first = model.model.rotary_emb.inv_freq, model.model.layers[0].self_attn
+    size = 4.0 * (frequencies > 0.15)
+    for bias, offsets in ((first.k_proj.bias, (0, 0, 0, 0)), (first.q_proj.bias, (1, 2, 1, 2))):
+        angles = -torch.tensor(offsets)[:, None] * frequencies
+        bias.data = torch.cat([size * angles.cos(), size * angles.sin()], dim=1).flatten()
+    return model

@@ -23,7 +23,7 @@ from simrl.learn.tiny_world import FIDELITY, TinyWorld
 from simrl.models.chat import ModelSettings, open_model
 from simrl.models.conversation import ConversationFormat
 from simrl.models.policy import save_policy
-from simrl.models.tiny import new_model, train_phrase_tokenizer
+from simrl.models.tiny import new_reader, train_phrase_tokenizer
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Task
 from simrl.worldmodel.exam import exam
@@ -43,7 +43,7 @@ def untrained(transcripts: Sequence[Transcript], layers: int, width: int) -> tup
     sample = transcripts[:_TOKENIZER_SAMPLE]
     texts = (message["content"] for transcript in sample for message in transcript.messages())
     tokenizer = train_phrase_tokenizer(texts, _copied_words(sample), _VOCABULARY)
-    return new_model(tokenizer, layers, width, _CONTEXT), tokenizer
+    return new_reader(tokenizer, layers, width, _CONTEXT), tokenizer
 
 
 def provide(world: TinyWorld) -> None:
