@@ -32,14 +32,6 @@ def charge_tokens(meter: Counter[str], completion: Completion) -> None:
     )
 
 
-def cost(completion: Completion) -> dict[str, float]:
-    return {
-        "simulator_prompt_tokens": completion.prompt_tokens,
-        "simulator_cached_tokens": completion.cached_tokens,
-        "simulator_completion_tokens": completion.completion_tokens,
-    }
-
-
 def check_budget(settings: ModelSettings, counts: Mapping[str, float], roles: Sequence[Role] = ("simulator",)) -> None:
     """Stop the work once a model has used up its token budget, in all the roles that it plays."""
     spent = sum(counts.get(f"{role}_{kind}_tokens", 0) for role in roles for kind in ("prompt", "completion"))
