@@ -53,6 +53,8 @@ class _Part(BaseModel):
 class _Message(BaseModel):
     content: str | list[_Part] | None = None
     tool_calls: list[_ToolCall] | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
 
 
 class Choice(BaseModel):
@@ -64,6 +66,12 @@ class Choice(BaseModel):
         content = self.message.content or ""
         text = content if isinstance(content, str) else "".join(part.text for part in content if part.type == "text")
         return text.encode(errors="replace").decode()  # Half a surrogate pair is valid JSON, but cannot be stored.
+
+    @property
+    def thoughts(self) -> str:
+        """vLLM sends `reasoning`, and SGLang `reasoning_content`."""
+        sent = self.message.reasoning or self.message.reasoning_content
+        return sent.encode(errors="replace").decode() if isinstance(sent, str) else ""
 
 
 class _Usage(BaseModel):
@@ -90,6 +98,7 @@ class ChatReply(BaseModel):
             cached_tokens=usage.cached_tokens or 0,
             completion_tokens=_estimate(choice.message.model_dump(exclude_none=True)) if written is None else written,
             latency_s=latency_s,
+            thoughts=choice.thoughts,
         )
 
 
