@@ -79,3 +79,20 @@ def test_a_recording_that_could_not_work_is_refused_before_a_file_is_made(
     result = cli("record", tracker(more), "--out", tmp_path / "t.jsonl", *options)
     assert result.code == 2 and problem in result.err
     assert not (tmp_path / "t.jsonl").exists()
+
+
+def test_a_trace_names_the_perturbations_that_were_on_even_if_none_fired(cli, tracker, tmp_path):
+    scenario = tracker("perturbations: [{name: busy, instruction: No., on_calls: [9], effect: {kind: timeout}}]")
+    for condition in ("clean", "perturbed"):
+        cli("record", scenario, "--env", "grounded", "--condition", condition, "--out", tmp_path / "t", "--append")
+    assert [trace.perturbations for trace in read_traces(tmp_path / "t")] == [(), ("busy",)]
+
+
+def test_episodes_recorded_at_once_or_by_split_are_the_same_episodes(cli, tmp_path):
+    def recorded(name, *options):
+        common = ["--env", "grounded", "--teacher", "--condition", "perturbed", "--episodes", 6]
+        assert cli("record", "mcp_perturb", "--out", tmp_path / name, *common, *options).code == 0
+        return (tmp_path / name).read_text().splitlines()
+
+    train, test = recorded("train", "--split", "train", "--concurrency", 4), recorded("test", "--split", "test")
+    assert sorted(train + test) == sorted(recorded("all")) and len(train) > len(test) > 0

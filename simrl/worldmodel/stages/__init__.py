@@ -1,0 +1,1 @@
+"""Training a world model on traces, in three stages: CPT, SFT on chosen reasoning, and GSPO."""

@@ -1,0 +1,107 @@
+"""From trace files to the transcripts that a stage trains and is tested on, and to single turns of them."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from simrl.core.draws import digest, stream
+from simrl.core.errors import InputError
+from simrl.core.traces import read_traces
+from simrl.models.chat import Message
+from simrl.scenario.schema import Scenario
+from simrl.worldmodel.replay import relocated
+from simrl.worldmodel.stages.report import SplitRule
+from simrl.worldmodel.stages.settings import StageSettings
+from simrl.worldmodel.transcripts import Transcript, from_traces, split
+
+_HOLDOUT = 0.1
+_MANY_STATES = 50
+"""With fewer initial states than this, a split by state would be too lumpy."""
+
+
+@dataclass(frozen=True)
+class Data:
+    train: list[Transcript]
+    test: list[Transcript]
+    """Shuffled, so that the first few are a fair sample."""
+    rule: SplitRule
+    notes: list[str]
+
+    def is_trained_on(self, messages: Sequence[Message]) -> bool:
+        """Trajectories from one state often begin alike, and such a turn would test nothing but memory."""
+        return self.rule.by == "trajectory" and _key(messages) in self._trained_on
+
+    @cached_property
+    def _trained_on(self) -> set[int]:
+        return {_key(t.messages(number + 1)[:-1]) for t in self.train for number in range(len(t.turns))}
+
+
+@dataclass(frozen=True)
+class Query:
+    """One turn to predict."""
+
+    trajectory: str
+    messages: list[Message]
+    """Up to the turn's action."""
+    reply: str
+    """The true observation, in the wire format."""
+
+
+def load_data(scenario: Scenario, settings: StageSettings, earlier: SplitRule | None) -> Data:
+    traces = [trace for path in settings.traces for trace in read_traces(path)]
+    if workspace := (settings.workspace or "").rstrip("/"):
+        traces = [relocated(trace, workspace) for trace in traces]
+    transcripts = asyncio.run(from_traces(scenario, traces))
+    usable = [t for t in transcripts if all(p.split != "test" for p in t.task.perturbations)]
+    # In an order that the files' own does not affect, and without repeats.
+    distinct = [t for _, t in sorted({digest(t.messages()): t for t in usable}.items())]
+    left_out = {
+        f"make no valid call to a tool of {scenario.name!r}": len(traces) - len(transcripts),
+        "were recorded under a held-out perturbation": len(transcripts) - len(usable),
+        "repeat another": len(usable) - len(distinct),
+    }
+    notes = [f"Left out: {n:,} of {len(traces):,} traces, which {cause}." for cause, n in left_out.items() if n]
+    if not distinct:
+        raise InputError(*notes, "there is nothing to train on")
+    rule = _rule(distinct, settings, earlier)
+    train, test = split(distinct, rule.share, rule.by)
+    if not train or (settings.test_size and not test):
+        empty, advice = ("test", "raise") if train else ("train", "lower")
+        raise InputError(
+            f"of {len(distinct):,} different traces, split by {rule.by}, none falls in the {empty} split; "
+            f"record more{'' if earlier else f', or {advice} --holdout'}"
+        )
+    return Data(train, test, rule, notes)
+
+
+def queries(transcripts: Iterable[Transcript], most: int, fits: Callable[[Query], bool]) -> Iterator[Query]:
+    """Up to `most` drawn turns of each trajectory, the same in every run. Raising `most` only adds to them."""
+    for trajectory, transcript in {transcript.trajectory: transcript for transcript in transcripts}.items():
+        yield from islice(filter(fits, _shuffled_turns(trajectory, transcript)), most)
+
+
+def _key(messages: Sequence[Message]) -> int:
+    return hash(tuple(message["content"] for message in messages))
+
+
+def _shuffled_turns(trajectory: str, transcript: Transcript) -> Iterator[Query]:
+    count = len(transcript.turns)
+    for number in stream("turns", trajectory).sample(range(1, count + 1), count):
+        *messages, reply = transcript.messages(number)
+        yield Query(trajectory, messages, reply["content"])
+
+
+def _rule(transcripts: Sequence[Transcript], settings: StageSettings, earlier: SplitRule | None) -> SplitRule:
+    """A transcript's side follows from the rule alone, so stages that share the rule share the split."""
+    if earlier is None:
+        has_many = len({transcript.state for transcript in transcripts}) >= _MANY_STATES
+        by = settings.split_by or ("state" if has_many else "trajectory")
+        return SplitRule(by=by, share=settings.holdout or _HOLDOUT)
+    if settings.split_by not in (None, earlier.by) or settings.holdout not in (None, earlier.share):
+        raise InputError(
+            f"{settings.model} was trained with --split-by {earlier.by} --holdout {earlier.share}, and another "
+            "split would test it on what it has learned; leave both options out"
+        )
+    return earlier

@@ -1,0 +1,196 @@
+"""CPT and SFT. Both lower the next-token loss of examples, and differ in what the examples are."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, Literal
+
+from transformers import GenerationConfig
+
+from simrl.core.calls import to_json
+from simrl.core.console import progress_bars
+from simrl.core.errors import InputError, RunFailure
+from simrl.core.files import write_text
+from simrl.learn.lora import merged, with_lora
+from simrl.learn.supervised import fit, mean_loss
+from simrl.models.chat import ChatModel
+from simrl.models.conversation import ConversationFormat
+from simrl.models.policy import save_policy
+from simrl.models.sampling import Trajectory
+from simrl.scenario import wire
+from simrl.worldmodel.stages.data import Query
+from simrl.worldmodel.stages.endpoints import Endpoints
+from simrl.worldmodel.stages.masking import carries_loss, kind_of
+from simrl.worldmodel.stages.rejection import Choice, choose
+from simrl.worldmodel.stages.reward import RULE_ALONE, Scorer
+from simrl.worldmodel.stages.settings import SftSettings
+from simrl.worldmodel.stages.stage import Job, Measurement
+from simrl.worldmodel.stages.student import opens_thought
+from simrl.worldmodel.stages.verl_config import imitation_job
+from simrl.worldmodel.stages.verl_launch import train_with_verl
+from simrl.worldmodel.transcripts import Transcript
+
+_TINY_STEPS = {"cpt": 2000, "sft": 200}
+
+
+class Imitation:
+    objective: Literal["loss", "reward"] = "loss"
+
+    def __init__(
+        self, name: Literal["cpt", "sft", "gspo"], job: Job, train: Sequence[Trajectory], test: Sequence[Trajectory]
+    ) -> None:
+        self.name = name
+        self._job, self.examples, self._test = job, train, test
+        self._steps = job.steps(len(train), _TINY_STEPS[name])
+        # Muon takes a higher rate, and only the local learner has it.
+        self._by_muon = job.student.is_new and job.settings.learner == "local"
+        usual = 1e-2 if self._by_muon else 2e-3 if job.student.is_tiny else 1e-4 if job.settings.lora_rank else 1e-5
+        self._lr = job.settings.lr or usual
+        self._verl = imitation_job(job, train, self._steps, self._lr) if job.settings.learner == "verl" else None
+        self.settings: dict[str, Any] = {"steps": self._steps, "lr": self._lr}
+        self.data: dict[str, Any] = {"train_examples": len(train), "test_examples": len(test)}
+        self.notes: list[str] = []
+
+    def measure(self, model: Any) -> Measurement:
+        return Measurement({"loss": mean_loss(model, self._test, self._job.settings.micro_batch_tokens)})
+
+    def train(self, folder: Path) -> None:
+        if self._verl:
+            train_with_verl(self._job, self._verl, folder)
+        else:
+            self._train_here(folder)
+        self._make_room_for_replies(folder)
+
+    def _train_here(self, folder: Path) -> None:
+        settings, model = self._job.settings, self._job.student.load()
+        if settings.lora_rank:
+            model = with_lora(model, settings.lora_rank, settings.seed)
+        losses = fit(
+            model,
+            self.examples,
+            steps=self._steps,
+            batch=settings.batch,
+            lr=self._lr,
+            seed=settings.seed,
+            optimizer="muon" if self._by_muon else "adamw",
+            micro_batch_tokens=settings.micro_batch_tokens,
+        )
+        self._job.follow(({"loss": loss} for loss in losses), self._steps, "loss")
+        save_policy(merged(model), self._job.student.tokenizer, folder)
+
+    def _make_room_for_replies(self, folder: Path) -> None:
+        """A limit that the starting model came with may leave no room for reasoning."""
+        generation = GenerationConfig.from_pretrained(folder)
+        if generation.max_new_tokens:
+            replies = (sum(reply) for example in self.examples for learned, reply in groupby(example.mask) if learned)
+            generation.max_new_tokens = max(generation.max_new_tokens, 2 * max(replies))
+            generation.save_pretrained(folder)
+
+
+def cpt(job: Job, *, masking: bool) -> Imitation:
+    """On whole trajectories, with no reasoning."""
+    conversations = ConversationFormat(job.student.tokenizer, {"enable_thinking": False})
+    closing = "</think>\n\n" if opens_thought(conversations) else ""
+
+    def example(transcript: Transcript, counts: Counter[str], *, tested: bool = False) -> Trajectory | None:
+        """Up to the last turn that carries loss and fits."""
+        trajectory, learned = transcript.trajectory, []
+        for number, turn in enumerate(transcript.turns):
+            kind = kind_of(wire.action(job.scenario.domain, turn.call), turn.observation.text)
+            counts[kind] += 1
+            if tested and job.data.is_trained_on(transcript.messages(number + 1)[:-1]):
+                continue
+            if not masking or carries_loss(kind, trajectory, number):
+                learned.append(number)
+            else:
+                counts["masked"] += 1
+        for last in reversed(learned):
+            *messages, reply = transcript.messages(last + 1)
+            tokens = conversations.example([*messages, {**reply, "content": closing + reply["content"]}], learned)
+            if len(tokens.ids) <= job.student.context:
+                return tokens
+            counts["too_long"] += 1
+        return None
+
+    counts: Counter[str] = Counter()
+    train = list(filter(None, (example(transcript, counts) for transcript in job.data.train)))
+    test = list(
+        islice(filter(None, (example(t, Counter(), tested=True) for t in job.data.test)), job.settings.test_size)
+    )
+    if empty := job.empty_split(train, test):
+        if counts["too_long"]:
+            raise job.too_long(empty)
+        raise InputError(f"every turn of the {empty} split is masked or seen; record more, or give --no-masking")
+    stage = Imitation("cpt", job, train, test)
+    masked, too_long = counts.pop("masked", 0), counts.pop("too_long", 0)
+    stage.settings["masking"] = masking
+    stage.data |= {"turns": dict(counts.most_common()), "masked_turns": masked, "turns_past_context": too_long}
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
+    stage.notes.append(f"Of {counts.total():,} training turns ({kinds}), {masked:,} are masked.")
+    if too_long:
+        stage.notes.append(f"Left out: {too_long:,} turns past the context of {job.student.context:,} tokens.")
+    return stage
+
+
+def sft(job: Job, asking: Endpoints, teacher: ChatModel, score: Scorer, own: SftSettings) -> Imitation:
+    """On single turns, with the reasoning of a teacher. The test split's goes through the same selection."""
+    student = job.student
+
+    def example(query: Query, reply: str) -> Trajectory:
+        turns = len(query.messages) // 2
+        return student.format.example([*query.messages, {"role": "assistant", "content": reply}], {turns - 1})
+
+    def fits(query: Query) -> bool:
+        return len(example(query, query.reply).ids) < student.context
+
+    def examples(choices: Sequence[Choice | None], counts: Counter[str]) -> list[Trajectory]:
+        kept = []
+        for choice in choices:
+            outcome: str = choice.verdict if choice else "no_reply"
+            if choice and outcome == "kept":
+                tokens = example(choice.query, _with_reasoning(choice, opened=bool(student.opening)))
+                if len(tokens.ids) <= student.context:
+                    kept.append(tokens)
+                else:
+                    outcome = "past_context"
+            counts[outcome] += 1
+        return kept
+
+    asked = job.queries(own.turns, fits)
+    chooser = partial(choose, teacher=teacher, score=score, samples=own.samples, threshold=own.threshold)
+    with progress_bars() as bars:
+        bar = bars.add_task("sampling the teacher", total=sum(map(len, asked)))
+        chosen = [asking.each(chooser, side, lambda: bars.advance(bar)) for side in asked]
+    _keep_for_reading(*chosen, job.settings.work / "reasoning.jsonl")
+    counts: Counter[str] = Counter()
+    train, test = (examples(side, counts) for side in chosen)
+    outcomes = ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in counts.most_common())
+    notes = [f"Of {counts.total():,} turns put to the teacher: {outcomes}.", *([] if score.model else [RULE_ALONE])]
+    if empty := job.empty_split(train, test):
+        raise RunFailure(
+            f"No reasoning was kept for the {empty} split. {' '.join(notes)}\n"
+            f"Read {job.settings.work / 'reasoning.jsonl'}; then raise --samples or --turns, or lower --threshold."
+        )
+    stage = Imitation("sft", job, train, test)
+    stage.settings |= own.model_dump() | {"judged": bool(score.model)}
+    stage.data |= {"turns": dict(counts.most_common()), "requests": asking.spent}
+    stage.notes += notes
+    return stage
+
+
+def _with_reasoning(choice: Choice, *, opened: bool) -> str:
+    opening = "" if opened else "<think>\n"
+    return f"{opening}{choice.reasoning}\n</think>\n\n{wire.observation_message(choice.observation)}"
+
+
+def _keep_for_reading(train: Sequence[Choice | None], test: Sequence[Choice | None], path: Path) -> None:
+    records = (
+        {"split": split, "trajectory": choice.query.trajectory, "turn": choice.query.messages[-1]["content"]}
+        | {"verdict": choice.verdict, "score": choice.score, "reasoning": choice.reasoning}
+        | {"observation": choice.observation, "truth": wire.read_observation(choice.query.reply)}
+        for split, choices in (("train", train), ("test", test))
+        for choice in filter(None, choices)
+    )
+    write_text(path, "".join(f"{to_json(record)}\n" for record in records))

@@ -1,0 +1,60 @@
+"""The record that a stage leaves in the model's folder. The next stage reads its split from it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from simrl.core.errors import InputError, Place, refuse_newer
+from simrl.core.files import is_file, write_text
+from simrl.core.json_documents import read_json_values
+from simrl.core.validation import validate
+from simrl.worldmodel.stages.settings import SplitKey
+
+FILE_NAME = "simrl_stage.json"
+VERSION = 1
+
+
+class SplitRule(BaseModel):
+    by: SplitKey
+    share: float = Field(gt=0, lt=1)
+
+
+class Report(BaseModel):
+    version: int = VERSION
+    stage: Literal["cpt", "sft", "gspo"]
+    scenario: str
+    model: str
+    """The one that the stage started from."""
+    split: SplitRule
+    settings: dict[str, Any]
+    data: dict[str, Any]
+    objective: Literal["loss", "reward"]
+    before: dict[str, float] | None = None
+    after: dict[str, float] | None = None
+    change: dict[str, float] | None = None
+    """Of an objective that is sampled: its mean, and the low and high ends of a 95% interval."""
+    notes: list[str]
+    earlier: "Report | None" = None
+    """That of the model that the stage started from."""
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / FILE_NAME, self.model_dump_json(indent=2) + "\n")
+
+
+def read_report(folder: Path) -> Report | None:
+    if not is_file(path := folder / FILE_NAME):
+        return None
+    data, place = next(iter(read_json_values(path)), None), Place(str(path))
+    refuse_newer("stage report format", data.get("version") if isinstance(data, dict) else None, VERSION, place)
+    return validate(Report, data, place)
+
+
+def check_destination(out: Path, *, force: bool) -> None:
+    """Even by force, only what a stage wrote is replaced."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not is_file(out / FILE_NAME):
+        raise InputError.at(Place(str(out)), "this exists, and no stage wrote it; choose another --out")
+    if not force:
+        raise InputError.at(Place(str(out)), "this holds a trained model; choose another --out, or give --force")

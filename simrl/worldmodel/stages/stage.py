@@ -1,0 +1,141 @@
+"""What the three stages share: measure on the test split, train, save, and measure what was saved."""
+
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+
+from simrl.core.console import progress_bars
+from simrl.core.errors import InputError, Place, RunFailure
+from simrl.core.files import written_whole
+from simrl.runs.intervals import difference
+from simrl.scenario.schema import Scenario
+from simrl.worldmodel.stages.data import Data, Query, load_data, queries
+from simrl.worldmodel.stages.report import Report, check_destination, read_report
+from simrl.worldmodel.stages.reward import BEST
+from simrl.worldmodel.stages.settings import TINY, StageSettings
+from simrl.worldmodel.stages.student import Student
+
+_RECORDED = {"learner", "batch", "lora_rank", "seed", "dtype", "verl"}
+
+
+@dataclass(frozen=True)
+class Job:
+    scenario: Scenario
+    settings: StageSettings
+    data: Data
+    student: Student
+    earlier: Report | None
+
+    @classmethod
+    def of(cls, scenario: Scenario, settings: StageSettings) -> Self:
+        check_destination(settings.out, force=settings.force)
+        earlier = None if settings.model == TINY else read_report(Path(settings.model))
+        data = load_data(scenario, settings, earlier.split if earlier else None)
+        try:
+            settings.work.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError.at(Place(str(settings.work)), f"cannot make this folder: {error.strerror}") from None
+        return cls(scenario, settings, data, Student(settings, data.train), earlier)
+
+    def queries(self, most: int, fits: Callable[[Query], bool]) -> tuple[list[Query], list[Query]]:
+        """For training and for testing: up to `most` turns of each trajectory, among those that fit."""
+        train = list(queries(self.data.train, most, fits))
+        unseen = queries(
+            self.data.test, most, lambda query: not self.data.is_trained_on(query.messages) and fits(query)
+        )
+        test = list(islice(unseen, self.settings.test_size))
+        if empty := self.empty_split(train, test):
+            raise self.too_long(empty)
+        return train, test
+
+    def too_long(self, split: str) -> InputError:
+        return InputError(
+            f"no new turn of the {split} split fits, with room for a reply, in {self.student.context:,} tokens; "
+            "raise --context, or use a model with a longer one"
+        )
+
+    def empty_split(self, train: Sized, test: Sized) -> str | None:
+        return "train" if not train else "test" if self.settings.test_size and not test else None
+
+    def steps(self, examples: int, for_tiny: int) -> int:
+        """By default one pass, which is too little for a tiny model."""
+        one_pass = math.ceil(examples / self.settings.batch)
+        return self.settings.steps or (max(one_pass, for_tiny) if self.student.is_tiny else one_pass)
+
+    def follow(self, steps: Iterable[Mapping[str, float]], total: int, shown: str) -> None:
+        """Run the steps under a progress bar, and log each one's figures."""
+        recent: deque[float] = deque(maxlen=20)
+        with progress_bars() as bars, (self.settings.work / "steps.jsonl").open("w", buffering=1) as log:
+            bar = bars.add_task("training", total=total)
+            for number, figures in enumerate(steps, 1):
+                print(json.dumps({"step": number, **figures}), file=log)
+                recent.append(figures[shown])
+                bars.update(bar, completed=figures.get("step", number), description=f"{shown} {fmean(recent):.3f}")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    figures: dict[str, float]
+    rewards: Sequence[float | None] = ()
+    """For each test turn, where the objective is sampled."""
+
+
+class Stage(Protocol):
+    name: Literal["cpt", "sft", "gspo"]
+    objective: Literal["loss", "reward"]
+    settings: dict[str, Any]
+    """Its own, and those whose defaults it has worked out."""
+    data: dict[str, Any]
+    notes: list[str]
+
+    def measure(self, model: Any) -> Measurement: ...
+
+    def train(self, folder: Path) -> None: ...
+
+
+def run_stage(job: Job, stage: Stage) -> Report:
+    settings, student, out = job.settings, job.student, job.settings.out.resolve()
+
+    def measured(source: str | Path) -> Measurement | None:
+        return stage.measure(student.load(source)) if settings.test_size else None
+
+    def report(after: Measurement | None) -> Report:
+        return Report(
+            stage=stage.name,
+            scenario=job.scenario.name,
+            model=settings.model,
+            split=job.data.rule,
+            settings=settings.model_dump(include=_RECORDED) | {"context": student.context} | stage.settings,
+            data={"train_traces": len(job.data.train), "test_traces": len(job.data.test)} | stage.data,
+            objective=stage.objective,
+            before=before.figures if before else None,
+            after=after.figures if after else None,
+            change=_change(before, after) if before and after else None,
+            notes=job.data.notes + stage.notes,
+            earlier=job.earlier,
+        )
+
+    before = measured(student.source)
+    # The model is put in place first, so that a judge that fails in the last measurement cannot lose it.
+    with written_whole(out) as scratch:
+        stage.train(scratch)
+        report(None).write(scratch)
+    try:
+        finished = report(measured(out))
+    except RunFailure as failure:
+        raise RunFailure(f"{failure}\nThe trained model is in {settings.out}, but has not been measured.") from None
+    finished.write(out)
+    return finished
+
+
+def _change(before: Measurement, after: Measurement) -> dict[str, float] | None:
+    change = difference(*(np.array([each.rewards], dtype=float) / BEST for each in (after, before)))
+    return {end: BEST * getattr(change, end) for end in ("mean", "low", "high")} if change else None

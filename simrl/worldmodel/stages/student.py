@@ -1,0 +1,85 @@
+"""The model that a stage trains: where it is, how it reads a conversation, and on what it runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+from simrl.core.errors import InputError
+from simrl.models.conversation import ConversationFormat
+from simrl.models.policy import load_policy, save_policy, stop_ids
+from simrl.worldmodel.stages.settings import TINY, StageSettings
+from simrl.worldmodel.tiny import untrained
+from simrl.worldmodel.transcripts import Transcript
+
+_TINY_LAYERS, _TINY_WIDTH = 4, 64
+_WIDEST_TINY = 256
+_REPLY_TOKENS = 2048
+
+
+class Student:
+    """It holds no weights, so that verl can have the GPUs to itself."""
+
+    def __init__(self, settings: StageSettings, train: Sequence[Transcript]) -> None:
+        self.is_new = settings.model == TINY
+        self.source = str(_new_tiny(settings, train)) if self.is_new else _located(settings.model)
+        try:
+            config = AutoConfig.from_pretrained(self.source).get_text_config()
+            self.tokenizer = AutoTokenizer.from_pretrained(self.source)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot load the model {settings.model!r}: {str(error).splitlines()[0]}") from None
+        self.is_tiny = config.hidden_size <= _WIDEST_TINY
+        self.context: int = min(settings.context, getattr(config, "max_position_embeddings", settings.context))
+        self.format = ConversationFormat(self.tokenizer)
+        self.opening = "<think>" if opens_thought(self.format) else ""
+        """Put before a reply when it is read, or one that never leaves its thought would pass for an answer."""
+        generation = _generation_config(self.source)
+        self.reply_tokens: int = generation.max_new_tokens or min(_REPLY_TOKENS, self.context // 2)
+        self.stop_ids = {
+            self.format.end_of_turn,
+            *stop_ids(SimpleNamespace(generation_config=generation), self.tokenizer),
+        }
+        self.device = _device(settings, self.is_tiny)
+        self._dtype = settings.dtype
+
+    def load(self, source: str | Path | None = None) -> Any:
+        """The starting weights, or those in a folder."""
+        return load_policy(source or self.source, self.device, self._dtype)[0]
+
+
+def opens_thought(conversations: ConversationFormat) -> bool:
+    """Whether the chat template writes `<think>` itself, so that a reply starts inside a thought."""
+    opening = conversations.prompt([{"role": "user", "content": "?"}])
+    return conversations.decode(opening.ids).rstrip().endswith("<think>")
+
+
+def _new_tiny(settings: StageSettings, train: Sequence[Transcript]) -> Path:
+    torch.manual_seed(settings.seed)
+    model, tokenizer = untrained(train, _TINY_LAYERS, _TINY_WIDTH)
+    replies = {turn.reply for transcript in train for turn in transcript.turns}
+    model.generation_config.max_new_tokens = 2 * max(len(tokenizer.encode(reply)) + 1 for reply in replies)
+    save_policy(model, tokenizer, folder := settings.work / "start")
+    return folder
+
+
+def _generation_config(source: str) -> Any:
+    try:
+        return GenerationConfig.from_pretrained(source)
+    except OSError:  # A model need not come with one.
+        return GenerationConfig.from_model_config(AutoConfig.from_pretrained(source))
+
+
+def _located(model: str) -> str:
+    """verl's workers have another working folder."""
+    return str(Path(model).resolve()) if Path(model).is_dir() else model
+
+
+def _device(settings: StageSettings, is_tiny: bool) -> str:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("--device cuda: torch sees no GPU here")
+    if settings.device != "auto":
+        return settings.device
+    return "cuda" if torch.cuda.is_available() and not is_tiny else "cpu"
