@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 from unittest.mock import patch
@@ -87,14 +87,17 @@ def tracking(settings: WandbSettings, folder: RunFolder, config: dict[str, Any])
                 finish_timeout=_FINISH_TIMEOUT_S,
             ),
         )
-        exit_code = 1
         try:
             # Our own axis, since wandb's may not go back, and a resumed run repeats the steps after its checkpoint.
             run.define_metric("*", step_metric="step")
             yield Tracker(run)
-            exit_code = 0
-        finally:
-            run.finish(exit_code)
+        except BaseException:
+            # A scheduler's signal ends wandb's own process too, and that must not hide why the run ended.
+            for end in (run.finish, wandb.teardown):
+                with suppress(Exception, SystemExit):
+                    end(1)
+            raise
+        run.finish()
 
 
 @contextmanager

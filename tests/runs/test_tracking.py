@@ -1,6 +1,7 @@
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+import psutil
 import pytest
 
 from simrl.core.errors import InputError, RunFailure
@@ -73,3 +74,12 @@ def test_offline_a_step_is_kept_in_the_runs_folder(wandb, tmp_path):
     with claim(tmp_path / "run", {}, 1) as folder, tracking(settings(mode="offline"), folder, {}) as tracker:
         tracker.log_step(1, {"reward": 0.5}, [])
     assert any(folder.path.glob("wandb/offline-run-*/run-*.wandb"))
+
+
+@pytest.mark.slow
+def test_an_interruption_that_also_ends_wandbs_process_stays_the_cause(wandb, tmp_path):
+    before, offline = set(psutil.Process().children()), settings(mode="offline")
+    with claim(tmp_path / "run", {}, 1) as folder, pytest.raises(KeyboardInterrupt), tracking(offline, folder, {}):
+        (core,) = set(psutil.Process().children()) - before
+        core.kill()
+        raise KeyboardInterrupt
