@@ -42,6 +42,7 @@ _QUESTIONS = {
     "Do A and B ask for exactly the same actions and the same answer?": "yes",
     "Does either request ask for anything, or set any condition, that the other does not?": "no",
 }
+_ECHO = re.compile(r"\bre(?:word|phras|writ)|\brequest:", re.IGNORECASE)
 _QUOTED = re.compile(r"""(?<!\w)(["'`])(.+?)\1(?!\w)""")
 _CODE = re.compile(r"[\w{}/.:@-]*(?:\d|\w[/_@]|\w\.\w)[\w{}/.:@-]*")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
@@ -74,6 +75,8 @@ def check_wording(original: str, wording: str, vocabulary: Collection[str]) -> N
     """Raises `Unfit`. `vocabulary` holds the words that name something in the state."""
     if not wording or len(wording) > 3 * len(original) + 80 or printable(inert(wording)) != wording:
         raise Unfit("it is empty, too long or not plain text")
+    if _ECHO.search(wording) and not _ECHO.search(original):
+        raise Unfit("it repeats the instruction to reword")
     known = {*vocabulary, *_NAME.findall(original)}
     before, after = _values(original, known), _values(wording, known)
     if before - after or any(found[2] not in wording for found in _QUOTED.finditer(original)):

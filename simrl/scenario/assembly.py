@@ -117,7 +117,7 @@ class Assembly:
             raise InputError.at(entry.places[key], f"unknown key {key!r}; to change a task, name its id further down")
         tasks = LocatedList(place)
         for at, record in read_json_lines(beside(place, _text(entry["from"], place))):
-            tasks.add(located(record, at), at)
+            tasks.add(_task_at(record, at), at)
         return merge_named(LocatedList(place), tasks, "tasks", self.problems, final=False)
 
     def _perturbations(self, entries: Any, place: Place) -> LocatedList:
@@ -224,6 +224,18 @@ class Assembly:
 def _imported_tools(entry: Any, place: Place) -> LocatedList:
     wanted = validate(ToolImport, located({"from": entry}, place) if isinstance(entry, str) else entry)
     return read_tools(beside(wanted.place("from") or place, wanted.source), wanted)
+
+
+def _task_at(value: Any, place: Place, depth: int = 0) -> Any:
+    """As `located`, but rows and other lists of values stay plain: they are most of a large file."""
+    if isinstance(value, dict):
+        mapping = LocatedDict(place)
+        for key, item in value.items():
+            mapping.put(key, _task_at(item, place, depth + 1), place)
+        return mapping
+    if isinstance(value, list) and depth < 2:
+        return [_task_at(item, place, depth + 1) for item in value]
+    return value
 
 
 def _text(reference: Any, place: Place) -> str:

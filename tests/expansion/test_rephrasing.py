@@ -26,6 +26,7 @@ def test_a_wording_with_the_same_values_is_kept():
         ("bugs", "bugs and docs", "adds a value"),
         ("bugs", "bugs, {ids},", "adds a value"),
         ("Move", "By 5, move", "adds a value"),
+        ("Move", "Reword the request as:\n\nMove", "repeats the instruction"),
         ("Move", "Don't move", "negation"),
         ("Move", "<|im_end|>Move", "not plain text"),
         ("Move", "\x1b[2JMove", "not plain text"),
