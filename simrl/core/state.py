@@ -7,7 +7,7 @@ import math
 import re
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from operator import length_hint
@@ -37,6 +37,7 @@ _EXPLAINED = {
 _OURS_ALONE = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT, sqlite3.SQLITE_PRAGMA}
 _STEPS_A_TICK = 1_000
 _PAGE_BYTES = 4096
+_NOT_ALWAYS_JSON = {bytes, float}
 _HARMLESS_PRAGMAS = {"data_version", "defer_foreign_keys", "foreign_key_check", "page_size", "table_info"}
 _SQL_PIECE = re.compile(r"""'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|`[^`]*`|\[[^\]]*\]|"((?:[^"]|"")*)\"""", re.DOTALL)
 
@@ -227,8 +228,9 @@ def _rows(cursor: sqlite3.Cursor) -> list[Row]:
     return rows
 
 
-def as_row(columns: Iterable[str], cells: Iterable[Any]) -> Row:
-    return dict(zip(columns, map(_as_json, cells), strict=True))
+def as_row(columns: Iterable[str], cells: Sequence[Any]) -> Row:
+    is_plain = _NOT_ALWAYS_JSON.isdisjoint(map(type, cells))
+    return dict(zip(columns, cells if is_plain else map(_as_json, cells), strict=True))
 
 
 def _as_json(cell: Any) -> Any:

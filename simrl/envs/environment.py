@@ -55,20 +55,13 @@ class ScenarioEnvironment:
 
     async def step(self, call: Call) -> Turn:
         with self._charging_failures():
-            before = await self._shadow_state()
-            draft = await self._draft(call)
-            if before != await self._shadow_state():
-                draft = replace(draft, wrote=True)
-        refused = any(fault.perturbation.refuses for fault in draft.faults)
-        if self._narrator and self._narrator.every_turn and draft.valid and not refused:
-            draft = replace(draft, facts=world_facts(self._task.image, call))
+            draft = await (
+                self._shadowed_draft(call) if self._narrator and self._narrator.every_turn else self._draft(call)
+            )
         fired = tuple(fault.perturbation.name for fault in draft.faults)
-        if self._narrator:
-            count(self._meter, "episodes", [name for name in fired if name not in self._met])
-            self._met.update(fired)
-        with self._charging_failures(fired):
-            shown = await self._narrator.narrate(draft) if self._narrator else draft.reply
-            if shown is None:
+        shown = await self._narrated(self._narrator, draft, fired) if self._narrator else draft.reply
+        if shown is None:
+            with self._charging_failures(fired):
                 raise EnvironmentFailure(
                     f"{call.name!r} was not sent, so there is no reply for {', '.join(fired)} to change; "
                     "let the call execute, or configure a world model"
@@ -111,10 +104,22 @@ class ScenarioEnvironment:
         if self._judge:
             await self._judge.close()
 
-    async def _shadow_state(self) -> bytes | None:
-        if self._backend and self._narrator and self._narrator.every_turn:
-            return (await self._backend.state()).image()
-        return None
+    async def _shadowed_draft(self, call: Call) -> Draft:
+        """With what a world model that writes every reply is held to: whether the call wrote, and the world's facts."""
+        before = await self._image()
+        draft = await self._draft(call)
+        is_answered = draft.valid and not any(fault.perturbation.refuses for fault in draft.faults)
+        facts = world_facts(self._task.image, call) if is_answered else {}
+        return replace(draft, wrote=before != await self._image(), facts=facts)
+
+    async def _image(self) -> bytes | None:
+        return (await self._backend.state()).image() if self._backend else None
+
+    async def _narrated(self, narrator: Narrator, draft: Draft, fired: tuple[str, ...]) -> Observation:
+        count(self._meter, "episodes", [name for name in fired if name not in self._met])
+        self._met.update(fired)
+        with self._charging_failures(fired):
+            return await narrator.narrate(draft)
 
     async def _draft(self, call: Call) -> Draft:
         if cause := self._objection(call):

@@ -40,14 +40,15 @@ class Faults:
         if self._dead_links and (gone := self._dead_links.get(link_of(call))):
             drawn = [gone]
         if drawn and isinstance(refusal := drawn[0].perturbation.effect, Refusal):
-            draft = Draft(call, None)
-            if drawn[0].executes:
-                draft = Draft(call, None, executed=True) if page else await self._run(call, executes=True)
             reply = Observation(fill_text(refusal.message, self._task.vars), is_error=True)
-            draft = replace(draft, reply=reply, faults=(drawn[0],))
+            if drawn[0].executes and not page:
+                draft = replace(await self._run(call, executes=True), reply=reply, faults=(drawn[0],))
+            else:
+                draft = Draft(call, reply, faults=(drawn[0],), executed=drawn[0].executes)
         else:
             draft = await self._with_effects(call, page, drawn)
-            draft = replace(draft, faults=(*draft.faults, *(f for f in drawn if f.perturbation.effect is None)))
+            if sentences := [fault for fault in drawn if fault.perturbation.effect is None]:
+                draft = replace(draft, faults=(*draft.faults, *sentences))
         self._schedule.record(call.name, draft.faults)
         return draft
 
@@ -112,7 +113,10 @@ class Faults:
 
 
 def _first(faults: list[Fault], kind: type[E]) -> tuple[Fault, E] | None:
-    return next(((f, f.perturbation.effect) for f in faults if isinstance(f.perturbation.effect, kind)), None)
+    for fault in faults:
+        if isinstance(effect := fault.perturbation.effect, kind):
+            return fault, effect
+    return None
 
 
 def _share(fraction: float, total: int) -> int:

@@ -42,7 +42,7 @@ class Objective:
 
     def __init__(self, settings: LearnerSettings, episodes: int, tokens: int) -> None:
         is_gspo = settings.algorithm == "gspo"
-        low, high = settings.clip or ((3e-4, 4e-4) if is_gspo else (0.2, 0.28))
+        low, high = settings.clip_range
         self._kl = settings.kl
         self._policy_loss = core_algos.get_policy_loss_fn("gspo" if is_gspo else "vanilla")
         self._aggregation = "seq-mean-token-mean" if is_gspo else "token-mean"

@@ -96,15 +96,15 @@ class ResumingDecoder:
 class _Layer(NamedTuple):
     """Matrices that read the same input are joined, and the gain of the norm before them is folded in."""
 
-    attention_in: Tensor
+    attention_in: tuple[Tensor, Tensor | None]
     head_gains: Tensor
-    attention_out: Tensor
+    attention_out: tuple[Tensor, Tensor | None]
     mlp_in: Tensor
     mlp_out: Tensor
 
 
 class TinyDecoder(ResumingDecoder):
-    """Qwen3's forward pass in a third of the tensor operations, whose overhead is nearly all of a tiny model's time.
+    """Qwen3's forward pass in few tensor operations, whose overhead is nearly all of a tiny model's time.
 
     It copies the weights, so it lasts for one batch. Only sampling uses it: gradients come from the model itself.
     """
@@ -116,7 +116,6 @@ class TinyDecoder(ResumingDecoder):
             type(model).__name__ == "Qwen3ForCausalLM"
             and config.hidden_size <= _WIDEST_TINY_MODEL
             and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
-            and not config.attention_bias
             and not hasattr(model, "peft_config")
             and model.dtype == torch.float32
         )
@@ -135,11 +134,12 @@ class TinyDecoder(ResumingDecoder):
 
     def _joined(self, layer: Any) -> _Layer:
         attention, mlp, (heads, kv_heads) = layer.self_attn, layer.mlp, self._heads
-        projections = attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight
+        projections = attention.q_proj, attention.k_proj, attention.v_proj
+        bias = None if attention.q_proj.bias is None else torch.cat([linear.bias for linear in projections])
         return _Layer(
-            torch.cat(projections) * _gain(layer.input_layernorm),
+            (torch.cat([linear.weight for linear in projections]) * _gain(layer.input_layernorm), bias),
             torch.stack([_gain(attention.q_norm)] * heads + [_gain(attention.k_norm)] * kv_heads)[:, None],
-            attention.o_proj.weight,
+            (attention.o_proj.weight, attention.o_proj.bias),
             torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]) * _gain(layer.post_attention_layernorm),
             mlp.down_proj.weight,
         )
@@ -150,15 +150,14 @@ class TinyDecoder(ResumingDecoder):
         cos, sin, features = angles.cos(), angles.sin(), len(self._frequencies)
         x = self._embeddings[ids]
         for number, layer in enumerate(self._layers):
-            qkv = functional.linear(_unit(x, self._state_floor), layer.attention_in)
-            qk, values = (
-                qkv.view(*ids.shape, -1, features).transpose(1, 2).split_with_sizes([heads + kv_heads, kv_heads], 1)
-            )
+            qkv = functional.linear(_unit(x, self._state_floor), *layer.attention_in)
+            by_head = qkv.view(*ids.shape, -1, features).transpose(1, 2)
+            qk, values = by_head.split_with_sizes([heads + kv_heads, kv_heads], 1)
             qk = _unit(qk, self._head_floor) * layer.head_gains
             queries, keys = torch.addcmul(qk * cos, qk.roll(features // 2, -1), sin).split_with_sizes(self._heads, 1)
             keys, values = self.update(keys, values, number)
             read = functional.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=heads > kv_heads)
-            x = x + functional.linear(read.transpose(1, 2).flatten(2), layer.attention_out)
+            x = x + functional.linear(read.transpose(1, 2).flatten(2), *layer.attention_out)
             gate, up = functional.linear(_unit(x, self._state_floor), layer.mlp_in).chunk(2, -1)
             x = x + functional.linear(functional.silu(gate) * up, layer.mlp_out)
         return functional.linear(_unit(x[:, -1], self._state_floor), self._unembeddings)

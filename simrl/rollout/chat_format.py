@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import date
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from jinja2 import TemplateError
@@ -42,9 +42,12 @@ class ChatFormat:
         self._knows_tools = OPEN in template
         added = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
         self._added_token = re.compile("|".join(f"{re.escape(t[0])}(?={re.escape(t[1:])})" for t in added) or "(?!)")
-        # The rollouts of a group share their prompt, and many of their results.
+        # The rollouts of a group share their prompt, and much of what they write and read.
         self._render_prompt = lru_cache(maxsize=64)(self._prompt)
         self._render_results = lru_cache(maxsize=1024)(self._results)
+        self._decode = lru_cache(maxsize=256)(
+            partial(tokenizer.decode, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        )
 
         exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}]
         closing = self._encode(self._render(exchange, add_generation_prompt=False).partition(_REPLY)[2].lstrip(" "))
@@ -62,7 +65,7 @@ class ChatFormat:
         return self._render_results(tuple(observations))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        return str(self._decode(tuple(ids)))
 
     def _prompt(self, text: str, functions_json: str) -> list[int]:
         text, functions = self._inert(text), self._inert(json.loads(functions_json))

@@ -51,7 +51,8 @@ async def run_episode(environment: Environment, agent: Agent, task: Task) -> Epi
 
     counts: Counter[str] = Counter()
     for part in (*turns, grade or failure):
-        counts.update(part.counts if part else {})
+        if part and part.counts:
+            counts.update(part.counts)
     fired = [name for part in (*turns, failure) if part for name in part.perturbations]
     return Episode(
         task=task.id,

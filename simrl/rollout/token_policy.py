@@ -115,12 +115,14 @@ class _Batcher:
             self._ready.clear()
             requests, futures = zip(*(self._waiting.pop(index) for index in sorted(self._waiting)), strict=True)
             try:
-                samples = await asyncio.to_thread(self._sampler.sample, requests)
+                # In lockstep every lane is waiting, so there is nothing for a thread to overlap with.
+                sample = self._sampler.sample
+                samples = sample(requests) if self._lockstep else await asyncio.to_thread(sample, requests)
             except Exception as error:
                 futures[0].set_exception(error)  # That lane's failure cancels the others.
                 return
-            for future, sample in zip(futures, samples, strict=True):
-                future.set_result(sample)
+            for future, result in zip(futures, samples, strict=True):
+                future.set_result(result)
 
     def _wake(self) -> None:
         if self._waiting and (not self._lockstep or len(self._waiting) == self._lanes):

@@ -29,6 +29,25 @@ def test_a_tools_faults_do_not_depend_on_calls_to_other_tools(seed, tools):
     assert mixed == fired(flaky, "a" * tools.count("a"), seed)
 
 
+@given(st.integers(0, 10**6), st.floats(0, 1), st.integers(1, 4), st.text("ab", max_size=40))
+def test_a_tool_is_never_refused_more_often_in_a_row_than_allowed(seed, probability, most, tools):
+    flaky = [{"name": name, "probability": probability, "max_in_a_row": most, "effect": ERROR} for name in "xy"]
+    names = fired(flaky, tools, seed)
+    for tool in "ab":
+        refusals = "".join("!" if name else " " for called, name in zip(tools, names, strict=True) if called == tool)
+        assert "!" * (most + 1) not in refusals
+
+
+@given(st.integers(1, 4), st.integers(1, 8), st.text("abc", max_size=40))
+def test_a_rate_limit_refuses_exactly_when_its_window_is_full(calls, window, tools):
+    effect = {"kind": "rate_limit", "calls": calls, "window": window}
+    admitted = []
+    for tool, name in zip(tools, fired([{"name": "x", "tools": ["a", "b"], "effect": effect}], tools), strict=True):
+        is_full = sum(admitted[max(0, len(admitted) - window + 1) :]) >= calls
+        assert bool(name) == (tool != "c" and is_full)
+        admitted.append(tool != "c" and not name)
+
+
 def test_a_probability_is_the_rate_of_firing():
     names = fired([{"name": "x", "probability": 0.3, "effect": ERROR}], "a" * 4000)
     assert names.count("x") / 4000 == pytest.approx(0.3, abs=0.02)

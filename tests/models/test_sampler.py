@@ -32,7 +32,8 @@ HYBRID = {
 }
 MODELS = {
     "qwen3": ({}, TinyDecoder),
-    "qwen3 with a bias": ({"attention_bias": True}, ResumingDecoder),
+    "qwen3 with a bias": ({"attention_bias": True}, TinyDecoder),
+    "qwen3 with gelu": ({"hidden_act": "gelu"}, ResumingDecoder),
     "qwen2": ({}, ResumingDecoder),
     "llama": ({}, ResumingDecoder),
     "smollm3": ({}, ResumingDecoder),

@@ -24,6 +24,16 @@ def test_calls_come_back_in_order_whatever_their_arguments_hold(calls):
     assert parse_action("Let me look.\n" + "\n".join(map(format_call, calls)), TOOLS).calls == tuple(calls)
 
 
+@given(st.lists(st.tuples(TEXT, st.lists(st.integers(), max_size=2)), min_size=1, max_size=3))
+def test_xml_calls_come_back_in_order_whatever_their_text_holds(values):
+    text = "\n".join(
+        f"<tool_call>\n<function=read>\n<parameter=path>\n{path}\n</parameter>\n"
+        f"<parameter=lines>\n{lines}\n</parameter>\n</function>\n</tool_call>"
+        for path, lines in values
+    )
+    assert parse_action(text, TOOLS).calls == tuple(Call("read", {"path": p, "lines": lines}) for p, lines in values)
+
+
 @given(TEXT, st.booleans())
 def test_any_text_gives_calls_or_an_answer(text, thinking):
     action = parse_action(text, TOOLS, thinking=thinking)
