@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
-from simrl.core.draws import stream
+from simrl.core.draws import digest, stream
 from simrl.core.episode import Episode
 from simrl.core.validation import validate
 from simrl.envs.factory import EnvironmentSpec
@@ -85,7 +85,7 @@ def _chat_format(tokenizer: Any, options: str) -> ChatFormat:
 
 @cache
 def _started(frozen: str) -> tuple[LoopSettings, EnvironmentSpec, SimulatorPool]:
-    """Each of verl's agent workers has a simulator actor of its own, which ends with it."""
+    """verl's agent workers find one pool by its name, so a real server's limit holds over all of them."""
     settings = validate(LoopSettings, json.loads(frozen))
     spec = settings.spec()
-    return settings, spec, SimulatorPool.start(spec, size=1)
+    return settings, spec, SimulatorPool.start(spec, settings.simulators, name=f"simrl-{digest(frozen)}")

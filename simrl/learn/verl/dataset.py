@@ -31,6 +31,7 @@ class LoopSettings(Model):
     world_model: ModelSettings | None = None
     judge: ModelSettings | None = None
     turn_tokens: PositiveInt = 1024
+    simulators: PositiveInt = 2
 
     def spec(self) -> EnvironmentSpec:
         return EnvironmentSpec(load_scenario(self.scenario, self.perturbations), self.env, self.world_model, self.judge)

@@ -34,6 +34,8 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
     """The rollout engine gets its weights when it is next needed, so a checkpoint is written with the GPUs free."""
 
     def __init__(self, config: DictConfig) -> None:
+        if {"name": "TransferQueueController", "namespace": "transfer_queue"} in ray.util.list_named_actors(True):
+            raise RunFailure("another verl job is on this cluster, and the two would share one queue of episodes")
         self._ledger = ray.remote(Ledger).options(name=LEDGER, num_cpus=0).remote()
         self._awake = False
         tq.init(config.transfer_queue)
@@ -123,7 +125,7 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
         return count
 
     def _outcomes(self, expected: int) -> list[Episode]:
-        while {tag["status"] for tag in _queued().values()} & {"pending", "running"}:
+        while _statuses() & {"pending", "running"}:
             # verl would wait for ever on the groups of an agent worker that died.
             ray.get([worker.__ray_ready__.remote() for worker in self.agent_loop_manager.agent_loop_workers])
             time.sleep(_POLL_S)
@@ -131,7 +133,7 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
-        if len(outcomes) < expected or any(tag["status"] == "failure" for tag in _queued().values()):
+        if len(outcomes) < expected or "failure" in _statuses():
             raise RunFailure("verl's agent worker failed on an episode; its error is above")
         return outcomes
 
@@ -143,6 +145,10 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
 def _queued() -> dict[str, dict[str, Any]]:
     """The tags of the groups and episodes in verl's queue."""
     return dict((tq.kv_list("train") or {}).get("train", {}))
+
+
+def _statuses() -> set[str]:
+    return {tag["status"] for tag in _queued().values() if tag.get("is_prompt")}
 
 
 def _objects(column: list[Any]) -> Any:
