@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from simrl.core.draws import digest
 from simrl.core.errors import InputError
@@ -186,9 +186,10 @@ class Plan:
         beyond = self._differs_from(other.identity(), (*_AFTER_THE_START, *_SIMULATION))
         return same_examples and not beyond and self._start_folder == other._start_folder
 
-    def scores_like(self, identity: dict[str, Any], kind: Kind) -> bool:
+    def scores_like(self, identity: dict[str, Any], environment: str) -> bool:
         """Whether the start scores the same in this environment as it did in a run that `starts_like` this one."""
-        return not (self.spec(kind).models and self._differs_from(identity, (*_AFTER_THE_START, "simulator")))
+        asks_a_model = any(self.spec(kind).models for kind in get_args(Kind) if kind == environment)
+        return not (asks_a_model and self._differs_from(identity, (*_AFTER_THE_START, "simulator")))
 
     def _differs_from(self, theirs: dict[str, Any], apart_from: tuple[str, ...]) -> list[str]:
         ours = self.identity()

@@ -93,7 +93,8 @@ class _Host:
         # The history holds a reply without its thoughts, or another try's, so the two may part anywhere in it.
         known = sum(takewhile(bool, map(eq, covered, ids[:-1])))
         room = min(self._max_tokens, self.context - len(ids)) if self.context else self._max_tokens
-        return SampleRequest(ids, room, Random(request.seed), cache[..., :known, :] if known else None), known
+        usable = cache[..., :known, :] if cache is not None and known else None
+        return SampleRequest(ids, room, Random(request.seed), usable), known
 
     def _batches(self, requests: Sequence[SampleRequest]) -> Iterator[list[int]]:
         """First turns go apart, since every row of a batch reads as many new tokens as the one with the most."""
