@@ -115,9 +115,11 @@ class Assembly:
     def _imported_tasks(self, entry: LocatedDict, place: Place) -> LocatedList:
         for key in (key for key in entry if key != "from"):
             raise InputError.at(entry.places[key], f"unknown key {key!r}; to change a task, name its id further down")
-        tasks = LocatedList(place)
-        for at, record in read_json_lines(beside(place, _text(entry["from"], place))):
+        tasks, path = LocatedList(place), beside(place, _text(entry["from"], place))
+        for at, record in read_json_lines(path):
             tasks.add(_task_at(record, at), at)
+        if not tasks:
+            raise InputError.at(place, f"{path.name} holds no tasks")
         return merge_named(LocatedList(place), tasks, "tasks", self.problems, final=False)
 
     def _perturbations(self, entries: Any, place: Place) -> LocatedList:

@@ -48,9 +48,14 @@ def test_check_plays_every_task_of_a_large_file_and_tallies_them(cli, tracker, w
 
 @pytest.mark.parametrize(
     ("entry", "cause"),
-    [("{from: none.jsonl}", "there is no file"), ("{from: more.jsonl, split: test}", "unknown key 'split'")],
+    [
+        ("{from: none.jsonl}", "there is no file"),
+        ("{from: empty.jsonl}", "empty.jsonl holds no tasks"),
+        ("{from: more.jsonl, split: test}", "unknown key 'split'"),
+    ],
 )
 def test_a_wrong_import_is_refused_at_its_line(tracker, write, entry, cause):
     write("more.jsonl", lines(1))
+    write("empty.jsonl", "")
     with pytest.raises(InputError, match=rf"tracker.yaml:2: {cause}"):
         load_scenario(tracker(f"tasks: [{entry}]"))
