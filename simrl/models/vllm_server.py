@@ -66,7 +66,10 @@ class VllmServer:
         return url
 
     def is_healthy(self) -> bool:
-        return _is_healthy(*self._address)
+        with suppress(OSError, HTTPException), closing(HTTPConnection(*self._address, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        return False
 
     def stop(self) -> None:
         with self._lock:
@@ -157,10 +160,3 @@ class VllmServer:
         quoted = [f"  {without_traces_of_key(line, self._key)[:500]}" for line in causes + lines[-10:]]
         log = f"its log, {self._log_path}," if self._log_path else "its log"
         return RunFailure("\n".join([f"vLLM on {socket.gethostname()} {what}; {log} says:", *quoted]))
-
-
-def _is_healthy(host: str, port: int) -> bool:
-    with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, timeout=5)) as connection:
-        connection.request("GET", "/health")
-        return connection.getresponse().status == 200
-    return False

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
 from unittest.mock import patch
 
 from pydantic import AfterValidator, PositiveInt
@@ -119,17 +119,26 @@ def _private_ray(settings: RaySettings, resources: dict[str, int]) -> Iterator[N
         kept = partial(ray._private.services.ConsolePopen, process_group=keeper.pid)
         try:
             with patch.dict(os.environ, HOME=home), patch.object(ray._private.services, "ConsolePopen", kept):
-                ray.init(
-                    "local",
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    object_store_memory=settings.object_store_mb * 2**20,
-                    runtime_env=workers,
-                    **resources,
-                )
+                _start(settings, workers, resources)
             yield
         finally:
             keeper.communicate(b"\n")
+
+
+def _start(settings: RaySettings, workers: dict[str, Any], resources: dict[str, int]) -> None:
+    import ray
+
+    try:
+        ray.init(
+            "local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            object_store_memory=settings.object_store_mb * 2**20,
+            runtime_env=workers,
+            **resources,
+        )
+    except Exception as error:  # Ray raises the bare class.
+        raise RunFailure(f"cannot start Ray: {error}") from None
 
 
 @contextmanager

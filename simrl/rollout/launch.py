@@ -7,15 +7,14 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
-from typing import Any, Self
-from urllib.parse import urlsplit
+from typing import Any
 
 import ray
 from pydantic import PrivateAttr
 
 from simrl.core.errors import RunFailure
 from simrl.models.chat import LaunchSettings, ModelSettings
-from simrl.models.vllm_server import VllmServer, _is_healthy
+from simrl.models.vllm_server import VllmServer
 
 _PLACEMENT_TIMEOUT_S = 120
 _STOP_TIMEOUT_S = 30
@@ -39,10 +38,8 @@ class ReplicaHost:
         return self._url.result()
 
     def url_if_healthy(self) -> str | None:
-        if not self._url.done():
-            return None
-        parts = urlsplit(self.url())
-        return self.url() if _is_healthy(str(parts.hostname), parts.port or 0) else None
+        has_started = self._url.done() and not self._url.exception()
+        return self.url() if has_started and self._server.is_healthy() else None
 
     def stop(self) -> None:
         self._server.stop()
@@ -60,7 +57,7 @@ class Launched(ModelSettings):
     _hosts: tuple[Any, ...] = PrivateAttr(())
 
     @classmethod
-    def of(cls, settings: ModelSettings, hosts: list[Any]) -> Self:
+    def of(cls, settings: ModelSettings, hosts: list[Any]) -> "Launched":
         launched = cls.model_construct(settings.model_fields_set, **dict(settings))
         launched._hosts = tuple(hosts)
         return launched
@@ -110,7 +107,8 @@ class Replicas:
 
 async def _url_if_healthy(host: Any) -> str | None:
     with suppress(TimeoutError, ray.exceptions.RayError):
-        return await asyncio.wait_for(host.url_if_healthy.remote(), _ANSWER_TIMEOUT_S)
+        url: str | None = await asyncio.wait_for(host.url_if_healthy.remote(), _ANSWER_TIMEOUT_S)
+        return url
     return None
 
 

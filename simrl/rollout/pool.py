@@ -42,30 +42,33 @@ class SimulatorPool:
     is_real: bool
 
     @classmethod
-    def start(cls, spec: EnvironmentSpec, size: int, labels: Mapping[str, str] | None = None) -> Self:
-        """`size` actors, spread over the nodes that have these labels."""
+    def start(
+        cls, spec: EnvironmentSpec, size: int, labels: Mapping[str, str] | None = None, name: str | None = None
+    ) -> Self:
+        """`size` actors, spread over the nodes that have these labels.
+
+        Processes of one job that give the same `name` get the same pool, for where no handle can be passed.
+        """
         labels = dict(labels or {})
         if not any(node["Alive"] and labels.items() <= node["Labels"].items() for node in ray.nodes()):
             wanted = ",".join(f"{key}={value}" for key, value in labels.items())
             raise RunFailure(f"no node has pool.labels; start one with `ray start --labels={wanted}`, or change them")
         # They take no CPU from Ray: they mostly wait, and must be placeable beside the learner on any machine.
-        actor = ray.remote(Simulator).options(
+        actor = ray.remote(
             num_cpus=0,
+            memory=1,  # An actor that asks for nothing at all is placed at random, whatever its strategy.
             max_restarts=-1,
             max_concurrency=100_000,
+            enable_task_events=False,  # Ray would report every call to the head.
             scheduling_strategy="SPREAD",
             label_selector=labels,
-        )
+        )(Simulator)
         capacity = spec.capacity
         size = min(size, capacity or size)
         shares = [capacity and len(range(number, capacity, size)) for number in range(size)]
-        actors = tuple(actor.remote(spec, share) for share in shares)
+        names = [{"name": f"{name}-{number}", "get_if_exists": True} if name else {} for number in range(size)]
+        actors = tuple(actor.options(**named).remote(spec, share) for named, share in zip(names, shares, strict=True))
         return cls(actors, capacity, spec.answers_at_once, spec.kind == "real")
-
-    @property
-    def spec(self) -> EnvironmentSpec:
-        spec: EnvironmentSpec = ray.get(self.actors[0].spec.options(max_task_retries=-1).remote())
-        return spec
 
     def lanes(self, count: int) -> list[Environment]:
         """Up to `count` lanes, spread evenly over the actors. While they have the pool to themselves, none waits."""
@@ -118,6 +121,7 @@ class _Lane:
             self._in_episode = self._has_failed = False
             with suppress(SimulatorLost):
                 await self._send("close", None)
+            self._name = uuid4().hex
 
     async def _ask(self, method: Method, argument: Any) -> Any:
         try:
@@ -152,7 +156,7 @@ class _Lane:
 class _Mailbox:
     """Sends the requests of one moment to an actor together, since a round trip costs more than a twin's answer.
 
-    A batch returns with its slowest member, so requests that wait for a model travel alone.
+    A batch returns with its slowest member, so requests that may wait for a model travel alone.
     """
 
     def __init__(self, pool: SimulatorPool, actor: Any) -> None:
@@ -170,7 +174,7 @@ class _Mailbox:
         return mailboxes[actor]
 
     async def ask(self, request: Request) -> Any:
-        if self._batched:
+        if self._batched or request[1] == "reset":
             if self._delivery is None:
                 self._delivery = asyncio.create_task(self._deliver_waiting())
             position = len(self._waiting)
@@ -189,7 +193,7 @@ class _Mailbox:
             replies: list[Any] = await self._actor.serve.remote(requests, self._borrower)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from error
-        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+        except ray.exceptions.RayError as error:  # The actor died, or a large reply did with its node.
             await self._wait_for_return()
             return [SimulatorLost(f"a simulator actor died: {str(error).splitlines()[-1]}") for _ in requests]
         return replies

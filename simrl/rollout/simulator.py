@@ -57,10 +57,8 @@ class Simulator:
         self._free: list[_Place] = []
         self._lent: dict[str, _Place] = {}
         self._working: dict[str, asyncio.Task[Any]] = {}
+        self._closed: set[str] = set()
         self._roll_call: asyncio.Task[None] | None = None
-
-    async def spec(self) -> EnvironmentSpec:
-        return self._spec
 
     async def serve(self, requests: list[Request], borrower: Borrower | None) -> list[Any]:
         alone = len(requests) == 1
@@ -76,7 +74,10 @@ class Simulator:
         lane, method, argument = request
         await self._interrupt(lane)
         if method == "close":
+            self._closed.add(lane)
             return self._take_back(lane)
+        if lane in self._closed:  # Ray does not keep the order of an async actor's calls.
+            return SimulatorLost("the episode was given up")
         if lane not in self._lent and method != "reset":
             return SimulatorLost("a simulator actor restarted in the middle of an episode")
         if lane not in self._lent and self._room and self._room.locked() and not may_wait:

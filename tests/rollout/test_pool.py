@@ -61,7 +61,7 @@ def start(ray):
     from simrl.rollout.pool import SimulatorPool
 
     with ExitStack() as stack:
-        yield lambda spec, size: stack.enter_context(closing(SimulatorPool.start(spec, size)))
+        yield lambda spec, size, **more: stack.enter_context(closing(SimulatorPool.start(spec, size, **more)))
 
 
 @pytest.fixture
@@ -171,7 +171,8 @@ def test_a_real_server_that_dies_costs_no_episode_unless_the_episode_kills_it(st
 
 def test_processes_share_a_pool_within_its_capacity_and_reuse_its_servers(ray, start, counter, tmp_path):
     spec = counter(servers=3)
-    pool, task = start(spec, 2), make_task(spec.scenario)
+    pool, task = start(spec, 2, name="shared"), make_task(spec.scenario)
+    assert type(pool).start(spec, 2, name="shared") == pool
     assert len(pickle.dumps(pool)) < 20_000
 
     @ray.remote(num_cpus=0)
