@@ -1,16 +1,17 @@
 """A run's folder: who may write to it, whether it may be resumed, and from which step."""
 
 import errno
-import fcntl
 import json
+import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simrl.core.errors import InputError, Place, Problem
-from simrl.core.files import remove, write_text
+from simrl.core.errors import InputError, Place, Problem, RunFailure
+from simrl.core.files import locked, remove, write_text
 from simrl.runs.store import FILE_NAME, RunStore, no_room
 
 _OURS = ("start", "policy", "checkpoints", "summary.json")
@@ -62,16 +63,7 @@ class RunFolder:
 def claim(path: Path, identity: dict[str, Any], steps: int) -> Iterator[RunFolder]:
     """Start a run in this folder, or take up the one that is there if it is the same run."""
     place = Place(str(path))
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = (path / ".lock").open("w")
-    except OSError as error:
-        raise InputError.at(place, f"cannot use this as run_dir: {error.strerror}") from None
-    with lock, _resumable(path):
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError.at(place, "another run is using this folder") from None
+    with locked(path), _resumable(path):
         if not (path / FILE_NAME).exists():
             if taken := [name for name in _OURS if (path / name).exists()]:
                 raise InputError.at(
@@ -98,10 +90,14 @@ def _resumable(path: Path) -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         interrupt.add_note("Interrupted. The same command resumes the run.")
         raise
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise no_room(error.filename or path, error.strerror) from None
+    except (InputError, RunFailure):
+        raise
+    except Exception as error:
+        # By its words, since torch, safetensors and Ray each wrap the system's error in one of their own.
+        told = "".join(traceback.format_exception(error))
+        for cause in (cause for cause in map(os.strerror, _NO_ROOM) if cause in told):
+            raise no_room(getattr(error, "filename", None) or path, cause) from None
+        raise
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

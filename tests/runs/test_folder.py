@@ -111,7 +111,25 @@ def save_a_checkpoint(folder):
         scratch.write_bytes(bytes(10**6))
 
 
-@pytest.mark.parametrize("write", [store_a_step, save_a_checkpoint])
+def save_with_torch(folder):
+    import torch
+
+    with written_whole(folder.checkpoint(3)) as scratch, scratch.open("wb") as file:
+        torch.save(torch.zeros(10**6), file)
+
+
+def save_with_safetensors(folder):
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    with written_whole(folder.checkpoint(3)) as scratch:
+        save_file({"weights": np.zeros(10**6)}, scratch)
+
+
+SLOW_WRITES = [pytest.param(write, marks=pytest.mark.slow) for write in (save_with_torch, save_with_safetensors)]
+
+
+@pytest.mark.parametrize("write", [store_a_step, save_a_checkpoint, *SLOW_WRITES])
 def test_a_disk_with_no_room_is_named_and_loses_no_finished_step(tmp_path, write):
     identity = begin(tmp_path, steps_done=2).store.facts()["identity"]
     with (
@@ -148,7 +166,7 @@ os.kill(os.getpid(), 9)"""
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with claim(tmp_path, {}, 1), pytest.raises(InputError, match="another run is using"), claim(tmp_path, {}, 1):
+    with claim(tmp_path, {}, 1), pytest.raises(InputError, match="another command is using"), claim(tmp_path, {}, 1):
         pass
 
 
