@@ -4,7 +4,6 @@ python benchmarks/main_job.py [OVERRIDE...]
 python benchmarks/main_job.py --network [OVERRIDE...]   lists every address that the run turns to (needs strace)
 """
 
-import contextlib
 import ipaddress
 import re
 import statistics
@@ -16,28 +15,19 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+from measuring import memory_gb, total
 
 RUN = [sys.executable, "-m", "simrl.run", "+scenario=mcp_perturb"]
-
-
-def memory_of(root: psutil.Process) -> tuple[int, int]:
-    """Over a process and all its descendants: with shared pages counted once (PSS), and once each (RSS)."""
-    pss = rss = 0
-    with contextlib.suppress(psutil.Error):
-        for process in [root, *root.children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                memory = process.memory_full_info()
-                pss, rss = pss + memory.pss, rss + memory.rss
-    return pss, rss
 
 
 def measure_run(command: list[str]) -> None:
     started, samples = time.perf_counter(), []
     with psutil.Popen(command) as job:
         while job.poll() is None:
-            samples.append(memory_of(job))
+            # With shared pages counted once, and once for each process.
+            samples.append((total(memory_gb, job), total(lambda process: process.memory_info().rss / 1e9, job)))
             time.sleep(1)
-    pss, rss = (max(column) / 1e9 for column in zip(*samples, strict=True))
+    pss, rss = map(max, zip(*samples, strict=True))
     print(f"run: exit {job.returncode}, {time.perf_counter() - started:.0f} s, peak {pss:.2f} GB PSS, {rss:.2f} GB RSS")
 
 

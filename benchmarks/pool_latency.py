@@ -11,10 +11,10 @@ import multiprocessing
 import re
 import socket
 import time
-from contextlib import suppress
+from functools import partial
 
-import psutil
 from aiohttp import web
+from measuring import cpu_s, describe_load, memory_gb, total
 
 from simrl import Call, EnvironmentSpec, load_scenario, make_task
 from simrl.core.draws import stream
@@ -47,39 +47,22 @@ def serve_mock(listener):
     web.run_app(app, sock=listener, backlog=4096, print=None, access_log=None)
 
 
-def total(figure, mock):
-    """Over the driver, Ray and the actors."""
-    figures = []
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            figures.append(0 if process.pid == mock.pid else figure(process))
-    return sum(figures)
-
-
-def memory_gb(process):
-    """The proportional set size, so that pages shared between processes count once."""
-    return process.memory_full_info().pss / 1e9
-
-
-def cpu_s(process):
-    return sum(process.cpu_times()[:2])
-
-
 async def measure(pool, tasks, mock):
     def agent(index, task):
         return ScriptedAgent(Script(tuple(Call("list_issues", {"label": label}) for label in labels(index))))
 
+    ours = partial(total, without=[mock.pid])
     lanes = pool.lanes(len(tasks))
     # As in any training step but the first, the actors are up and have imported the client.
     await asyncio.gather(*(lane.reset(tasks[0]) for lane in lanes[: len(pool.actors)]))
-    cpu_before_s, start, peak_gb = total(cpu_s, mock), time.monotonic(), 0
+    cpu_before_s, start, peak_gb = ours(cpu_s), time.monotonic(), 0
     running = asyncio.create_task(run_episodes(lanes, tasks, agent))
     ended = []
     running.add_done_callback(lambda _: ended.append(time.monotonic()))
     while not ended:
-        peak_gb = max(peak_gb, await asyncio.to_thread(total, memory_gb, mock))
+        peak_gb = max(peak_gb, await asyncio.to_thread(ours, memory_gb))
         await asyncio.wait([running], timeout=5)
-    return [episode for episode, _ in running.result()], ended[0] - start, peak_gb, total(cpu_s, mock) - cpu_before_s
+    return [episode for episode, _ in running.result()], ended[0] - start, peak_gb, ours(cpu_s) - cpu_before_s
 
 
 def main():
@@ -109,7 +92,7 @@ def main():
     print(f"slowest episode's own waits  {slowest_s:.1f} s")
     print(f"all episodes                 {wall_s:.1f} s, {wall_s / slowest_s:.3f} times that (target: 1.15)")
     print(f"peak memory                  {peak_gb:.2f} GB (target: 2)")
-    print(f"processor time               {busy_s:.1f} s, with a load average of {psutil.getloadavg()[0]:.1f}")
+    print(f"processor time               {busy_s:.1f} s, {describe_load()}")
 
 
 if __name__ == "__main__":
