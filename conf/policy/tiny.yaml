@@ -1,6 +1,6 @@
 model: null          # a hub name or a folder; null trains the tiny policy from scratch
 lora_rank: 0         # 0 trains every weight
-dtype: float32       # or bfloat16
+dtype: float32       # or bfloat16, for the local learner with LoRA
 temperature: 1.0     # in training and in evaluation
 context: 4096        # tokens in a whole episode
 turn_tokens: null    # tokens in one turn; null: 1024, or for the tiny policy twice its teacher's longest

@@ -17,13 +17,12 @@ policy:
 learner:
   nodes: 4
   gpus_per_node: 8
-  micro_batch_tokens: 32768
+  micro_batch_tokens: 16384
   verl:
     actor_rollout_ref:
       actor:
-        ulysses_sequence_parallel_size: 2
         entropy_from_logits_with_chunking: true
-        fsdp_config: {param_offload: true, optimizer_offload: true}
+        fsdp_config: {param_offload: true, optimizer_offload: true, ulysses_sequence_parallel_size: 2}
       rollout: {tensor_model_parallel_size: 4, gpu_memory_utilization: 0.7}
 
 train: {groups: 64, group_size: 8, checkpoint_every: 10}

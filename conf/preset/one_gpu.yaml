@@ -6,7 +6,6 @@ defaults:
 policy:
   model: Qwen/Qwen3-8B
   lora_rank: 32
-  dtype: bfloat16
   context: 16384
   turn_tokens: 2048
 
@@ -15,6 +14,7 @@ learner:
   verl:
     actor_rollout_ref:
       actor:
+        entropy_from_logits_with_chunking: true
         fsdp_config: {param_offload: true}
       rollout: {gpu_memory_utilization: 0.6, load_format: safetensors}
 

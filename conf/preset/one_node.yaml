@@ -13,12 +13,12 @@ policy:
 
 learner:
   gpus_per_node: 4
-  micro_batch_tokens: 32768
+  micro_batch_tokens: 16384
   verl:
     actor_rollout_ref:
       actor:
         entropy_from_logits_with_chunking: true
-        fsdp_config: {param_offload: true, optimizer_offload: true}
+        fsdp_config: {param_offload: true, optimizer_offload: true, ulysses_sequence_parallel_size: 2}
       rollout: {gpu_memory_utilization: 0.7}
 
 train: {groups: 32, group_size: 8, checkpoint_every: 10}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import ray
 
@@ -21,12 +21,16 @@ _MOST_THREADS = 16
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
 _OUT_OF_MEMORY = {
     "local": "pool.episodes (sampling) or learner.micro_batch_tokens (the update)",
-    "verl": "learner.micro_batch_tokens or learner.verl.actor_rollout_ref.rollout.gpu_memory_utilization",
+    "verl": "learner.micro_batch_tokens (docs/clusters.md has what helps once that is as low as it goes)",
 }
 
 
 class LearnerLost(RunFailure):
     """The learner, or a process of verl's, died. Another can go on from the last checkpoint."""
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        return cls(str(error).strip().rpartition("\n")[2])
 
 
 class Learner(Protocol):
@@ -82,7 +86,7 @@ class LearnerHost:
         except Exception as error:
             # vLLM's error is matched by name, since vLLM may not be installed.
             if isinstance(error, (*_DEATHS, torch.distributed.DistError)) or "EngineDeadError" in type(error).__name__:
-                raise LearnerLost(str(error).strip().splitlines()[-1]) from None
+                raise LearnerLost.of(error) from None
             raise
 
 
@@ -138,9 +142,8 @@ def _local_options(plan: Plan) -> tuple[str, dict[str, Any]]:
 
 def _verl_options(plan: Plan) -> dict[str, Any]:
     """The actor only directs verl's own, which inherit its environment and end with it."""
-    from simrl.learn.verl.config import check_engine, trainer_environment
+    from simrl.learn.verl.config import trainer_environment
 
-    check_engine(plan.config)
     with verl_gpus_held(plan):  # A learner before this one may still be letting go of them.
         return {"num_cpus": 0, "runtime_env": {"env_vars": trainer_environment(plan.config)}}
 
@@ -153,4 +156,4 @@ def _result(reference: Any) -> Any:
             raise error.cause from None
         raise
     except (*_DEATHS, ray.exceptions.ActorUnschedulableError) as error:
-        raise LearnerLost(str(error).strip().splitlines()[-1]) from None
+        raise LearnerLost.of(error) from None

@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 from collections.abc import Iterator
-from importlib.util import find_spec
 from itertools import pairwise
 
 from simrl.core.console import out
@@ -36,11 +35,13 @@ def dry_run(plan: Plan) -> None:
 def _learner(plan: Plan) -> Iterator[tuple[str, str]]:
     learner, policy = plan.config.learner, plan.config.policy
     if learner.kind == "verl":  # The plan has had verl check its config.
+        from simrl.learn.verl.config import missing_libraries
+
         on_cpu = learner.on_cpu(policy)
         engine, where = learner.engine_on(cpu=on_cpu), "the CPU" if on_cpu else "GPUs"
         yield "Learner", f"verl on {where}, sampling with {engine}; verl accepts its config"
-        if not find_spec(engine):
-            yield _UNCHECKED, f"{engine}, which is not installed here; the run needs it"
+        for library in missing_libraries(plan.config):
+            yield _UNCHECKED, f"{library}, which is not installed here; the run needs it"
 
 
 def _gpus(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -60,12 +61,14 @@ def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
     from simrl.learn.start import Start
 
     settings = plan.config.policy
-    if settings.model is None:
+    if settings.source is None:
         yield "Policy", "the tiny one, trained from scratch"
         return
     try:
-        start = Start.of(settings.model, settings)
+        start = Start.of(settings.source, settings)
     except InputError as error:
+        if settings.folder:
+            raise
         yield _UNCHECKED, f"the policy's name, context and attention heads: {str(error).rstrip('.')}"
         return
     if plan.config.learner.kind == "verl":

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -70,12 +71,14 @@ def check_cluster(plan: Plan, run_dir: Path | None) -> None:
         return
     if (cpus := sum(node["Resources"].get("CPU", 0) for node in nodes)) < _verl_cpus(plan):
         raise InputError(f"verl reserves {_verl_cpus(plan)} CPUs for this run, and Ray's nodes have {cpus:g}")
-    for node in nodes if run_dir else ():
+    # verl's training workers write the checkpoints, and its agent workers, on any node, read the tokenizer.
+    shared = {"GPU": run_dir, "CPU": plan.config.policy.folder if plan.config.policy.model else run_dir}
+    for node, (resource, path) in product(nodes if len(nodes) > 1 else (), shared.items()):
         exists = ray.remote(os.path.exists).options(num_cpus=0, scheduling_strategy=on_node(node["NodeID"]))
-        if node["Resources"].get("GPU") and not ray.get(exists.remote(run_dir)):
+        if path and node["Resources"].get(resource) and not ray.get(exists.remote(path)):
             raise InputError(
-                f"the node {node['NodeManagerAddress']} cannot see {run_dir}, where verl's workers write their "
-                "checkpoints; choose a run_dir on storage that the GPU nodes share"
+                f"the node {node['NodeManagerAddress']} cannot see {path}, which verl's workers need; "
+                "put it on storage that the nodes share"
             )
 
 
@@ -89,7 +92,8 @@ def verl_gpus_held(plan: Plan) -> Iterator[None]:
 
     learner = plan.config.learner
     bundles = [{"CPU": _CPUS_A_GPU, "GPU": 1}] * learner.gpus_per_node
-    groups = [ray.util.placement_group(bundles, "STRICT_PACK") for _ in range(learner.nodes * (learner.kind == "verl"))]
+    nodes = learner.nodes if learner.kind == "verl" else 0
+    groups = [ray.util.placement_group(bundles, "STRICT_PACK") for _ in range(nodes)]
     try:
         if not all(group.wait(TIMEOUT_S) for group in groups):
             raise RunFailure(

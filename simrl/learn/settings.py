@@ -1,7 +1,9 @@
 """The settings of the policy and of the learner. Their defaults and meanings are in conf/."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -9,7 +11,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from simrl.core.validation import Model, Name
 
 _SPEED_OPTION = re.compile(
-    r"memory|offload|token_len|micro_batch|max_num_|num_workers|_parallel_size|checkpointing|eager|profiler|transfer_queue"
+    r"memory|offload|token_len|micro_batch|max_num_|num_workers|_parallel_size|checkpointing|eager|profiler"
+    r"|transfer_queue|fused|liger|chunk|load_format|summon|cach(e|ing)|remove_padding"
 )
 
 
@@ -33,6 +36,16 @@ class PolicySettings(Model):
     turn_tokens: PositiveInt | None
     template: dict[str, Any]
     tiny: TinySettings
+
+    @property
+    def folder(self) -> Path | None:
+        """Where `model` is a path, and not a name on the hub."""
+        is_path = self.model and (self.model.startswith(("/", ".", "~")) or Path(self.model).is_dir())
+        return Path(os.path.expanduser(str(self.model))).resolve() if is_path else None  # noqa: PTH111
+
+    @property
+    def source(self) -> str | None:
+        return str(self.folder) if self.folder else self.model
 
     @property
     def usual_lr(self) -> float:

@@ -27,6 +27,8 @@ class Start:
 
     @classmethod
     def of(cls, source: str, settings: PolicySettings) -> Self:
+        if Path(source).is_absolute() and not Path(source, "config.json").is_file():
+            raise InputError(f"cannot load the policy {source!r}: this is not a folder with a config.json")
         try:
             config, tokenizer = AutoConfig.from_pretrained(source), AutoTokenizer.from_pretrained(source)
         except (OSError, ValueError) as error:

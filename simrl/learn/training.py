@@ -6,7 +6,6 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rich.progress import Progress
@@ -31,13 +30,17 @@ from simrl.runs.tracking import Tracker, tracking
 
 _FAILING_STEPS = 3
 """This many steps in a row, in each of which half of the episodes or more fail, stop the run."""
-_DEATHS = 3
+_MOST_DEATHS = 3
 """So do this many deaths of the learner with no checkpoint between them."""
 
 
 def train(plan: Plan, folder: RunFolder, sibling: RunFolder | None = None) -> dict[str, Any]:
     """Run to the end, on a Ray that is already up. A `sibling` is another arm of the same seed, to start from."""
     folder.store.put_facts(config=plan.config.model_dump(mode="json"))
+    if plan.config.learner.kind == "verl":
+        from simrl.learn.verl.config import check_libraries
+
+        check_libraries(plan.config)
     check_cluster(plan, folder.path)
     with ExitStack() as stack:
         with verl_gpus_held(plan):
@@ -52,8 +55,10 @@ def train(plan: Plan, folder: RunFolder, sibling: RunFolder | None = None) -> di
                     return _Run(plan, folder, learner, pools, tracker, bars, spent).to_the_end(sibling)
             except LearnerLost as loss:
                 deaths[step := folder.last_step()] += 1
-                if deaths[step] == _DEATHS:
-                    raise RunFailure(f"the learner died {_DEATHS} times after step {step}; the last: {loss}") from None
+                if deaths[step] == _MOST_DEATHS:
+                    raise RunFailure(
+                        f"the learner died {_MOST_DEATHS} times after step {step}; the last: {loss}"
+                    ) from None
                 err.print(f"Warning: the learner died ({loss}). Another goes on from step {step}.", style="yellow")
 
 
@@ -83,7 +88,7 @@ class _Run:
                     shutil.copytree(sibling.start, scratch)
             else:
                 self._warm_up()
-        source = str(Path(model).resolve()) if model and Path(model).is_dir() else model or str(start)
+        source = self.plan.config.policy.source or str(start)
         weights = self.learner.call("load", source, self.plan.tasks.evaluation[0])
         if self.folder.store.facts().get("start", weights) != weights:
             raise InputError(f"the weights of {source} have changed since this run began; choose another run_dir")

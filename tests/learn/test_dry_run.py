@@ -45,6 +45,12 @@ def test_a_prompt_that_does_not_fit_the_policy_is_refused(dry_run):
         dry_run(f"policy.model={SMOLLM}", "policy.context=64")
 
 
+@pytest.mark.slow
+def test_a_mistyped_folder_is_a_fault(dry_run):
+    with pytest.raises(InputError, match=r"here/nowhere': this is not a folder with a config\.json"):
+        dry_run("policy.model=./nowhere")
+
+
 def test_a_world_model_with_too_short_a_context_is_refused(dry_run):
     with pytest.raises(InputError, match="context is 33,000"):
         dry_run("simulator=llm", "world_model=agentworld_35b", "world_model.launch.arguments=['--max-model-len=33000']")

@@ -15,17 +15,25 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from simrl.core.errors import InputError, suggest
-from simrl.learn.config import RunConfig
+from simrl.learn.config import RunConfig, is_among
 from simrl.learn.settings import flattened
 from simrl.learn.verl.options import compose_verl, process_environment
 from simrl.learn.verl.ppo import ACTOR, MODEL, ROLLOUT, Job, ppo_options
 
 _LABEL = "learner.verl"
 
+
+def _of_trainer(names: str, advice: str) -> dict[str, str]:
+    return {f"trainer.{name}": advice for name in names.split()}
+
+
 _OWN_COMMAND = "run verl's own command for that (docs/clusters.md)"
 _SET_ELSEWHERE = {
     f"{MODEL}.path": "set policy.model",
     f"{MODEL}.lora_rank": "set policy.lora_rank",
+    f"{MODEL}.external_lib": "name your modules in VERL_USE_EXTERNAL_MODULES",
+    f"{ROLLOUT}.agent.default_agent_loop": _OWN_COMMAND,
+    f"{ROLLOUT}.agent.agent_loop_manager_class": _OWN_COMMAND,
     f"{ROLLOUT}.n": "set train.group_size",
     f"{ROLLOUT}.name": "set learner.engine",
     f"{ROLLOUT}.temperature": "set policy.temperature",
@@ -40,11 +48,11 @@ _SET_ELSEWHERE = {
     "trainer.total_training_steps": "set train.steps",
     "trainer.total_epochs": "set train.steps",
     "trainer.save_freq": "set train.checkpoint_every",
-    "trainer.default_local_dir": "set run_dir",
-    "trainer.resume_mode": "the same command on the same run_dir resumes",
-    "trainer.logger": "set wandb.mode",
-    "trainer.project_name": "set wandb.project",
-    "trainer.test_freq": "a run is evaluated before and after",
+    **_of_trainer("default_local_dir default_hdfs_dir max_actor_ckpt_to_keep", "run_dir keeps the last checkpoint"),
+    **_of_trainer("resume_mode resume_from_path", "the same command on the same run_dir resumes"),
+    **_of_trainer("logger project_name experiment_name", "the run logs to wandb; see wandb.mode and wandb.project"),
+    **_of_trainer("test_freq val_before_train val_only", "a run is evaluated before and after"),
+    **_of_trainer("rollout_data_dir validation_data_dir log_val_generations", "run.sqlite holds every episode"),
     "trainer.use_v1": _OWN_COMMAND,
     "trainer.v1.trainer_mode": f"a run's steps are synchronous; {_OWN_COMMAND}",
     "ray_kwargs": "set ray.address",
@@ -55,13 +63,14 @@ _SET_ELSEWHERE = {
 def trainer_config(run: RunConfig, source: str, context: int) -> DictConfig:
     """For the policy at `source`, whose episodes may take `context` tokens."""
     for key, _ in flattened(run.learner.verl):
-        if owned := next((prefix for prefix in _SET_ELSEWHERE if f"{key}.".startswith(f"{prefix}.")), None):
+        if owned := next((prefix for prefix in _SET_ELSEWHERE if is_among(key, [prefix])), None):
             raise InputError(f"{_LABEL}.{key}: {_SET_ELSEWHERE[owned]}")
     policy, train = run.policy, run.train
+    if policy.lora_rank and "model_engine" in run.learner.verl:
+        raise InputError(f"policy.lora_rank is for verl's FSDP engine; with another, set {_LABEL}.{MODEL}.lora.rank")
     job = Job(
         source=source,
         lora_rank=policy.lora_rank,
-        dtype=policy.dtype,
         lr=run.learner.lr or policy.usual_lr,
         temperature=policy.temperature,
         context=context,
@@ -99,15 +108,22 @@ def check_config(config: DictConfig, label: str) -> None:
         raise InputError(f"verl refuses its config: {error.__cause__ or error}") from None
 
 
-def check_engine(run: RunConfig) -> None:
-    if not find_spec(engine := run.learner.engine_on(cpu=run.learner.on_cpu(run.policy))):
-        raise InputError(f"{engine} is not installed; docs/clusters.md says how, or set learner.engine=transformers")
+def check_libraries(run: RunConfig) -> None:
+    if missing := missing_libraries(run):
+        raise InputError(f"this run needs {' and '.join(missing)}; docs/clusters.md says how to install them")
+
+
+def missing_libraries(run: RunConfig) -> list[str]:
+    config = trainer_config(run, "", run.policy.context).actor_rollout_ref
+    attention = config.model.override_config.get("attn_implementation", "flash_attention_2")
+    needed = [config.rollout.name, *(["flash_attn"] if attention == "flash_attention_2" else [])]
+    return [library for library in needed if not find_spec(library)]
 
 
 def check_heads(config: DictConfig, model: Any) -> None:
     """`model` is the policy's Hugging Face config."""
     heads = model.get_text_config().num_attention_heads
-    for key in (f"{ROLLOUT}.tensor_model_parallel_size", f"{ACTOR}.ulysses_sequence_parallel_size"):
+    for key in (f"{ROLLOUT}.tensor_model_parallel_size", _sequence_option(config)):
         if heads % (parts := OmegaConf.select(config, key, default=1)):
             raise InputError(f"{_LABEL}.{key}: {parts} does not divide the policy's {heads} attention heads")
 
@@ -135,10 +151,20 @@ def _misspelt(config: DictConfig, label: str) -> Iterator[str]:
             yield f"{label}.{key}: verl has no {name!r}{suggest(name, known)}"
 
 
+def _sequence_option(config: DictConfig) -> str:
+    """verl has two names for it, and takes the older one where that is set."""
+    older = f"{ACTOR}.ulysses_sequence_parallel_size"
+    return (
+        older
+        if OmegaConf.select(config, older, default=1) != 1
+        else f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size"
+    )
+
+
 def _gpu_arithmetic(config: DictConfig, label: str) -> Iterator[str]:
     actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
     gpus = config.trainer.nnodes * config.trainer.n_gpus_per_node
-    sequence = actor.get("ulysses_sequence_parallel_size", 1)
+    sequence = OmegaConf.select(config, _sequence_option(config), default=1)
     parts = [rollout[f"{kind}_parallel_size"] for kind in ("tensor_model", "data", "pipeline_model")]
     if not all(isinstance(size, int) and size > 0 for size in (*parts, sequence)):
         yield f"{label}: each parallel size must be a whole number above 0"
@@ -147,7 +173,7 @@ def _gpu_arithmetic(config: DictConfig, label: str) -> Iterator[str]:
     if gpus % replica:
         yield f"{label}.{ROLLOUT}: replicas of {replica} GPUs each do not divide the learner's {gpus}"
     if gpus % sequence:
-        yield f"{label}.{ACTOR}.ulysses_sequence_parallel_size: {sequence} does not divide the learner's {gpus} GPUs"
+        yield f"{label}.{_sequence_option(config)}: {sequence} does not divide the learner's {gpus} GPUs"
     elif "fsdp" in actor.strategy and (episodes := actor.ppo_mini_batch_size * rollout.n) % (gpus // sequence):
         yield (
             f"an update's {episodes} episodes do not divide among {gpus // sequence} data-parallel GPUs; "

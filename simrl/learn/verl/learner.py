@@ -11,6 +11,8 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import ray
+
 from simrl.core.draws import seed_for, stream
 from simrl.core.episode import Episode
 from simrl.core.errors import Place, refuse_newer
@@ -85,6 +87,7 @@ class VerlLearner:
 
     def save(self, checkpoint: Path) -> None:
         with written_whole(checkpoint) as scratch:
+            scratch.mkdir()  # Here, or this node's cache of a shared disk might not know of it.
             self._trainer.save(scratch)
             (scratch / _MARK).write_text(
                 json.dumps({"version": CHECKPOINT_VERSION, "step": self._trainer.global_steps})
@@ -101,7 +104,10 @@ class VerlLearner:
         with TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
             if self._checkpoint is None:
                 self._trainer.save(Path(scratch))
-            export_checkpoint((self._checkpoint or Path(scratch)) / "actor", folder)
+            shards = (self._checkpoint or Path(scratch)) / "actor"
+            # In a training worker: the merger holds all the weights at once, and a head node has little memory.
+            worker = self._trainer.actor_rollout_wg.workers[0]
+            ray.get(worker.__ray_call__.remote(lambda _: export_checkpoint(shards, folder)))
         return weights_sha256(folder)
 
 

@@ -35,7 +35,7 @@ _QUIET_ENV = {
 
 def process_environment(*, on_cpu: bool) -> dict[str, str]:
     """What a process needs before it imports verl. What the user has set stays."""
-    modules = [f"{__package__}.beside_trl", f"{__package__}.cpu" * on_cpu, os.environ.get(_MODULES)]
+    modules = [f"{__package__}.beside_trl", f"{__package__}.cpu" if on_cpu else None, os.environ.get(_MODULES)]
     usual = _QUIET_ENV | (_CPU_ENV if on_cpu else {})
     return {name: os.environ.get(name, usual[name]) for name in usual} | {_MODULES: ",".join(filter(None, modules))}
 

@@ -32,8 +32,9 @@ class EnginePolicy:
             "max_tokens": request.max_tokens,
             "stop_token_ids": [self.chat.end_of_turn],
             "logprobs": True,
-            "sampling_seed" if self.engine == "sglang" else "seed": request.rng.getrandbits(31),
         }
+        if self.engine == "transformers":  # vLLM samples seeded requests one by one.
+            settings["seed"] = request.rng.getrandbits(31)
         reply = await self.client.generate(conversation, prompt_ids=list(request.context), sampling_params=settings)
         self.versions.extend(reply.extra_fields.get(f"{end}_global_steps") for end in ("min", "max"))
         ids = tuple(reply.token_ids)

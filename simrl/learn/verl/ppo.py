@@ -1,9 +1,10 @@
 """simrl's settings in the words of verl's PPO trainer."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from simrl.learn.settings import LearnerSettings
+from simrl.learn.settings import LearnerSettings, flattened
 
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
 
@@ -14,7 +15,6 @@ class Job:
 
     source: str
     lora_rank: int
-    dtype: str
     lr: float
     temperature: float
     context: int
@@ -29,6 +29,7 @@ class Job:
 
 def ppo_options(learner: LearnerSettings, job: Job) -> dict[str, Any]:
     engine, is_gspo = learner.engine_on(cpu=job.on_cpu), learner.algorithm == "gspo"
+    sequence_parts = max([1, *(size for key, size in flattened(learner.verl) if _splits_sequences(key, size))])
     low, high = learner.clip_range
     modules = [f"{__package__}.advantage", job.loop_module]
     options: dict[str, Any] = {
@@ -56,7 +57,7 @@ def ppo_options(learner: LearnerSettings, job: Job) -> dict[str, Any]:
             "ppo_epochs": learner.epochs,
             "ppo_mini_batch_size": job.groups,
             "use_dynamic_bsz": True,
-            "ppo_max_token_len_per_gpu": max(learner.micro_batch_tokens, job.context),
+            "ppo_max_token_len_per_gpu": max(learner.micro_batch_tokens, math.ceil(job.context / sequence_parts)),
         },
         ROLLOUT: {
             "name": engine,
@@ -72,12 +73,15 @@ def ppo_options(learner: LearnerSettings, job: Job) -> dict[str, Any]:
     }
     if "model_engine" not in learner.verl:
         options[f"{ACTOR}.strategy"] = "fsdp2"
-        if job.lora_rank:
-            options[f"{ACTOR}.fsdp_config.model_dtype"] = job.dtype
+        options["actor_rollout_ref.ref.fsdp_config.ulysses_sequence_parallel_size"] = sequence_parts
     if engine == "transformers":
         modules.append(f"{__package__}.engine")
         options[f"{MODEL}.lora.merge"] = True  # It takes whole weights only.
     return options | (ON_CPU if job.on_cpu else {})
+
+
+def _splits_sequences(key: str, size: Any) -> bool:
+    return key.startswith(ACTOR) and key.endswith("ulysses_sequence_parallel_size") and isinstance(size, int)
 
 
 _FLOAT32 = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}

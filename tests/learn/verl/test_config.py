@@ -33,6 +33,12 @@ def test_a_runs_settings_reach_verl_and_its_own_options_win():
     assert (verl.model.path, verl.model.lora_rank) == ("${oc.env:HOME}/start", 8)
 
 
+def test_a_gpu_holds_at_least_its_part_of_the_longest_episode():
+    split = f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size=4"
+    whole, parted = (trainer_config(run_config(*ON_GPUS, *option), "start", 32768) for option in ((), (split,)))
+    assert [config.actor_rollout_ref.actor.ppo_max_token_len_per_gpu for config in (whole, parted)] == [32768, 8192]
+
+
 def test_one_of_verls_config_groups_can_be_picked():
     check_trainer(megatron := run_config(*ON_GPUS, "+learner.verl.model_engine=megatron"))
     assert trainer_config(megatron, "start", 512).actor_rollout_ref.actor.strategy == "megatron"
@@ -46,6 +52,9 @@ def test_one_of_verls_config_groups_can_be_picked():
         (f"{ACTOR}.loss_agg_mode=mean", "verl refuses its config: Invalid loss_agg_mode"),
         (f"{ROLLOUT}.tensor_model_parallel_size=3", "replicas of 3 GPUs each do not divide the learner's 8"),
         (f"{ROLLOUT}.tensor_model_parallel_size=0", "must be a whole number above 0"),
+        (f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size=3", "3 does not divide the learner's 8 GPUs"),
+        ("+learner.verl.actor_rollout_ref.model.external_lib=mine", "VERL_USE_EXTERNAL_MODULES"),
+        ("+learner.verl.trainer.rollout_data_dir=dump", "run.sqlite holds every episode"),
         (f"{ROLLOUT}.n=4", "set train.group_size"),
         ("+learner.verl.model_engine=megatorn", "Could not find 'model_engine/megatorn'"),
         ("learner.nodes=3", "64 episodes do not divide among 24 data-parallel GPUs"),
