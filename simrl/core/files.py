@@ -61,16 +61,30 @@ def read_json_lines(path: Path) -> list[tuple[Place, Any]]:
             problems += error.problems
         if len(problems) == _MOST_PROBLEMS:
             break
-    if len(problems) > 1 and isinstance(json_or_text(read_text(path, MAX_JSON_LINES_BYTES)), list | dict):
-        raise InputError.at(problems[0].place, _ONE_VALUE)
     if problems:
+        _refuse_one_value(path, problems[0].place)
         raise InputError(*problems)
     return records
 
 
 def stream_json_lines(path: Path) -> Iterator[tuple[Place, Any]]:
     """A record at a time, from a file of any size. It stops at the first mistake."""
-    return ((place, _record(line, place)) for place, line in _lines(path, None))
+    for index, (place, line) in enumerate(_lines(path, None)):
+        try:
+            record = _record(line, place)
+        except InputError:
+            if index == 0:
+                _refuse_one_value(path, place)
+            raise
+        yield place, record
+
+
+def _refuse_one_value(path: Path, place: Place | None) -> None:
+    """Where the lines are no records because the whole file is one, however it is laid out."""
+    if is_file(path) and path.stat().st_size <= MAX_JSON_LINES_BYTES:
+        text = read_text(path, MAX_JSON_LINES_BYTES).strip()
+        if "\n" in text and isinstance(json_or_text(text), list | dict):
+            raise InputError.at(place, _ONE_VALUE) from None
 
 
 def _lines(path: Path, max_bytes: int | None) -> Iterator[tuple[Place, str]]:

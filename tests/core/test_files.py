@@ -38,9 +38,19 @@ def test_a_stream_gives_its_records_up_to_the_first_mistake(tmp_path):
         next(records)
 
 
-def test_a_stream_knows_indented_json_by_its_first_line(write):
-    with pytest.raises(InputError, match=":1: this is one JSON value over many lines"):
-        next(stream_json_lines(write("a", '[\n {"a": 1}\n]')))
+@pytest.mark.parametrize("read", [read_json_lines, stream_json_lines])
+@pytest.mark.parametrize(
+    "text", ['[\n {"a": 1}\n]', '[{"a": 1},\n {"a": 2}]', '[ {\n "a": 1\n} ]', '{"a": 1,\n"b": 2}']
+)
+def test_json_laid_out_over_lines_is_named_as_such(write, read, text):
+    with pytest.raises(InputError, match=r":1: this is one JSON value over many lines[^\n]*$"):
+        list(read(write("a", text)))
+
+
+@pytest.mark.parametrize("read", [read_json_lines, stream_json_lines])
+def test_a_lone_bad_record_keeps_its_own_cause(write, read):
+    with pytest.raises(InputError, match="the key 'a' is repeated"):
+        list(read(write("a", '{"a": 1, "a": 2}\n')))
 
 
 def test_a_folder_is_locked_for_the_length_of_the_block(tmp_path):
