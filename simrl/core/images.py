@@ -59,7 +59,17 @@ def _fill(state: State, table: str, rows: list[Row]) -> None:
         state.insert(table, rows)
     except SqlError as error:
         # The rows before the bad one went in.
-        raise SqlError(f"table {table!r}, row {state.query(count)[0]['n'] - before + 1}: {error}") from None
+        stored = state.query(count)[0]["n"] - before
+        raise SqlError(f"table {table!r}, row {stored + 1}: {error}{_taken_by(rows[:stored], str(error))}") from None
+
+
+def _taken_by(earlier: list[Row], error: str) -> str:
+    """SQLite numbers a row that lacks its key, and a later row may then seem to repeat that number."""
+    if clash := re.fullmatch(r"UNIQUE constraint failed: [^.,]+\.([^,]+)", error):
+        for number, row in enumerate(earlier, 1):
+            if row.get(clash[1]) is None:
+                return f"; row {number} has no {clash[1]}, and may have been given this one"
+    return ""
 
 
 class _Untyped(UserDefinedType[Any]):

@@ -72,6 +72,9 @@ def read_csv_table(path: Path) -> CsvTable:
     if len(body) > MAX_ROWS:
         raise InputError.at(Place(file, body[MAX_ROWS].line), f"over the limit of {MAX_ROWS:,} rows")
     columns = _columns(header, body, file)
+    if unit := _unit(columns):
+        cause = f"this line seems to give units, such as {unit!r}; delete it or, if it is a row, fill in its first cell"
+        raise InputError.at(Place(file, body[0].line), cause)
     return CsvTable(columns, delimiter != "," and any(map(_shows_a_decimal_comma, columns.values())))
 
 
@@ -138,6 +141,15 @@ def _columns(header: _Record, body: list[_Record], file: str) -> dict[str, list[
         elif any(cells):
             raise InputError.at(place, f"column {index + 1} has no name; name it or, {advice}")
     return columns
+
+
+def _unit(columns: dict[str, list[str]]) -> str | None:
+    """A word at the head of a column of numbers, in a first row that alone lacks what the first column names."""
+    names, *others = columns.values()
+    if len(names) < 2 or names[0] or not all(names[1:]):
+        return None
+    heads = (head for head, *rest in others if any(rest) and (_are_numbers(rest) or _fits_a_decimal_comma(rest)))
+    return next((head for head in heads if not (_are_numbers([head]) or _fits_a_decimal_comma([head]))), None)
 
 
 def _are_numbers(texts: Collection[str]) -> bool:

@@ -64,8 +64,15 @@ def test_a_cell_that_is_not_plainly_a_number_keeps_its_column_text(write, cell):
         (",name\n0,Ada\n1,Bo", ":1: column 1 has no name"),
         ('a,b\n1,"never closed\n2,3', ":2: not valid CSV"),
         ("", ":1: the file is empty"),
+        ("id,name,weight\n,,kg\n1,bolt,5\n2,nut,0.5", ":2: this line seems to give units, such as 'kg'"),
+        ("name;area\n;m2\nhall;40,5", ":2: this line seems to give units, such as 'm2'"),
     ],
 )
 def test_a_bad_table_is_refused_at_its_line(write, text, expected):
     with pytest.raises(InputError, match=expected):
         read_csv(write("a.csv", text))
+
+
+@pytest.mark.parametrize("text", ["a,b\n,4\nx,5", "a,b\nx,n/a\ny,5", "a,b\n,n/a\n,5\nx,6", "a,b\n,kg", "a,b\n,\nx,\n"])
+def test_a_first_row_with_gaps_is_not_taken_for_units(write, text):
+    assert read_csv(write("a.csv", text))
