@@ -142,7 +142,7 @@ def _further(value: Any, step: int) -> Any:
     if isinstance(value, int | float):
         return value + step
     text = str(value)
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         return f"{datetime.strptime(text[:10], '%Y-%m-%d') + timedelta(step):%Y-%m-%d}{text[10:]}"
     if number := re.search(r"\d+(?=\D*$)", text):
         return f"{text[: number.start()]}{int(number[0]) + step:0{len(number[0])}}{text[number.end() :]}"
