@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -48,7 +49,7 @@ class Model(BaseModel):
     def _locate(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
             return handler(data)
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        fields = _fields_by_key(cls)
         written = {
             key: value if key in fields else _UnknownKey(tuple(fields))
             for key, value in data.items()
@@ -65,6 +66,11 @@ class Model(BaseModel):
 
     def place(self, key: str = "") -> Place | None:
         return self._places.get(key) or self._places.get("")
+
+
+@cache
+def _fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
 
 
 def _may_be_blank(field: FieldInfo) -> bool:

@@ -94,7 +94,7 @@ def fill_text(text: str, values: Mapping[str, Any]) -> str:
 
 def fill(data: Any, values: Mapping[str, Any]) -> Any:
     """As `fill_text`, through lists and mappings. Text that is only `{name}` takes the value's own type."""
-    if isinstance(data, str):
+    if isinstance(data, str) and "{" in data:
         whole = _PLACEHOLDER.fullmatch(data)
         return values[whole[1]] if whole and whole[1] in values else fill_text(data, values)
     if isinstance(data, dict):
