@@ -1,9 +1,10 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || command -v python3)
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 INSTALLED := .venv/.installed
 MCP_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/server-memory@2026.8.31
 
-.PHONY: setup servers run test quick lint
+.PHONY: setup servers run test quick long lint
 
 setup: $(INSTALLED)
 
@@ -22,10 +23,13 @@ run: setup
 	$(BIN)/python -m simrl.run +scenario=mcp_perturb
 
 test: setup servers
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 quick: setup
-	$(BIN)/python -m pytest -m 'not slow'
+	$(PYTEST) -m 'not slow and not long'
+
+long: setup
+	$(BIN)/python -m pytest -m long
 
 lint: setup
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
 from simrl.learn.estimate import simulator_tokens
 from simrl.learn.placement import check_cluster, gpu_demands
 from simrl.learn.plan import Plan
+from simrl.learn.teaching import NO_TEACHER
 from simrl.models.chat import LaunchSettings, ModelSettings, open_model
 from simrl.rollout.cluster import ray_cluster
 
@@ -21,6 +22,10 @@ def dry_run(plan: Plan) -> None:
     config, unchecked = plan.config, []
     episodes = config.train.steps * config.train.groups * config.train.group_size
     out.print(f"Training: {episodes:,} episodes of {plan.scenario.name} in {config.train.steps:,} steps.")
+    distinct = len({task.fingerprint for task in plan.tasks.evaluation})
+    out.print(
+        f"Evaluation: {distinct:,} distinct {plan.tasks.evaluated_on}, in the {plan.evaluation_kind} environment."
+    )
     for check in (_learner, _gpus, _policy, _environment, _tokens):
         for topic, finding in check(plan):
             if topic == _UNCHECKED:
@@ -63,6 +68,8 @@ def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
     settings = plan.config.policy
     if settings.source is None:
         yield "Policy", "the tiny one, trained from scratch"
+        if plan.scenario.teacher is None:
+            yield "Warning", NO_TEACHER.rstrip(".")
         return
     try:
         start = Start.of(settings.source, settings)

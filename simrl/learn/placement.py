@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -71,15 +70,23 @@ def check_cluster(plan: Plan, run_dir: Path | None) -> None:
         return
     if (cpus := sum(node["Resources"].get("CPU", 0) for node in nodes)) < _verl_cpus(plan):
         raise InputError(f"verl reserves {_verl_cpus(plan)} CPUs for this run, and Ray's nodes have {cpus:g}")
-    # verl's training workers write the checkpoints, and its agent workers, on any node, read the tokenizer.
-    shared = {"GPU": run_dir, "CPU": plan.config.policy.folder if plan.config.policy.model else run_dir}
-    for node, (resource, path) in product(nodes if len(nodes) > 1 else (), shared.items()):
-        exists = ray.remote(os.path.exists).options(num_cpus=0, scheduling_strategy=on_node(node["NodeID"]))
-        if path and node["Resources"].get(resource) and not ray.get(exists.remote(path)):
-            raise InputError(
-                f"the node {node['NodeManagerAddress']} cannot see {path}, which verl's workers need; "
-                "put it on storage that the nodes share"
-            )
+    if run_dir:
+        check_shared(run_dir, "GPU", "where verl's workers write checkpoints")
+    if folder := plan.config.policy.folder if plan.config.policy.model else run_dir:
+        check_shared(folder, "CPU", "where verl's workers read the policy")
+
+
+def check_shared(path: Path, resource: str, why: str) -> None:
+    """Refuse a path that some node with this resource cannot see."""
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    for node in ray.nodes():
+        if node["Alive"] and node["NodeID"] != here and node["Resources"].get(resource):
+            exists = ray.remote(num_cpus=0, scheduling_strategy=on_node(node["NodeID"]))(lambda: path.exists())
+            if not ray.get(exists.remote()):
+                address = node["NodeManagerAddress"]
+                raise InputError(f"the node {address} cannot see {path}, {why}; put it on storage that the nodes share")
 
 
 @contextmanager
