@@ -49,3 +49,13 @@ hydra:
   sweep: {dir: runs/multirun, subdir: .}
   output_subdir: null
   job: {chdir: false}
+  help:
+    template: |
+      python -m simrl.run +scenario=NAME_OR_PATH [KEY=VALUE ...]
+
+      Trains a policy. dry_run=true only checks. These are the groups, as in world_model=tiny or +experiment=NAME:
+
+      $APP_CONFIG_GROUPS
+      And these are the keys:
+
+      $CONFIG

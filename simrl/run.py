@@ -24,6 +24,8 @@ from simrl.runs.folder import RunFolder, claim
 from simrl.runs.summary import closing_notes, closing_table
 from simrl.runs.tracking import check_login
 
+_USAGE = "Settings are given as +scenario=NAME_OR_PATH KEY=VALUE ...; --help lists them."
+
 
 def run(config: RunConfig) -> None:
     check_login(config.wandb)
@@ -78,13 +80,13 @@ def _plans(config: RunConfig) -> dict[Path, Plan]:
 def _prepared(plan: Plan) -> dict[str, Any]:
     """Train the tiny world model if the run lacks it, and return what the summary says beyond the training."""
     about: dict[str, Any] = {"variant": plan.config.variant} if plan.config.variant else {}
-    if world := plan.tiny_world:
-        err.print(f"World model: {world.folder}", soft_wrap=True)
-        if not world.is_trained:
+    if wanted := plan.tiny_world_model:
+        err.print(f"World model: {wanted.folder}", soft_wrap=True)
+        if not wanted.is_trained:
             from simrl.worldmodel.tiny import provide
 
-            provide(world)
-        about["fidelity"] = world.fidelity()
+            provide(wanted)
+        about["fidelity"] = wanted.fidelity()
     return about
 
 
@@ -104,7 +106,7 @@ def main() -> None:
         try:
             _from_hydra()
         except (HydraException, OmegaConfBaseException) as error:
-            raise InputError(str(error).partition("\nConfig search path")[0].strip()) from None
+            raise InputError(str(error).partition("\nConfig search path")[0].strip(), _USAGE) from None
 
 
 if __name__ == "__main__":

@@ -166,7 +166,8 @@ class EnvironmentSpec:
             yield Problem(
                 f"tool {first.name!r}{f' (and {len(others)} more)' if others else ''} has no sql and there is no twin "
                 "to answer it: write one, or let a world model answer "
-                "(--env llm --world-model URL; in a run, simulator=llm world_model.urls=[URL])",
+                "(--env llm --world-model URL; in a run, simulator=llm world_model.urls=[URL])"
+                + (", or use the real system (--env real; in a run, arm=real_perturbed)" if self.scenario.real else ""),
                 first.place(),
             )
         for sentence in () if self._narrating else _sentences(perturbations):

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, mode
 from simrl.core.errors import InputError
 from simrl.core.validation import Model, Name, validate
 from simrl.learn.settings import LearnerSettings, PolicySettings
-from simrl.learn.tiny_world import TinyWorldSettings
+from simrl.learn.tiny_world_model import TinyWorldModelSettings
 from simrl.models.chat import ModelSettings
 from simrl.rollout.cluster import RaySettings
 from simrl.runs.tracking import WandbSettings
@@ -37,7 +37,7 @@ _NOT_VARIED = (
 class WorldModelSettings(ModelSettings):
     show_state: bool = True
     guards: bool = True
-    tiny: TinyWorldSettings | None = None
+    tiny: TinyWorldModelSettings | None = None
 
     @model_validator(mode="after")
     def _is_one_model(self) -> Self:

@@ -13,7 +13,7 @@ from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.envs.real import check_real_training
 from simrl.learn.config import RunConfig, is_among
 from simrl.learn.teaching import check_teachable
-from simrl.learn.tiny_world import TinyWorld, tiny_size
+from simrl.learn.tiny_world_model import TinyWorldModel, tiny_size
 from simrl.models.chat import ModelSettings
 from simrl.rollout.evaluation import conditions
 from simrl.scenario.loading import load_scenario
@@ -43,7 +43,7 @@ class Plan:
     def check(self) -> None:
         if self.config.trains_on_real:
             check_real_training(self.scenario)
-        self._check_tiny_world()
+        self._check_tiny_world_model()
         self.spec(self.training_kind).check(self.scenario.perturbations_for("perturbed"))
         self.spec(self.evaluation_kind).check(self.scenario.perturbations)
         if self.config.policy.dtype == "bfloat16" and not self.config.policy.lora_rank:
@@ -51,7 +51,7 @@ class Plan:
         if self.config.policy.model is None:
             if self.config.policy.lora_rank:
                 raise InputError("policy.lora_rank is for a pretrained model; set policy.model=<hub name or folder>")
-            check_teachable(self.scenario, self.tasks.training("warm start", 0, 0, len(self.scenario.tasks)))
+            check_teachable(self.scenario, self.tasks.training("warm start", 0, 0, min(len(self.scenario.tasks), 100)))
         self._check_start()
         self.training_tasks(step=1)
         if self.config.learner.kind == "verl":
@@ -59,10 +59,10 @@ class Plan:
 
             check_trainer(self.config)
 
-    def _check_tiny_world(self) -> None:
-        if world := self.tiny_world:
-            world.check()
-        if self.tiny_world and self.spec("grounded").judging is self.world_model:
+    def _check_tiny_world_model(self) -> None:
+        if wanted := self.tiny_world_model:
+            wanted.check()
+        if self.tiny_world_model and self.spec("grounded").judging is self.world_model:
             raise InputError("the tiny world model cannot judge a rubric; name a judge with judge.urls=[URL]")
 
     def _check_start(self) -> None:
@@ -92,7 +92,7 @@ class Plan:
         return Path(start).expanduser().resolve() if start else None
 
     @cached_property
-    def tiny_world(self) -> TinyWorld | None:
+    def tiny_world_model(self) -> TinyWorldModel | None:
         """The tiny world model, where this run has a use for one. It may not be trained yet."""
         config, scenario = self.config, self.scenario
         narrates = self.training_kind == "llm" or any(p.effect is None for p in scenario.perturbations)
@@ -103,13 +103,13 @@ class Plan:
         # It learns the test perturbations only where the policy is scored in it, for want of a real system.
         if self.evaluation_kind == "llm" or any(p.effect is None for p in scenario.perturbations):
             recorded += [scenario.perturbations_for("heldout"), *((p,) for p in scenario.perturbations)]
-        return TinyWorld(scenario, config.world_model.tiny, config.world_model.show_state, tuple(recorded))
+        return TinyWorldModel(scenario, config.world_model.tiny, config.world_model.show_state, tuple(recorded))
 
     @cached_property
     def world_model(self) -> ModelSettings:
         settings = self.config.world_model
-        if world := self.tiny_world:
-            return settings.model_copy(update={"path": str(world.folder), "name": settings.name or world.folder.name})
+        if wanted := self.tiny_world_model:
+            return settings.model_copy(update={"path": str(wanted.folder), "name": settings.name or wanted.folder.name})
         return settings
 
     @property

@@ -1,6 +1,7 @@
 """A Hugging Face folder as a chat model in this process: requests of one moment are sampled as one batch."""
 
 import asyncio
+import socket
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from transformers import AutoConfig
 
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
@@ -23,6 +25,7 @@ from simrl.models.policy import load_policy, stop_ids
 from simrl.models.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
 from simrl.models.spending import charge, charge_tokens, check_budget
+from simrl.models.tiny import is_tiny
 
 _MAX_TOKENS = 1024
 """In a reply, where neither the settings nor the folder say."""
@@ -41,7 +44,7 @@ class _Host:
 
     def __init__(self, settings: ModelSettings) -> None:
         assert settings.path is not None
-        on_gpu = torch.cuda.is_available()
+        on_gpu = torch.cuda.is_available() and not is_tiny(AutoConfig.from_pretrained(settings.path))
         model, tokenizer = load_policy(settings.path, *(("cuda", "bfloat16") if on_gpu else ()))
         config, usual = model.config.get_text_config(), model.generation_config
         thinking = {} if settings.thinking is None else {"enable_thinking": settings.thinking}
@@ -197,6 +200,11 @@ class HostedModel:
     @property
     def _host(self) -> _Host:
         if self._loaded is None:
+            if not (config := self._folder / "config.json").is_file():
+                raise RunFailure(
+                    f"the node {socket.gethostname()} cannot see the model in {self._folder}; put it (or "
+                    "world_model.tiny.cache) on shared storage, or keep the pool where it is with pool.labels"
+                )
             settings = self._settings.model_dump_json(include=set(ModelSettings.model_fields))
-            self._loaded = _host(settings, (self._folder / "config.json").stat().st_mtime_ns)
+            self._loaded = _host(settings, config.stat().st_mtime_ns)
         return self._loaded

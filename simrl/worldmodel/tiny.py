@@ -19,7 +19,7 @@ from simrl.core.errors import InputError
 from simrl.core.files import written_whole
 from simrl.envs.world_model.attempt import scalars
 from simrl.learn.supervised import fit
-from simrl.learn.tiny_world import FIDELITY, TinyWorld
+from simrl.learn.tiny_world_model import FIDELITY, TinyWorldModel
 from simrl.models.chat import ModelSettings, open_model
 from simrl.models.conversation import ConversationFormat
 from simrl.models.policy import save_policy
@@ -46,38 +46,38 @@ def untrained(transcripts: Sequence[Transcript], layers: int, width: int) -> tup
     return new_reader(tokenizer, layers, width, _CONTEXT), tokenizer
 
 
-def provide(world: TinyWorld) -> None:
+def provide(wanted: TinyWorldModel) -> None:
     """Train it, unless its folder is there. A run that needs one that another is training waits for that."""
-    folder = world.folder
+    folder = wanted.folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_name(f".{folder.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not world.is_trained:
+        if not wanted.is_trained:
             with progress_bars() as bars, written_whole(folder) as scratch:
-                _make(world, scratch, bars)
+                _make(wanted, scratch, bars)
 
 
-def _make(world: TinyWorld, folder: Path, bars: Progress) -> None:
-    settings, source = world.settings, TaskSource(world.scenario, world.settings.test_episodes)
+def _make(wanted: TinyWorldModel, folder: Path, bars: Progress) -> None:
+    settings, source = wanted.settings, TaskSource(wanted.scenario, wanted.settings.test_episodes)
     bar = bars.add_task("recording for the world model", total=settings.episodes + settings.test_episodes)
 
     def recorded(tasks: Iterable[Task]) -> list[Transcript]:
-        under = (task.under(condition) for task, condition in zip(tasks, cycle(world.conditions)))
+        under = (task.under(condition) for task, condition in zip(tasks, cycle(wanted.conditions)))
         return asyncio.run(
             record(
-                world.scenario,
+                wanted.scenario,
                 under,
                 settings.strays,
-                show_state=world.show_state,
+                show_state=wanted.show_state,
                 on_episode=lambda: bars.advance(bar),
             )
         )
 
     train = recorded(_training_tasks(source, settings.seed, settings.episodes))
     test = recorded(source.evaluation)
-    _train(world, train, folder, bars)
+    _train(wanted, train, folder, bars)
     model = open_model(ModelSettings(path=str(folder), temperature=0))
-    fidelity = asyncio.run(exam(model, world.scenario, train, test))
+    fidelity = asyncio.run(exam(model, wanted.scenario, train, test))
     (folder / FIDELITY).write_text(json.dumps(fidelity, indent=2) + "\n")
 
 
@@ -87,8 +87,8 @@ def _training_tasks(source: TaskSource, seed: int, count: int) -> Iterator[Task]
         yield from source.training("world model", seed, start, min(100, count - start))
 
 
-def _train(world: TinyWorld, transcripts: Sequence[Transcript], folder: Path, bars: Progress) -> None:
-    settings = world.settings
+def _train(wanted: TinyWorldModel, transcripts: Sequence[Transcript], folder: Path, bars: Progress) -> None:
+    settings = wanted.settings
     bar = bars.add_task("training the world model", total=settings.steps)
     torch.set_num_threads(1)
     torch.manual_seed(settings.seed)

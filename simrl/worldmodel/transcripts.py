@@ -7,7 +7,7 @@ from typing import Literal
 
 from simrl.core.calls import Call, Observation
 from simrl.core.draws import digest, uniform
-from simrl.core.episode import Episode, Turn
+from simrl.core.episode import Turn
 from simrl.core.errors import InputError, Problem
 from simrl.core.state import State
 from simrl.core.traces import Exchange, Trace
@@ -113,23 +113,6 @@ class Scribe:
                 if not is_shown:
                     return f"{fault.perturbation.name!r} fires on a call of {draft.call.name!r}"
         return None
-
-
-async def from_episodes(
-    scenario: Scenario, tasks: Sequence[Task], episodes: Sequence[Episode], *, show_state: bool = True
-) -> list[Transcript]:
-    """Each episode with the task that it ran on, under the perturbations that it ran under."""
-    scribe = Scribe(scenario, show_state=show_state)
-    try:
-        transcripts = [
-            await scribe.replay(
-                task, (Exchange(Call(t.name, t.arguments), t.observation, t.is_error) for t in episode.turns)
-            )
-            for task, episode in zip(tasks, episodes, strict=True)
-        ]
-    finally:
-        await scribe.environment.close()
-    return [transcript for transcript in transcripts if transcript.turns]
 
 
 async def from_traces(

@@ -108,6 +108,11 @@ async def test_its_limits_are_those_of_a_served_model(folder):
         await frugal.complete(chat(1)[:-1], key="")
 
 
+async def test_a_node_that_cannot_see_the_folder_says_so(tmp_path):
+    with pytest.raises(RunFailure, match=r"cannot see the model in .*shared storage"):
+        await open_model(ModelSettings().model_copy(update={"path": str(tmp_path)})).context_length()
+
+
 def test_a_path_must_be_a_model_and_stand_alone(folder, tmp_path):
     with pytest.raises(InputError, match="expected a Hugging Face folder"):
         validate(ModelSettings, {"path": str(tmp_path)})

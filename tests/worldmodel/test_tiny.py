@@ -1,13 +1,15 @@
 """`world_model=tiny`, from its config to a trained policy."""
 
-import json
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
+from safetensors.numpy import load_file
 
 from simrl import InputError
 from simrl.learn.plan import Plan
 from simrl.run import run
+from simrl.worldmodel.tiny import provide
 from tests.test_run import config, summary_of
 
 ECHO = """\
@@ -17,7 +19,7 @@ tools:
     sql: SELECT count FROM shelf WHERE item = :item
 state:
   tables:
-    shelf: {rows: 1, columns: {item: [nails], bin: {range: [10, 999]}, count: {range: [1, 4]}}}
+    shelf: {rows: 1, columns: {item: [nails], bin: {range: [10, 99]}, aisle: {range: [10, 99]}, count: [200, 450, 700]}}
 perturbations: [{name: busy, probability: 0.3, max_in_a_row: 1, effect: {kind: error, message: 503 busy}}]
 vars:
   count: {sql: SELECT count FROM shelf}
@@ -29,9 +31,9 @@ tasks:
     solution: [{name: stock, arguments: {item: nails}}, {answer: "{count}"}]
 """
 SMALL = (
-    *("world_model.tiny.layers=1", "world_model.tiny.width=32", "world_model.tiny.episodes=300"),
-    *("world_model.tiny.test_episodes=30", "world_model.tiny.steps=200", "world_model.tiny.batch=16"),
-    *("policy.tiny.layers=1", "policy.tiny.width=32", "policy.tiny.episodes=50", "policy.tiny.steps=80"),
+    *(f"world_model.tiny.{setting}" for setting in ("layers=2", "episodes=300", "test_episodes=30")),
+    *(f"world_model.tiny.{setting}" for setting in ("steps=200", "batch=8", "lr=0.003")),
+    *("policy.tiny.layers=2", "policy.tiny.episodes=50", "policy.tiny.steps=80"),
     *("eval.tasks=8", "eval.per_perturbation=0", "train.steps=2", "train.groups=2", "wandb.mode=disabled"),
 )
 
@@ -43,27 +45,23 @@ def tiny(scenario, *overrides):
 
 @pytest.mark.slow
 def test_one_world_model_is_trained_writes_the_observations_and_starts_a_policy(write, tmp_path, capsys):
-    run(
-        tiny(
-            write("echo.yaml", ECHO),
-            "+experiment=world_model_start",
-            "experiment.seeds=[0]",
-            *SMALL,
-            f"run_dir={tmp_path}",
-        )
-    )
-    (model,) = (tmp_path / "cache").glob("tiny-*")
-    primed, plain = (summary_of(tmp_path / f"{name}-controlled-0") for name in ("from_world_model", "plain"))
-    fidelity = plain["fidelity"]
-    assert fidelity == primed["fidelity"] == json.loads((model / "fidelity.json").read_text())
+    experiment = ("+experiment=world_model_start", "experiment.seeds=[0]", "~experiment.variants.plain")
+    run(tiny(write("echo.yaml", ECHO), *experiment, *SMALL, f"run_dir={tmp_path}"))
+    (model,), folder = (tmp_path / "cache").glob("tiny-*"), tmp_path / "from_world_model-controlled-0"
+    summary = summary_of(folder)
+    fidelity = summary["fidelity"]
     assert fidelity["unseen"] == "states"
     assert fidelity["reads"]["exact_match"] > 0.9 > 0.6 > fidelity["reads"]["baseline"]
-    assert plain["spent"]["simulator_requests"] > 0
-    assert plain["simulation"]["drift"] < 0.2
-    assert f"the world model {model.name} writes every reply" in plain["training_environment"]
-    shown = capsys.readouterr().out
-    assert "start/plain began from other weights" in shown
-    assert "world models, %, beside the gain" in shown
+    assert summary["spent"]["simulator_cached_tokens"] > 0
+    assert summary["simulation"]["drift"] < 0.2
+    assert f"the world model {model.name} writes every reply" in summary["training_environment"]
+    parent, child = (load_file(path / "model.safetensors") for path in (model, folder / "start"))
+    key = "model.layers.0.self_attn.q_proj.bias"
+    assert child[key] == pytest.approx(parent[key], abs=0.5) and abs(parent[key]).max() > 3
+    assert "controlled/from_world_model" in capsys.readouterr().out.partition("world models, %")[2]
+
+    with patch("simrl.worldmodel.tiny.fit", side_effect=AssertionError("it was trained again")):
+        provide(Plan.of(tiny(tmp_path / "echo.yaml", *SMALL)).tiny_world_model)
 
 
 def test_a_dry_run_trains_nothing(write, tmp_path):
@@ -73,7 +71,7 @@ def test_a_dry_run_trains_nothing(write, tmp_path):
 
 def test_the_cache_follows_what_bears_on_the_model_and_nothing_else(write):
     def folder(*overrides, text=ECHO):
-        return Plan.of(tiny(write("echo.yaml", text), "eval.tasks=2", *overrides)).tiny_world.folder
+        return Plan.of(tiny(write("echo.yaml", text), "eval.tasks=2", *overrides)).tiny_world_model.folder
 
     assert folder() == folder("seed=1", "arm=uncontrolled", "world_model.guards=false", text=f"# Nails.\n{ECHO}")
     others = [folder("world_model.tiny.steps=1"), folder("world_model.show_state=false")]

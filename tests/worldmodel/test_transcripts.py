@@ -6,7 +6,7 @@ from simrl import EnvironmentSpec, InputError, load_scenario, make_task, run_epi
 from simrl.core.traces import read_traces, trace_record
 from simrl.rollout.scripted import TeacherAgent
 from simrl.worldmodel.recording import record
-from simrl.worldmodel.transcripts import from_episodes, from_traces, split
+from simrl.worldmodel.transcripts import from_traces, split
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ async def test_a_transcript_is_exactly_what_a_world_model_is_sent(scenario, serv
     for seed in range(6):
         task = make_task(scenario, seed=seed)
         episode = await taught(EnvironmentSpec(scenario), task)
-        (transcript,) = await from_episodes(scenario, [task], [episode])
+        (transcript,) = await record(scenario, [task], strays=0)
         server = serve(lambda request, turns=transcript.turns: turns[len(request.messages) // 2 - 1].reply)
         await taught(EnvironmentSpec(scenario, "llm", server.settings()), task)
         asked = [transcript.messages(number + 1)[:-1] for number in range(len(episode.turns))]

@@ -35,7 +35,7 @@ def test_tools_with_no_twin_point_to_the_llm_simulator(write, cli, calls):
     ("options", "cause"),
     [
         (["--env", "llm"], "--world-model URL"),
-        (["--world-model", "localhost:8000"], "--world-model: expected a base URL"),
+        (["--world-model", "localhost:8000"], "--world-model: expected a Hugging Face folder"),
         (["--world-model-name", "m"], "needs --world-model URL"),
     ],
 )

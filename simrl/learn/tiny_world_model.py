@@ -24,7 +24,7 @@ _RECIPE = 1
 _INSTEAD = "train one on recorded traces with `simrl wm`, and name it in world_model.path"
 
 
-class TinyWorldSettings(Model):
+class TinyWorldModelSettings(Model):
     layers: PositiveInt
     width: Annotated[PositiveInt, Field(multiple_of=8)]
     episodes: PositiveInt
@@ -38,9 +38,9 @@ class TinyWorldSettings(Model):
 
 
 @dataclass(frozen=True)
-class TinyWorld:
+class TinyWorldModel:
     scenario: Scenario
-    settings: TinyWorldSettings
+    settings: TinyWorldModelSettings
     show_state: bool
     conditions: tuple[tuple[Perturbation, ...], ...]
     """The perturbations that its episodes are recorded under, each set in turn."""
