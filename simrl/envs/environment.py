@@ -66,12 +66,13 @@ class ScenarioEnvironment:
                     f"{call.name!r} was not sent, so there is no reply for {', '.join(fired)} to change; "
                     "let the call execute, or configure a world model"
                 )
-        shown = _within(shown, self._task.limits.observation_chars)
+        limit = self._task.limits.observation_chars
+        shown, truth = _within(shown, limit), draft.truth and _within(draft.truth, limit)
         # With no backend, the world model's word is all there is, unless a fault itself says that the call runs.
         hidden = any(
             f.perturbation.refuses or (f.perturbation.executes and not f.perturbation.effect) for f in draft.faults
         )
-        succeeded = not draft.truth.is_error if draft.truth else hidden or not shown.is_error
+        succeeded = not truth.is_error if truth else hidden or not shown.is_error
         turn = Turn(
             name=call.name,
             arguments=call.arguments,
@@ -79,7 +80,7 @@ class ScenarioEnvironment:
             is_error=shown.is_error,
             executed=draft.executed,
             perturbations=fired,
-            truth=draft.truth.text if draft.truth and draft.truth.text != shown.text else None,
+            truth=truth.text if truth and truth.text != shown.text else None,
             applied=draft.sent if succeeded else None,
             structured=shown.structured,
             counts=self._spent(),

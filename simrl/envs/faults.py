@@ -75,8 +75,8 @@ class Faults:
         """The tool's reply to the call, or to the part of it that gets through, or an old one."""
         same_call = digest(call.name, call.arguments)
         stale = _first(drawn, Stale) if same_call in self._last_replies else None
-        idle = Stale if stale is None else ()
-        executes = all(f.executes for f in drawn if not isinstance(f.perturbation.effect, idle))
+        # With nothing to repeat, a stale fault has no say.
+        executes = all(f.executes for f in drawn if stale or not isinstance(f.perturbation.effect, Stale))
         batch = _first(drawn, PartialFailure)
         items = call.arguments.get(batch[1].argument) if batch else None
         if batch and isinstance(items, list) and items:

@@ -96,8 +96,8 @@ async def test_a_long_reply_is_cut_and_says_so(tracker, play):
         limits: {observation_chars: 100}
         tools: [{name: dump, sql: SELECT * FROM issues}]
     """)
-    text = (await play(path, ("dump", {}))).turns[0].observation
-    assert text[100:] == "\n[cut at 100 characters]"
+    (turn,) = (await play(path, ("dump", {}))).turns
+    assert (turn.observation[100:], turn.truth) == ("\n[cut at 100 characters]", None)
 
 
 @pytest.fixture
