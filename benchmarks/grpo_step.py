@@ -5,15 +5,19 @@ faults, in float32 on one thread, with one update a step and no KL term. simrl s
 draw the same tokens, and the time that this takes is not charged to it. Both sides must give the same ids, masks and
 rewards. TRL has gradient checkpointing off, and the micro-batch that is fastest for it here.
 
-Measured: sampling, one and the same environment, advantages and the update. simrl's episodes go through the Ray
-pool, and its CPU time is that of all processes; TRL's run in its own process. Not measured: start-up, a first step,
-drawing tasks, logging and checkpoints. The first run makes the warm start, and keeps it.
+Measured: sampling, one and the same environment, advantages and the update. TRL's episodes run in its own process.
+simrl's run so once, and once through the Ray pool as in training, where the CPU time is that of all processes. Not
+measured: start-up, a first step, drawing tasks, logging and checkpoints. The first run makes the warm start, and
+keeps it.
 """
 
 import argparse
 import subprocess
 import sys
+from contextlib import closing
 from importlib.metadata import version
+from itertools import chain
+from types import SimpleNamespace
 
 from hydra import compose, initialize_config_dir
 from measuring import describe_load, measured, settle
@@ -51,21 +55,32 @@ def warm_start():
     return str(run / "start")
 
 
-def train(plan, policy, steps):
+def train(config, policy, steps, pool):
     """The cost of all steps but the first, and each step's rollouts."""
-    config = plan.config
     learner = RecordingLearner(config.policy, config.learner, config.seed, config.pool.episodes, "cpu")
     learner.load(policy, steps[0][0])
-
-    with ray_cluster(config.ray):
-        pool = SimulatorPool.start(plan.spec("grounded"), config.pool.size)
-        learner.train(pool, steps[0], config.train.group_size, 1)
-        settle()
-        with measured() as cost:
-            for step, tasks in enumerate(steps[1:], start=2):
-                learner.train(pool, tasks, config.train.group_size, step)
-        pool.close()
+    learner.train(pool, steps[0], config.train.group_size, 1)
+    settle()
+    with measured() as cost:
+        for step, tasks in enumerate(steps[1:], start=2):
+            learner.train(pool, tasks, config.train.group_size, step)
     return cost, learner.steps
+
+
+def in_process(plan, policy, steps):
+    lanes = [plan.spec("grounded").build() for _ in range(plan.config.pool.episodes)]
+    return train(plan.config, policy, steps, SimpleNamespace(lanes=lambda count: lanes[:count], answers_at_once=True))
+
+
+def through_the_pool(plan, policy, steps):
+    with ray_cluster(plan.config.ray), closing(SimulatorPool.start(plan.spec("grounded"), 1)) as pool:
+        return train(plan.config, policy, steps, pool)
+
+
+def outcomes(steps):
+    return [
+        [(agent.trajectory.ids, agent.trajectory.mask, episode.reward) for episode, agent in step] for step in steps
+    ]
 
 
 def main():
@@ -78,24 +93,24 @@ def main():
     policy = options.policy or warm_start()
     steps = [plan.training_tasks(step) for step in range(1, options.steps + 2)]
 
-    our_cost, ours = train(plan, policy, steps)
+    costs = {}
+    costs["simrl, in process"], rollouts = in_process(plan, policy, steps)
+    costs["simrl, through the pool"], pooled = through_the_pool(plan, policy, steps)
+    assert outcomes(pooled) == outcomes(rollouts), "the pool did other work"
     from peers import trl_trainer
 
-    their_cost, theirs = trl_trainer.train(policy, [t for tasks in steps for t in tasks], ours, options.trl_micro_batch)
-
-    ours = [(a.trajectory.ids, a.trajectory.mask, episode.reward) for step in ours[1:] for episode, a in step]
-    theirs = [outcome for step in theirs[1:] for outcome in step]
-    for (our_ids, our_mask, our_reward), (ids, mask, reward) in zip(ours, theirs, strict=True):
+    trl, theirs = trl_trainer.train(policy, list(chain(*steps)), rollouts, options.trl_micro_batch)
+    costs[f"TRL {version('trl')}"], ours = trl, list(chain(*outcomes(rollouts[1:])))
+    for (our_ids, our_mask, our_reward), (ids, mask, reward) in zip(ours, chain(*theirs[1:]), strict=True):
         # A turn that runs out of tokens is closed by a token that simrl gives, and that TRL is made to draw.
         assert (our_ids, our_mask[:-1], our_reward) == (ids, mask[:-1], reward), "TRL did other work"
-    tokens, sampled = (sum(len(ids) for ids, _, _ in ours), sum(sum(mask) for _, mask, _ in ours))
-    print(
-        f"{options.steps} steps, {len(ours)} episodes, {tokens:,} tokens, {sampled:,} sampled: the same on both sides"
-    )
-    print(f"{'':12}{'wall s/step':>13}{'CPU s/step':>12}")
-    for name, cost in (("simrl", our_cost), (f"TRL {version('trl')}", their_cost)):
-        print(f"{name:12}{cost.wall_s / options.steps:13.3f}{cost.cpu_s / options.steps:12.3f}")
-    print(f"{'TRL / simrl':12}{their_cost.wall_s / our_cost.wall_s:13.2f}{their_cost.cpu_s / our_cost.cpu_s:12.2f}")
+
+    tokens, sampled = sum(len(ids) for ids, _, _ in ours), sum(sum(mask) for _, mask, _ in ours)
+    print(f"{len(ours)} episodes, {tokens:,} tokens, {sampled:,} sampled: the same on every side")
+    print(f"{'':24}{'wall s/step':>12}{'CPU s/step':>12}{'x TRL, wall':>13}{'x TRL, CPU':>12}")
+    for name, cost in costs.items():
+        seconds = f"{cost.wall_s / options.steps:12.3f}{cost.cpu_s / options.steps:12.3f}"
+        print(f"{name:24}{seconds}{trl.wall_s / cost.wall_s:13.2f}{trl.cpu_s / cost.cpu_s:12.2f}")
     print(f"target: 3; {describe_load()}")
 
 
