@@ -55,8 +55,8 @@ def reasoned(thought, observation):
     return f"<think>{thought}</think><predicted_observation>{observation}</predicted_observation>"
 
 
-def locker_teacher(request):
-    """It works the reply out from the prompt, as a real teacher must."""
+def locker_reasoner(request):
+    """It works the reply out from the prompt, as a real reasoner must."""
     if "`busy`" in request.last:
         return reasoned("Refused.", "503 busy")
     if '"label"' in request.last:

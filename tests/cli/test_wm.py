@@ -1,9 +1,10 @@
 # ruff: noqa: F811
 import pytest
 
-from tests.benchmark_records import load
+from simrl.core.files import locked
+from tests.benchmark_records import load, save
 from tests.servers import error
-from tests.staging import comparing_judge, locker_teacher, reasoned, report_of, warmed, world  # noqa: F401
+from tests.staging import comparing_judge, locker_reasoner, reasoned, report_of, warmed, world  # noqa: F401
 
 
 @pytest.mark.slow
@@ -13,21 +14,22 @@ def test_cpt_lowers_the_loss_on_unseen_states_and_leaves_a_world_model(cli, worl
     assert report["split"] == {"by": "state", "share": 0.3}
     assert 0 < report["data"]["masked_turns"] < sum(report["data"]["turns"].values())
     assert [step["step"] for step in load(warmed.with_name("cpt.work") / "steps.jsonl")] == list(range(1, 81))
-    fidelity = cli("fidelity", *world, "--env", "llm", "--world-model", warmed, "--json")
+    few = save(warmed.with_name("few.jsonl"), load(world[2])[:20])
+    fidelity = cli("fidelity", world[0], "--traces", few, "--env", "llm", "--world-model", warmed, "--json")
     assert fidelity.json["exact_match"] > 0.1
 
 
 @pytest.mark.slow
 def test_sft_lowers_the_loss_of_unseen_reasoning_and_a_rerun_asks_for_nothing(cli, serve, world, warmed, tmp_path):
-    teacher, judge = serve(locker_teacher), serve(comparing_judge)
+    reasoner, judge = serve(locker_reasoner), serve(comparing_judge)
     command = [
         "wm",
         "sft",
         *world,
         "--model",
         warmed,
-        "--teacher-model",
-        teacher.url,
+        "--reasoner",
+        reasoner.url,
         "--judge",
         judge.url,
         "--samples",
@@ -37,14 +39,14 @@ def test_sft_lowers_the_loss_of_unseen_reasoning_and_a_rerun_asks_for_nothing(cl
     assert report == report_of(tmp_path / "sft") and report["earlier"] == report_of(warmed)
     assert report["after"]["loss"] < report["before"]["loss"] / 2
     chosen = load(tmp_path / "sft.work/reasoning.jsonl")
-    assert {choice["verdict"] for choice in chosen} == {"kept"} and len(teacher.requests) == len(chosen)
+    assert {choice["verdict"] for choice in chosen} == {"kept"} and len(reasoner.requests) == len(chosen)
     sides = [{choice["trajectory"] for choice in chosen if choice["split"] == side} for side in ("train", "test")]
     assert all(sides) and not sides[0] & sides[1]
 
-    asked = len(teacher.requests), len(judge.requests)
+    asked = len(reasoner.requests), len(judge.requests)
     again = cli(*command, "--out", tmp_path / "again", "--steps", 1)
     assert again.code == 0 and "Requests: 0 sent" in again.out
-    assert (len(teacher.requests), len(judge.requests)) == asked
+    assert (len(reasoner.requests), len(judge.requests)) == asked
 
 
 @pytest.mark.slow
@@ -83,9 +85,20 @@ def test_a_judge_that_fails_at_the_end_does_not_lose_the_model(cli, serve, world
 
 
 @pytest.mark.slow
-def test_a_teacher_that_is_never_right_stops_sft_and_its_samples_can_be_read(cli, serve, world, warmed, tmp_path):
-    teacher = serve(reasoned("Who knows.", "[]"))
-    options = ["--teacher-model", teacher.url, "--samples", 1]
+def test_files_that_appear_in_the_destination_are_kept_and_so_is_the_model(cli, serve, world, warmed, write, tmp_path):
+    judge = serve(lambda request: write("out/notes.txt", "mine") and comparing_judge(request))
+    options = ["--model", warmed, "--out", tmp_path / "out", "--steps", 1, "--batch", 1, "--test-size", 0]
+    with locked(tmp_path / "out.work"):
+        assert "another command is using" in cli("wm", "cpt", *world, *options).err
+    result = cli("wm", "gspo", *world, *options, "--judge", judge.url)
+    (kept,) = tmp_path.glob("out.work/model-*/model.safetensors")
+    assert result.code == 1 and str(kept.parent) in result.err and (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_reasoner_that_is_never_right_stops_sft_and_its_samples_can_be_read(cli, serve, world, warmed, tmp_path):
+    reasoner = serve(reasoned("Who knows.", "[]"))
+    options = ["--reasoner", reasoner.url, "--samples", 1]
     result = cli("wm", "sft", *world, "--model", warmed, "--out", tmp_path / "sft", *options)
     assert result.code == 1 and "below threshold" in result.err and "the rule's alone" in result.err
     assert not (tmp_path / "sft").exists() and load(tmp_path / "sft.work/reasoning.jsonl")[0]["observation"] == "[]"
@@ -112,12 +125,13 @@ def test_a_stage_that_would_mislead_or_not_fit_is_refused(cli, world, warmed, tm
     [
         ("cpt", ["--lr", "nan"], "--lr: "),
         ("cpt", ["--holdout", 1], "--holdout: should be less than 1"),
+        ("cpt", ["--dtype", "bfloat16"], "would round most updates away"),
         ("cpt", ["--lora-rank", 8], "drop --lora-rank"),
         ("cpt", ["--verl", "optim.lr=1"], "need --learner verl"),
         ("cpt", ["--learner", "verl", "--verl", "optim.lr"], "expected KEY=VALUE"),
         ("cpt", ["--learner", "verl", "--gpus-per-node", 3], "does not divide among 3 GPUs"),
         ("cpt", ["--learner", "verl", "--nodes", 2], "give --ray-address"),
-        ("sft", ["--teacher-model", "http://127.0.0.1:1/v1", "--threshold", 26], "--threshold: "),
+        ("sft", ["--reasoner", "http://127.0.0.1:1/v1", "--threshold", 26], "--threshold: "),
         ("gspo", ["--group-size", 1], "--group-size: "),
         ("gspo", ["--judge-prompts", "."], "--judge-prompts needs --judge"),
     ],

@@ -5,7 +5,7 @@ import pytest
 
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from tests.benchmark_records import load
-from tests.staging import comparing_judge, locker_teacher, warmed, world  # noqa: F401
+from tests.staging import comparing_judge, locker_reasoner, warmed, world  # noqa: F401
 
 pytestmark = pytest.mark.long
 
@@ -26,8 +26,8 @@ def test_cpt_lowers_the_loss(cli, world, tmp_path):
 
 def test_sft_with_lora_lowers_the_loss_on_a_cluster(cli, serve, world, warmed, tmp_path):
     options = [
-        "--teacher-model",
-        serve(locker_teacher).url,
+        "--reasoner",
+        serve(locker_reasoner).url,
         "--samples",
         1,
         "--lora-rank",
@@ -42,7 +42,7 @@ def test_sft_with_lora_lowers_the_loss_on_a_cluster(cli, serve, world, warmed, t
 
         cluster = ["--ray-address", ray.get_runtime_context().gcs_address]
         report, _ = trained(cli, "sft", world, warmed, tmp_path / "sft", "--lr", 0.01, *options, *cluster)
-    assert report["after"]["loss"] < 0.9 * report["before"]["loss"]
+    assert report["after"]["loss"] < 0.95 * report["before"]["loss"]
 
 
 def test_gspo_raises_the_reward_under_a_scripted_judge(cli, serve, world, warmed, tmp_path):

@@ -11,12 +11,13 @@ from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import JUDGE_KEY, Json, JudgeName, Packs, ScenarioArgument, TokenBudget, model_settings
 from simrl.core.console import out as console
 from simrl.core.errors import InputError
+from simrl.core.files import locked
 from simrl.core.text import printable
 from simrl.core.validation import Model, validate
 from simrl.models.chat import ModelSettings
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.schema import Domain
-from simrl.worldmodel.stages.report import Report
+from simrl.worldmodel.stages.report import Report, check_destination
 from simrl.worldmodel.stages.settings import GspoSettings, SftSettings, SplitKey, StageSettings
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ command = typer.Typer(
 
 M = TypeVar("M", bound=Model)
 
-_TEACHER_KEY = "SIMRL_TEACHER_API_KEY"
+_REASONER_KEY = "SIMRL_REASONER_API_KEY"
 
 
 def _option(text: str, metavar: str | None = None) -> Any:
@@ -63,7 +64,9 @@ class StageOptions:
     seed: Annotated[int, _option("For new weights, the order of examples and sampling; not for the split.")] = 0
     context: Annotated[int, _option("The most tokens in an example, if the model takes as many.")] = 32_768
     micro_batch_tokens: Annotated[int, _option("Lower it if a step runs out of memory.")] = 4096
-    dtype: Annotated[Literal["float32", "bfloat16"], _option("Of the weights.")] = "float32"
+    dtype: Annotated[
+        Literal["float32", "bfloat16"], _option("Of the weights in this process. bfloat16 is for LoRA.")
+    ] = "float32"
     device: Annotated[Literal["auto", "cpu", "cuda"], _option("auto gives any but a tiny model a GPU.")] = "auto"
     learner: Annotated[Literal["local", "verl"], _option("This process, or verl's trainer.")] = "local"
     gpus_per_node: Annotated[int, _option("Under verl.")] = 1
@@ -75,11 +78,14 @@ class StageOptions:
         given = {name: value for name, value in vars(self).items() if name != "perturbations"}
         return _checked(StageSettings, given | {"verl": _verl_options(self.verl or [])})
 
-    def job(self, scenario: str) -> "Job":
+    @contextmanager
+    def job(self, scenario: str) -> Iterator["Job"]:
         settings, loaded = self.settings(), load_scenario(scenario, self.perturbations or ())
+        check_destination(settings.out, force=settings.force)
         from simrl.worldmodel.stages.stage import Job  # After the checks, since it loads torch.
 
-        return Job.of(loaded, settings)
+        with locked(settings.work):
+            yield Job.of(loaded, settings)
 
 
 @dataclass(frozen=True)
@@ -118,10 +124,10 @@ def cpt(
     as_json: Json = False,
 ) -> None:
     """Continued pre-training: predict the observations of whole trajectories."""
-    job = options.job(scenario)
-    from simrl.worldmodel.stages import imitation, stage
+    with options.job(scenario) as job:
+        from simrl.worldmodel.stages import imitation, stage
 
-    _show(stage.run_stage(job, imitation.cpt(job, masking=masking)), options.out, as_json)
+        _show(stage.run_stage(job, imitation.cpt(job, masking=masking)), options.out, as_json)
 
 
 @command.command()
@@ -130,28 +136,28 @@ def sft(
     scenario: ScenarioArgument,
     *,
     options: StageOptions,
-    teacher_model: Annotated[list[str], _endpoint("The model whose reasoning is sampled.", _TEACHER_KEY)],
-    teacher_model_name: Annotated[str | None, _option("By default, the one that /models lists.", "NAME")] = None,
-    temperature: Annotated[float | None, _option("The teacher's. By default, its server's.")] = None,
-    max_tokens: Annotated[int | None, _option("In a reply of the teacher's. By default, its server's limit.")] = None,
-    turns: Annotated[int, _option("Of each trajectory, to put to the teacher.")] = 1,
+    reasoner: Annotated[list[str], _endpoint("The model whose reasoning is sampled.", _REASONER_KEY)],
+    reasoner_name: Annotated[str | None, _option("By default, the one that /models lists.", "NAME")] = None,
+    temperature: Annotated[float | None, _option("The reasoner's. By default, its server's.")] = None,
+    max_tokens: Annotated[int | None, _option("In a reply of the reasoner's. By default, its server's limit.")] = None,
+    turns: Annotated[int, _option("Of each trajectory, to put to the reasoner.")] = 1,
     samples: Annotated[int, _option("For each turn.")] = 3,
     threshold: Annotated[float, _option("The score, from 0 to 25, that the best sample must reach.")] = 18.0,
     judging: JudgeOptions,
     as_json: Json = False,
 ) -> None:
-    """Supervised fine-tuning on a teacher's reasoning, chosen by rejection sampling."""
+    """Supervised fine-tuning on a reasoner's reasoning, chosen by rejection sampling."""
     own = _checked(SftSettings, {"turns": turns, "samples": samples, "threshold": threshold})
     sampling = {"temperature": temperature, "max_tokens": max_tokens, "token_budget": judging.token_budget}
-    teaching = model_settings("--teacher-model", teacher_model, teacher_model_name, _TEACHER_KEY, **sampling)
-    assert teaching is not None
+    reasoning = model_settings("--reasoner", reasoner, reasoner_name, _REASONER_KEY, **sampling)
+    assert reasoning is not None
     judging.settings()
-    job = options.job(scenario)
-    from simrl.worldmodel.stages import imitation, stage
+    with options.job(scenario) as job:
+        from simrl.worldmodel.stages import imitation, stage
 
-    with judging.opened(job.scenario.domain, options.out) as (asking, score):
-        prepared = imitation.sft(job, asking, asking.open(teaching), score, own)
-    _show(stage.run_stage(job, prepared), options.out, as_json)
+        with judging.opened(job.scenario.domain, options.out) as (asking, score):
+            prepared = imitation.sft(job, asking, asking.open(reasoning), score, own)
+        _show(stage.run_stage(job, prepared), options.out, as_json)
 
 
 @command.command()
@@ -170,13 +176,11 @@ def gspo(
     """Reinforcement learning on one turn of each trajectory: nine parts a judge's rubric, one part a rule."""
     given = {"group_size": group_size, "temperature": temperature, "max_tokens": max_tokens, "kl": kl}
     own, judge = _checked(GspoSettings, given), judging.settings()
-    job = options.job(scenario)
-    from simrl.worldmodel.stages.gspo import Gspo
-    from simrl.worldmodel.stages.stage import run_stage
+    with options.job(scenario) as job, judging.opened(job.scenario.domain, options.out) as (asking, score):
+        from simrl.worldmodel.stages.gspo import Gspo
+        from simrl.worldmodel.stages.stage import run_stage
 
-    with judging.opened(job.scenario.domain, options.out) as (asking, score):
-        report = run_stage(job, Gspo(job, own, asking, score, judge))
-    _show(report, options.out, as_json)
+        _show(run_stage(job, Gspo(job, own, asking, score, judge)), options.out, as_json)
 
 
 def _checked(settings: type[M], given: dict[str, Any]) -> M:

@@ -63,6 +63,15 @@ def load_data(scenario: Scenario, settings: StageSettings, earlier: SplitRule | 
         "repeat another": len(usable) - len(distinct),
     }
     notes = [f"Left out: {n:,} of {len(traces):,} traces, which {cause}." for cause, n in left_out.items() if n]
+    calls = sum(len(trace.exchanges) for trace in traces)
+    if invalid := calls - sum(len(transcript.turns) for transcript in transcripts):
+        notes.append(f"Left out: {invalid:,} of {calls:,} calls, which name an unknown tool or break its schema.")
+    known = {task.id for task in scenario.tasks}
+    if unplaced := sum(trace.task not in known for trace in traces):
+        notes.append(
+            f"{unplaced:,} of {len(traces):,} traces name no task of {scenario.name!r}, so their prompts show the "
+            f"initial state of {scenario.tasks[0].id!r}. If that is not theirs, the model learns to ignore its state."
+        )
     if not distinct:
         raise InputError(*notes, "there is nothing to train on")
     rule = _rule(distinct, settings, earlier)

@@ -1,4 +1,4 @@
-"""The teacher and the judge: many requests at once, and every reply kept on disk, so that none is paid for twice."""
+"""The reasoner and the judge: many requests at once, and every reply kept on disk, so that none is paid for twice."""
 
 import asyncio
 import json

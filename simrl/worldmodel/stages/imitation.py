@@ -134,8 +134,8 @@ def cpt(job: Job, *, masking: bool) -> Imitation:
     return stage
 
 
-def sft(job: Job, asking: Endpoints, teacher: ChatModel, score: Scorer, own: SftSettings) -> Imitation:
-    """On single turns, with the reasoning of a teacher. The test split's goes through the same selection."""
+def sft(job: Job, asking: Endpoints, reasoner: ChatModel, score: Scorer, own: SftSettings) -> Imitation:
+    """On single turns, with the reasoning of a reasoner. The test split's goes through the same selection."""
     student = job.student
 
     def example(query: Query, reply: str) -> Trajectory:
@@ -159,15 +159,15 @@ def sft(job: Job, asking: Endpoints, teacher: ChatModel, score: Scorer, own: Sft
         return kept
 
     asked = job.queries(own.turns, fits)
-    chooser = partial(choose, teacher=teacher, score=score, samples=own.samples, threshold=own.threshold)
+    chooser = partial(choose, reasoner=reasoner, score=score, samples=own.samples, threshold=own.threshold)
     with progress_bars() as bars:
-        bar = bars.add_task("sampling the teacher", total=sum(map(len, asked)))
+        bar = bars.add_task("sampling the reasoner", total=sum(map(len, asked)))
         chosen = [asking.each(chooser, side, lambda: bars.advance(bar)) for side in asked]
-    _keep_for_reading(*chosen, job.settings.work / "reasoning.jsonl")
+    _keep_for_reading(chosen, job.settings.work / "reasoning.jsonl")
     counts: Counter[str] = Counter()
     train, test = (examples(side, counts) for side in chosen)
     outcomes = ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in counts.most_common())
-    notes = [f"Of {counts.total():,} turns put to the teacher: {outcomes}.", *([] if score.model else [RULE_ALONE])]
+    notes = [f"Of {counts.total():,} turns put to the reasoner: {outcomes}.", *([] if score.model else [RULE_ALONE])]
     if empty := job.empty_split(train, test):
         raise RunFailure(
             f"No reasoning was kept for the {empty} split. {' '.join(notes)}\n"
@@ -185,12 +185,12 @@ def _with_reasoning(choice: Choice, *, opened: bool) -> str:
     return f"{opening}{choice.reasoning}\n</think>\n\n{wire.observation_message(choice.observation)}"
 
 
-def _keep_for_reading(train: Sequence[Choice | None], test: Sequence[Choice | None], path: Path) -> None:
+def _keep_for_reading(chosen: Sequence[Sequence[Choice | None]], path: Path) -> None:
     records = (
         {"split": split, "trajectory": choice.query.trajectory, "turn": choice.query.messages[-1]["content"]}
         | {"verdict": choice.verdict, "score": choice.score, "reasoning": choice.reasoning}
         | {"observation": choice.observation, "truth": wire.read_observation(choice.query.reply)}
-        for split, choices in (("train", train), ("test", test))
+        for split, choices in zip(("train", "test"), chosen, strict=True)
         for choice in filter(None, choices)
     )
     write_text(path, "".join(f"{to_json(record)}\n" for record in records))

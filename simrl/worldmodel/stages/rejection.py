@@ -1,4 +1,4 @@
-"""Rejection sampling: a teacher reasons about a turn several times, and the best try is kept if it is good enough."""
+"""Rejection sampling: a reasoner reasons about a turn several times, and the best try is kept if it is good enough."""
 
 import re
 from dataclasses import dataclass
@@ -25,19 +25,19 @@ class Choice:
     verdict: Verdict
     reasoning: str = ""
     observation: str = ""
-    """The teacher's own, to which its reasoning leads."""
+    """The reasoner's own, to which its reasoning leads."""
     score: float = 0.0
 
 
-async def choose(query: Query, teacher: ChatModel, score: Scorer, samples: int, threshold: float) -> Choice:
-    """The teacher never sees the true observation, and the judge never sees the reasoning."""
+async def choose(query: Query, reasoner: ChatModel, score: Scorer, samples: int, threshold: float) -> Choice:
+    """The reasoner never sees the true observation, and the judge never sees the reasoning."""
     *earlier, turn = query.messages
     messages = [*earlier, {"role": "user", "content": f"{turn['content']}\n\n{_REQUEST}"}]
     tries: list[Choice] = []
     verdict: Verdict = "unfinished"
     for number in range(samples):
         seed = sampling_seed(query.trajectory, messages, number)
-        reply = await teacher.complete(messages, key=query.trajectory, seed=seed)
+        reply = await reasoner.complete(messages, key=query.trajectory, seed=seed)
         if reply.cut_off or (observation := read_observation(reply.text)) is None:
             continue
         verdict = "no_reasoning"

@@ -51,6 +51,8 @@ class StageSettings(Model):
             raise ValueError(f"a --batch of {self.batch} does not divide among {self.gpus} GPUs")
         if self.model == TINY and self.lora_rank:
             raise ValueError("the tiny model starts from random weights, so all must be trained; drop --lora-rank")
+        if self.learner == "local" and self.dtype == "bfloat16" and not self.lora_rank:
+            raise ValueError("--dtype bfloat16 would round most updates away; give --lora-rank too, or use float32")
         return self
 
     @property

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from tempfile import mkdtemp
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
 from simrl.core.console import progress_bars
-from simrl.core.errors import InputError, Place, RunFailure
+from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import written_whole
 from simrl.runs.intervals import difference
 from simrl.scenario.schema import Scenario
@@ -36,13 +37,8 @@ class Job:
 
     @classmethod
     def of(cls, scenario: Scenario, settings: StageSettings) -> Self:
-        check_destination(settings.out, force=settings.force)
         earlier = None if settings.model == TINY else read_report(Path(settings.model))
         data = load_data(scenario, settings, earlier.split if earlier else None)
-        try:
-            settings.work.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError.at(Place(str(settings.work)), f"cannot make this folder: {error.strerror}") from None
         return cls(scenario, settings, data, Student(settings, data.train), earlier)
 
     def queries(self, most: int, fits: Callable[[Query], bool]) -> tuple[list[Query], list[Query]]:
@@ -128,12 +124,22 @@ def run_stage(job: Job, stage: Stage) -> Report:
     with written_whole(out) as scratch:
         stage.train(scratch)
         report(None).write(scratch)
+        _make_way(scratch, settings)
     try:
         finished = report(measured(out))
     except RunFailure as failure:
         raise RunFailure(f"{failure}\nThe trained model is in {settings.out}, but has not been measured.") from None
     finished.write(out)
     return finished
+
+
+def _make_way(trained: Path, settings: StageSettings) -> None:
+    """Hours may have passed since the destination was found free."""
+    try:
+        check_destination(settings.out, force=settings.force)
+    except InputError:
+        kept = trained.replace(mkdtemp(prefix="model-", dir=settings.work))
+        raise RunFailure(f"something else was put in {settings.out} meanwhile, so the model is in {kept}") from None
 
 
 def _change(before: Measurement, after: Measurement) -> dict[str, float] | None:

@@ -77,8 +77,6 @@ def imitation_job(job: Job, examples: Sequence[Trajectory], steps: int, lr: floa
     }
     if "engine" not in settings.verl:
         options["engine"] = {"strategy": "fsdp2", "seed": settings.seed}
-        if settings.lora_rank:  # Weights that are trained stay in float32.
-            options["engine.model_dtype"] = settings.dtype
     if on_cpu:
         for in_ppo, here in ((MODEL, "model"), (f"{ACTOR}.fsdp_config", "engine")):
             options |= {key.replace(in_ppo, here): value for key, value in ON_CPU.items() if key.startswith(in_ppo)}
@@ -118,7 +116,6 @@ def gspo_job(
     trained = ppo.Job(
         source=student.source,
         lora_rank=settings.lora_rank,
-        dtype=settings.dtype,
         lr=lr,
         temperature=own.temperature,
         context=max(map(len, prompts)) + reply_tokens,

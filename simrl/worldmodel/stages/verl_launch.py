@@ -1,5 +1,6 @@
 """Running one of verl's trainers as its own command, and turning its last checkpoint into a Hugging Face folder."""
 
+import gc
 import json
 import os
 import subprocess
@@ -14,9 +15,10 @@ import torch
 from omegaconf import OmegaConf, open_dict
 
 from simrl.core.console import err
-from simrl.core.errors import RunFailure
+from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import remove
 from simrl.core.validation import validate
+from simrl.learn.placement import check_shared
 from simrl.learn.verl.options import process_environment
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from simrl.worldmodel.stages.stage import Job
@@ -39,6 +41,7 @@ def train_with_verl(job: Job, verl: VerlJob, folder: Path) -> None:
     log = verl.folder / "verl.log"
     if _last_step(checkpoints) < verl.config.trainer.total_training_steps:
         err.print(f"verl's output goes to {log}", soft_wrap=True)
+        gc.collect()  # The model that was measured must leave its GPU.
         torch.cuda.empty_cache()
         _run(job, verl, log)
     last = checkpoints / f"global_step_{_last_step(checkpoints)}"
@@ -64,6 +67,7 @@ def _run(job: Job, verl: VerlJob, log: Path) -> None:
         ray_cluster(validate(RaySettings, {"address": job.settings.ray_address}), **resources),
         log.open("a") as output,
     ):
+        _check_cluster(job, verl)
         process = subprocess.Popen(
             [sys.executable, "-m", command, "--config-path", str(verl.folder), "--config-name", "config"],
             stdout=output,
@@ -80,6 +84,19 @@ def _run(job: Job, verl: VerlJob, log: Path) -> None:
         raise RunFailure(f"{tail}verl failed; all of its output is in {log}. {_RESUMES}")
 
 
+def _check_cluster(job: Job, verl: VerlJob) -> None:
+    """verl would wait for GPUs for ever, and a worker that cannot see our folder could not even say so."""
+    import ray
+
+    settings = job.settings
+    gpus = [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]
+    if (roomy := int(sum(each // settings.gpus_per_node for each in gpus))) < settings.nodes:
+        raise InputError(f"the cluster has room for {roomy} x {settings.gpus_per_node} GPUs, not {settings.nodes}")
+    check_shared(verl.folder, "CPU", "where verl's workers read their data and write checkpoints")
+    if (start := Path(job.student.source)).is_dir():
+        check_shared(start, "CPU", "where verl's workers read the model")
+
+
 def _environment(verl: VerlJob, metrics: Path) -> dict[str, str]:
     """Given an address, verl's command joins our Ray, and never starts one with Ray's own defaults."""
     import ray
@@ -88,7 +105,6 @@ def _environment(verl: VerlJob, metrics: Path) -> dict[str, str]:
     everywhere = process_environment(on_cpu=verl.on_cpu) | {
         "VERL_FILE_LOGGER_PATH": str(metrics),
         "HF_DATASETS_CACHE": str(verl.folder / "datasets"),
-        "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # Or `datasets` tells Hugging Face of each local file that it reads.
     }
     workers = {**ours.runtime_env, "env_vars": ours.runtime_env.env_vars() | everywhere}
     return everywhere | {

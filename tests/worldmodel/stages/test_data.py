@@ -44,7 +44,14 @@ def test_repeats_strangers_and_held_out_faults_are_left_out_and_counted(cli, wor
         "1 make no valid call to a tool of 'lockers'.",
         "3 were recorded under a held-out perturbation.",
         "2 repeat another.",
+        "2 of 52 calls, which name an unknown tool or break its schema.",
     ]
+
+
+def test_traces_whose_initial_state_is_a_guess_are_pointed_out(world, tmp_path):
+    records = load(world[2])[:20]
+    guessed = save(tmp_path / "guessed.jsonl", [*records[1:], records[0] | {"task": "elsewhere"}])
+    assert "1 of 20 traces name no task of 'lockers'" in data_of(world[0], guessed, test_size=0).notes[0]
 
 
 def test_from_one_state_the_split_is_by_trajectory_and_a_shared_opening_counts_as_seen(cli, tracker, write, tmp_path):

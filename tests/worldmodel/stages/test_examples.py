@@ -16,7 +16,7 @@ from simrl.worldmodel.stages.reward import Scorer
 from simrl.worldmodel.stages.settings import GspoSettings, SftSettings, StageSettings
 from tests.benchmark_records import load, save, verdict
 from tests.servers import error, in_turn
-from tests.staging import locker_teacher, world  # noqa: F401
+from tests.staging import locker_reasoner, world  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -83,8 +83,8 @@ def test_sft_learns_one_turn_with_one_closed_thought_and_without_the_request_to_
 
     job = thinker if opened else job
     with endpoints(tmp_path / "replies.sqlite", 8) as asking:
-        teacher = asking.open(serve(locker_teacher).settings())
-        stage = sft(job, asking, teacher, Scorer("mcp", None, ""), SftSettings(samples=1))
+        reasoner = asking.open(serve(locker_reasoner).settings())
+        stage = sft(job, asking, reasoner, Scorer("mcp", None, ""), SftSettings(samples=1))
     assert len(stage.examples) == len(job.data.train)
     for example in stage.examples:
         (reply,), text = learned(job, example), job.student.format.decode(example.ids)

@@ -15,9 +15,9 @@ from tests.staging import QUERY, TRUTH, reasoned
 
 @pytest.fixture
 def chosen(tmp_path):
-    def chosen(teacher, judge=None, samples=3, threshold=18, **settings):
+    def chosen(reasoner, judge=None, samples=3, threshold=18, **settings):
         with endpoints(tmp_path / "replies.sqlite", 4) as asking:
-            model = asking.open(teacher.settings(**settings))
+            model = asking.open(reasoner.settings(**settings))
             score = Scorer("mcp", judge and asking.open(judge.settings()), "Grade it.")
             return asking.each(lambda query: choose(query, model, score, samples, threshold), [QUERY])[0]
 
@@ -25,12 +25,14 @@ def chosen(tmp_path):
 
 
 def test_the_best_of_three_is_kept_and_neither_model_sees_what_it_should_not(serve, chosen):
-    teacher = serve(in_turn(reasoned("First idea.", "[7]"), reasoned("Second idea.", "[8]"), reasoned("Third.", "[9]")))
+    reasoner = serve(
+        in_turn(reasoned("First idea.", "[7]"), reasoned("Second idea.", "[8]"), reasoned("Third.", "[9]"))
+    )
     judge = serve(lambda request: verdict(5 if "[8]" in request.last else 4))
-    choice = chosen(teacher, judge)
+    choice = chosen(reasoner, judge)
     assert (choice.verdict, choice.reasoning, choice.observation, choice.score) == ("kept", "Second idea.", "[8]", 22.5)
-    assert len({request.body["seed"] for request in teacher.requests}) == 3
-    assert not any(TRUTH in message["content"] for request in teacher.requests for message in request.messages)
+    assert len({request.body["seed"] for request in reasoner.requests}) == 3
+    assert not any(TRUTH in message["content"] for request in reasoner.requests for message in request.messages)
     assert not any("idea" in request.last for request in judge.requests)
 
 
@@ -40,10 +42,10 @@ def test_four_on_every_dimension_is_just_enough(serve, chosen, scores, outcome):
 
 
 def test_with_no_judge_only_an_exact_match_is_kept_and_the_shorter_reasoning_wins(serve, chosen):
-    teacher = serve(
+    reasoner = serve(
         in_turn(reasoned("Hm.", "[]"), reasoned("Two is all that is left.", TRUTH), reasoned("Two.", TRUTH))
     )
-    assert (chosen(teacher, samples=1).verdict, chosen(teacher).reasoning) == ("below_threshold", "Two.")
+    assert (chosen(reasoner, samples=1).verdict, chosen(reasoner).reasoning) == ("below_threshold", "Two.")
 
 
 @pytest.mark.parametrize(
@@ -55,8 +57,8 @@ def test_a_sample_needs_both_reasoning_and_an_observation(serve, chosen, reply, 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
 def test_reasoning_that_the_server_sends_apart_is_used_and_remembered(serve, chosen, field):
-    teacher = serve(Reply(TRUTH, extra={"reasoning": None, field: "One is closed."}))
-    assert [chosen(teacher).reasoning for _ in range(2)] == ["One is closed."] * 2
+    reasoner = serve(Reply(TRUTH, extra={"reasoning": None, field: "One is closed."}))
+    assert [chosen(reasoner).reasoning for _ in range(2)] == ["One is closed."] * 2
 
 
 @pytest.mark.parametrize(
@@ -79,22 +81,22 @@ def test_reasoning_cannot_end_its_thought_or_forge_a_turn():
 
 
 def test_a_rerun_pays_only_for_what_is_new(serve, chosen):
-    teacher, judge = serve(lambda request: reasoned("Hm.", f"[{request.number}]")), serve(verdict(4))
-    first = chosen(teacher, judge)
-    assert chosen(teacher, judge) == first and chosen(teacher, judge, threshold=20).verdict == "below_threshold"
-    assert (len(teacher.requests), len(judge.requests)) == (3, 3)
-    chosen(teacher, judge, samples=4)
-    assert (len(teacher.requests), len(judge.requests)) == (4, 4)
-    chosen(teacher, judge, temperature=0.2)
-    chosen(teacher, judge, name="another")
-    assert len(teacher.requests) == 10
+    reasoner, judge = serve(lambda request: reasoned("Hm.", f"[{request.number}]")), serve(verdict(4))
+    first = chosen(reasoner, judge)
+    assert chosen(reasoner, judge) == first and chosen(reasoner, judge, threshold=20).verdict == "below_threshold"
+    assert (len(reasoner.requests), len(judge.requests)) == (3, 3)
+    chosen(reasoner, judge, samples=4)
+    assert (len(reasoner.requests), len(judge.requests)) == (4, 4)
+    chosen(reasoner, judge, temperature=0.2)
+    chosen(reasoner, judge, name="another")
+    assert len(reasoner.requests) == 10
 
 
 def test_what_was_paid_for_before_an_outage_is_kept(serve, chosen):
-    teacher = serve(lambda request: error(500) if request.number == 2 else reasoned("Two.", TRUTH))
+    reasoner = serve(lambda request: error(500) if request.number == 2 else reasoned("Two.", TRUTH))
     with pytest.raises(RunFailure, match="replies so far are kept"):
-        chosen(teacher, retries=0)
-    assert (chosen(teacher).verdict, len(teacher.requests)) == ("kept", 4)
+        chosen(reasoner, retries=0)
+    assert (chosen(reasoner).verdict, len(reasoner.requests)) == ("kept", 4)
 
 
 def test_one_failure_is_a_gap_and_a_run_of_them_stops_the_work(serve, tmp_path):
