@@ -58,7 +58,8 @@ class State:
 
     def query(self, sql: str, values: Mapping[str, Any] | None = None, /) -> list[Row]:
         """Run one statement. `:name` is bound from `values`, lists and mappings as JSON."""
-        return self._run(_strict_identifiers(sql), {key: storable(value) for key, value in (values or {}).items()})
+        named = {key: storable(value) for key, value in (values or {}).items() if key in sql}
+        return self._run(_strict_identifiers(sql), named)
 
     def define(self, sql: str) -> None:
         """Run one statement of DDL, which the database keeps as it was written."""
