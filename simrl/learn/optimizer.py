@@ -1,8 +1,9 @@
 """Turning a step's trajectories and rewards into a change of weights."""
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -57,7 +58,7 @@ class PolicyOptimizer:
         else:
             batches = [examples[:1]]
             with torch.no_grad():
-                before = {0: sampled_logprobs(self._model, [examples[0][0]], self._temperature)}
+                before = {0: self._logprobs(self._model, [examples[0][0]])}
         return metrics | {"logprob_gap": max(_gap(batch, before[index]) for index, batch in enumerate(batches))}
 
     def state(self) -> dict[str, Any]:
@@ -79,7 +80,7 @@ class PolicyOptimizer:
         for index, batch in enumerate(batches):
             trajectories = [trajectory for trajectory, _ in batch]
             reference = self._reference_logprobs(trajectories) if self._settings.kl else None
-            new = sampled_logprobs(self._model, trajectories, self._temperature)
+            new = self._logprobs(self._model, trajectories)
             old = before.setdefault(index, new.detach())
             loss, figures = objective(new, old, reference, [sum(t.mask) for t in trajectories], [g for _, g in batch])
             torch.autograd.backward(loss)
@@ -93,9 +94,20 @@ class PolicyOptimizer:
 
     def _reference_logprobs(self, trajectories: list[Trajectory]) -> Tensor:
         if not self._has_adapter:
-            return sampled_logprobs(self._reference, trajectories, self._temperature)
+            return self._logprobs(self._reference, trajectories)
         with torch.no_grad(), self._model.disable_adapter():
-            return sampled_logprobs(self._model, trajectories, self._temperature)
+            return self._logprobs(self._model, trajectories)
+
+    def _logprobs(self, model: Any, trajectories: list[Trajectory]) -> Tensor:
+        """Rollouts that wrote the same tokens, as many in a group do, go through the model once."""
+        distinct = {_tokens(trajectory): trajectory for trajectory in trajectories}
+        flat = sampled_logprobs(model, list(distinct.values()), self._temperature)
+        parts = dict(zip(distinct, torch.split(flat, [sum(t.mask) for t in distinct.values()]), strict=True))
+        return torch.cat([parts[_tokens(trajectory)] for trajectory in trajectories])
+
+
+def _tokens(trajectory: Trajectory) -> tuple[int, ...]:
+    return *trajectory.ids, *trajectory.mask
 
 
 def _gap(batch: list[Example], logprobs: Tensor) -> float:
@@ -105,9 +117,13 @@ def _gap(batch: list[Example], logprobs: Tensor) -> float:
 
 
 def _micro_batches(examples: list[Example], max_tokens: int) -> Iterator[list[Example]]:
-    """Longest first, and each within `max_tokens` once padded. A longer episode goes alone."""
-    waiting = sorted(examples, key=lambda example: -len(example[0].ids))
+    """Longest first, and each within `max_tokens` once padded, not counting repeats. A longer episode goes alone."""
+    alike = defaultdict(list)
+    for example in sorted(examples, key=lambda example: -len(example[0].ids)):
+        alike[_tokens(example[0])].append(example)
+    waiting = list(alike.values())
     while waiting:
-        size = max(1, max_tokens // len(waiting[0][0].ids))
-        yield waiting[:size]
+        longest, _ = waiting[0][0]
+        size = max(1, max_tokens // len(longest.ids))
+        yield list(chain(*waiting[:size]))
         del waiting[:size]

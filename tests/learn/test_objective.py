@@ -77,6 +77,17 @@ def test_micro_batches_do_not_change_the_gradient(algorithm):
     assert split["grad_norm"] == pytest.approx(whole["grad_norm"], rel=1e-4)
 
 
+def test_rollouts_with_the_same_tokens_each_count():
+    model = make_model()
+    twice, once = sampled(model, [3, 4]), sampled(model, [6])
+    # Advantages of 0.577, 0.577 and -1.155, over five tokens.
+    (-(2 * sampled_logprobs(model, [twice]).sum() - 2 * sampled_logprobs(model, [once]).sum()) * 0.57735 / 5).backward()
+    expected = torch.nn.utils.clip_grad_norm_(model.parameters(), 100).item()
+    optimizer = PolicyOptimizer(make_model(), SETTINGS, lr=1e-3, temperature=1.0)
+    metrics = optimizer.update([[(twice, 1), (once, 0), (twice, 1)]], step=1)
+    assert metrics["grad_norm"] == pytest.approx(expected, rel=1e-3)
+
+
 def test_a_flat_step_is_counted_and_changes_nothing():
     metrics, _, weights = update([1, 1, None])
     assert metrics["flat_groups"] == 1
