@@ -5,7 +5,7 @@ defaults:
 
 simulator: llm
 world_model:
-  guards: false   # With them, the poor models' episodes would fail and their runs stop.
+  guards: false   # So that the policy meets each model's mistakes, and the twin corrects none.
 
 experiment:
   scenario: mcp_perturb   # unless +scenario= names another
