@@ -61,6 +61,9 @@ def provenance(comparison: Comparison, also: str = "") -> str:
         not_took = [f"in training {', '.join(unused)}"] * bool(unused) + [test] * (not evaluated)
         world_model = f"A world model took part {' and '.join(took)}."
         world_model += f" No world model took part {' or '.join(not_took)}." if not_took else ""
+    runs = {label: comparison.rows[label].runs[0] for label in comparison.arms}
+    if heirs := [label for label, first in runs.items() if first.identity.get("policy.tiny.start") == "world_model"]:
+        world_model = f"{', '.join(heirs)} began from a world model's weights. After the start: {world_model}"
     return f"Measured {where}; {run.summary['tasks']}. {world_model}"
 
 

@@ -32,8 +32,9 @@ def test_variants_stand_apart_with_their_fidelity_beside_their_gain(cli, tmp_pat
 
 def test_a_variant_with_other_starting_weights_is_measured_against_its_own_start(cli, tmp_path):
     write(tmp_path, "plain", skill_at_start=0.3, skill=0.8)
-    write(tmp_path, "primed", start="others", skill_at_start=0.6, skill=0.9)
+    write(tmp_path, "primed", {"policy.tiny.start": "world_model"}, start="others", skill_at_start=0.6, skill=0.9)
     result = cli("compare", tmp_path, "--json").json
+    assert "controlled/primed began from a world model's weights" in result["provenance"]
     assert result["variant_starts"]["start/primed"]["perturbed"]["mean"] == pytest.approx(0.6)
     assert {(d["arm"], d["baseline"]): round(d["perturbed"]["mean"], 2) for d in result["differences"]} == {
         ("controlled/plain", "start"): 0.5,
