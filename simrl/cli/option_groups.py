@@ -10,7 +10,9 @@ from typing import Any
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer the fields of each dataclass parameter as options, and hands the command the filled dataclass."""
     own = signature(command).parameters
-    groups = {name: parameter.annotation for name, parameter in own.items() if is_dataclass(parameter.annotation)}
+    groups: dict[str, Any] = {
+        name: parameter.annotation for name, parameter in own.items() if is_dataclass(parameter.annotation)
+    }
     members = {name: signature(group).parameters for name, group in groups.items()}
     flat = [
         member.replace(kind=Parameter.KEYWORD_ONLY)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from simrl.core.console import err
 from simrl.core.errors import InputError
 from simrl.core.validation import validate
 from simrl.envs.factory import EnvironmentSpec, Kind
@@ -26,13 +27,16 @@ Packs = Annotated[
 ]
 TaskId = Annotated[str | None, typer.Option("--task", metavar="ID", help="By default, the first task.")]
 Seed = Annotated[int, typer.Option("--seed", help="Picks the variables, the state and the faults.")]
-Env = Annotated[Kind, typer.Option("--env", help="What answers the calls.")]
+Env = Annotated[
+    Kind, typer.Option("--env", help="What answers the calls: the scenario's twin, a world model, or its real server.")
+]
 Under = Annotated[
     Condition,
     typer.Option("--condition", help="Which perturbations are on: none, the training ones, the test ones, or all."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
+_USE_LLM = "For it to write the replies, pass --env llm."
 _NAME_HELP = "By default, the one that /models lists."
 
 
@@ -43,7 +47,7 @@ def _urls(flag: str, whose: str, key_variable: str, *, or_folder: bool = True) -
 
 
 WorldModelUrls = Annotated[list[str] | None, _urls("--world-model", "The world model's", WORLD_MODEL_KEY)]
-WorldModelName = Annotated[str | None, typer.Option("--world-model-name", metavar="NAME", help=_NAME_HELP)]
+ModelName = Annotated[str | None, typer.Option(metavar="NAME", help=_NAME_HELP)]
 JudgeUrls = Annotated[list[str] | None, _urls("--judge", "If not the world model, the rubric judge's", JUDGE_KEY)]
 JudgeName = Annotated[str | None, typer.Option("--judge-name", metavar="NAME", help=_NAME_HELP)]
 AgentUrls = Annotated[list[str] | None, _urls("--agent", "The agent's", AGENT_KEY, or_folder=False)]
@@ -59,7 +63,7 @@ class WorldModelOptions:
     """For a command under `with_option_groups` that asks a world model and grades nothing."""
 
     world_model: WorldModelUrls = None
-    world_model_name: WorldModelName = None
+    world_model_name: ModelName = None
     token_budget: TokenBudget = None
 
     def settings(self) -> ModelSettings | None:
@@ -68,6 +72,12 @@ class WorldModelOptions:
         )
 
     def spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
+        spec = self._spec(scenario, env)
+        if spec.world_model and not spec.models:
+            err.print(f"Warning: nothing asks the world model under --env {env}. {_USE_LLM}", soft_wrap=True)
+        return spec
+
+    def _spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
         return EnvironmentSpec(scenario, env, self.settings())
 
 
@@ -78,7 +88,7 @@ class ModelOptions(WorldModelOptions):
     judge: JudgeUrls = None
     judge_name: JudgeName = None
 
-    def spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
+    def _spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
         simulating = self.settings()
         if simulating and self.judge_name and not self.judge:
             return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": self.judge_name}))

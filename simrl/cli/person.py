@@ -1,6 +1,7 @@
 """A person at the terminal as the agent, and episodes as a person reads them."""
 
 import re
+import sys
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -11,30 +12,50 @@ from simrl.core.text import printable, printable_line
 from simrl.rollout.episode import Action
 from simrl.scenario.tasks import Task
 
-_HELP = "Type `TOOL key=value ...` or `TOOL {JSON}`. End with `answer TEXT`, or with Ctrl-D."
+_HELP = """\
+Type `TOOL key=value ...`, with lists as JSON: names=["a", "b"]. Or type `TOOL {JSON}`.
+`help` shows the task and tools again. End with `answer TEXT`, or with `quit` or Ctrl-D."""
 
 
 class Person:
     def __init__(self, task: Task, console: Console) -> None:
+        self._task = task
         self._console = console
-        show_task(task, console)
-        for tool in task.tools:
-            arguments = ", ".join(tool.parameters.get("properties", {}))
-            summary = tool.description.strip().partition("\n")[0]
-            console.print(printable(f"  {tool.name}({arguments})  {summary}"), soft_wrap=True)
-        console.print(_HELP, style="dim")
+        self._introduce()
 
     async def act(self, turns: Sequence[Turn]) -> Action:
         for turn in turns:
             show_turn(turn, self._console)
         while True:
             try:
-                if line := self._console.input("> ").strip():
+                line = self._read()
+                word = "" if any(tool.name == line for tool in self._task.tools) else line
+                if word in ("quit", "exit"):
+                    return Action()
+                if word in ("help", "?"):
+                    self._introduce()
+                elif line:
                     return _parse(line)
             except EOFError:
                 return Action()
             except ValueError:
-                self._console.print(_HELP, style="dim")
+                self._console.print(_HELP, style="dim", soft_wrap=True)
+
+    def _read(self) -> str:
+        line = self._console.input("> ").strip()
+        if not sys.stdin.isatty():  # No terminal has echoed it, and the reply would stand at the prompt.
+            self._console.print(printable_line(line), soft_wrap=True)
+        return line
+
+    def _introduce(self) -> None:
+        show_task(self._task, self._console)
+        for tool in self._task.tools:
+            required = tool.parameters.get("required")
+            needed = required if isinstance(required, list) else []
+            names = (name if name in needed else f"{name}?" for name in tool.parameters.get("properties", {}))
+            summary = tool.description.strip().partition("\n")[0]
+            self._console.print(printable(f"  {tool.name}({', '.join(names)})  {summary}"), soft_wrap=True)
+        self._console.print(_HELP, style="dim", soft_wrap=True)
 
 
 def _parse(line: str) -> Action:

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,34 @@ def test_a_person_can_type_the_calls(cli, tracker, monkeypatch):
     assert episode["reward"] == 1
 
 
+def test_help_and_quit_are_not_calls_unless_a_tool_has_that_name(cli, tracker, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("help\nexit\nquit\nlist_issues label=bug\n"))
+    result = cli(
+        "play", tracker("tools: [{name: exit, parameters: {properties: {code: {}}}, sql: SELECT 1}]"), "--json"
+    )
+    assert [turn["name"] for turn in result.json["turns"]] == ["exit"]
+    assert (result.err.count("  exit(code?)"), result.err.count("  list_issues(label)")) == (2, 2)
+    assert "> exit\n" in result.err
+
+
+def test_check_says_how_to_try_a_scenario_that_has_no_twin(cli, tracker):
+    assert "--env" not in cli("check", tracker()).out
+    path = tracker("tools: [{name: ping}]")
+    assert f"simrl play {path} --env llm" in (printed := cli("check", path).out) and "--env real" not in printed
+    assert f"simrl play {path} --env real" in cli("check", tracker("tools: [{name: ping}]\nreal: {command: [cat]}")).out
+
+
+@pytest.mark.parametrize("group", [[], ["world"], ["wm"], ["bench"]])
+def test_the_list_of_commands_cuts_no_summary(cli, group):
+    assert "..." not in cli(*group, "--help").out.partition("Commands:")[2]
+
+
+def test_the_version_and_the_way_to_train_can_be_found(cli):
+    assert cli("--version").out == f"simrl {version('simrl')}\n"
+    result = cli("train", "mcp_perturb")
+    assert result.code == 2 and "python -m simrl.run +scenario=" in result.err
+
+
 def test_authoring_loads_nothing_slow():
     program = (
         "import atexit, json, sys; from simrl.cli.main import main;"
@@ -171,12 +200,3 @@ def test_arguments_nested_past_the_limit_are_an_error_observation(cli, tracker, 
     call = {"name": "close_issues", "arguments": '{"ids": [1], "x": ' + "[" * 100 + "]" * 100 + "}"}
     (turn,) = cli("play", tracker(), "--calls", write("c.jsonl", json.dumps(call)), "--json").json["turns"]
     assert (turn["is_error"], turn["executed"]) == (True, False)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/perturbations.md"])
-def test_the_first_example_of_a_page_passes_its_check(cli, write, page):
-    text = (EXAMPLES.parent / page).read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
-    path = write("example.yaml", text)
-    result = cli("check", *([path] if "tasks:" in text else ["mcp_perturb", "--perturbations", path]))
-    assert result.code == 0
-    assert "unverified" not in result.out

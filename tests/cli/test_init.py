@@ -176,6 +176,7 @@ def test_no_file_is_overwritten(cli, traces, write, existing):
         ([], "say where the tools are"),
         (["--tools", "none.json"], "none.json:1: cannot read"),
         (["--", "no-such-program"], "there is no program"),
+        (["--", "node server.js"], "with no quotes around it"),
         (["--url", "localhost/mcp"], "url must start with http"),
         (["--tools", "t.json", "--world-model", "http://localhost:1/v1"], "add --traces"),
     ],

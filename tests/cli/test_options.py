@@ -28,3 +28,12 @@ def test_a_model_is_a_url_or_a_folder(tracker, write):
     assert (spec.judge.path, spec.judge.urls) == (None, ("http://127.0.0.1:1/v1",))
     with pytest.raises(InputError, match=r"--world-model: .*folder.* URL"):
         ModelOptions(["localhost:8000"]).settings()
+
+
+@pytest.mark.parametrize(
+    ("text", "env", "warned"),
+    [("", "grounded", True), ("", "llm", False), ("perturbations: [Dates are day first.]", "grounded", False)],
+)
+def test_a_world_model_that_nothing_would_ask_is_warned_of(tracker, capsys, text, env, warned):
+    ModelOptions(["http://127.0.0.1:1/v1"]).spec(load_scenario(tracker(text)), env)
+    assert ("pass --env llm" in capsys.readouterr().err) == warned

@@ -11,6 +11,7 @@ from simrl.cli.options import (
     JUDGE_KEY,
     WORLD_MODEL_KEY,
     Json,
+    ModelName,
     Packs,
     ScenarioArgument,
     TokenBudget,
@@ -39,7 +40,6 @@ command = typer.Typer(
 _CAUSES_SHOWN = 3
 
 Urls = Annotated[list[str], typer.Option(metavar="URL", help="An OpenAI-compatible base URL. Repeat it for replicas.")]
-ModelName = Annotated[str | None, typer.Option(metavar="NAME", help="By default, the one that /models lists.")]
 OutputDir = Annotated[Path, typer.Option(metavar="DIR", help="The same command on the same folder resumes.")]
 Concurrency = Annotated[int, typer.Option(min=1, max=4096, metavar="N", help="Records at once.")]
 

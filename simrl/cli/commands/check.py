@@ -1,4 +1,5 @@
 import asyncio
+import shlex
 from collections import Counter
 from typing import Annotated
 
@@ -49,6 +50,13 @@ def command(
     print_section("Perturbations", aligned(perturbations.items()))
     print_section("Tasks", aligned(tasks.items() if len(tasks) <= _MOST_LISTED else tallied))
     print_section("Notes", map(str, notes))
+    if not loaded.has_twin:
+        play = f"simrl play {shlex.quote(scenario)}"
+        ways = [(f"{play} --env llm --world-model URL", "a world model answers")]
+        if loaded.real:
+            record = f"simrl record {shlex.quote(scenario)} --out traces.jsonl"
+            ways += [(f"{play} --env real", "the real server answers"), (record, "tries the solutions there")]
+        print_section("Not every tool has `sql`, and there is no twin. To try the scenario", aligned(ways))
 
 
 def _describe(perturbation: Perturbation) -> str:

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import shlex
+import shutil
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -31,7 +32,7 @@ from simrl.scenario.tool_import import read_tools, tools_in
 def command(
     target: Annotated[Path, typer.Argument(metavar="NEW.yaml", help="The scenario to write. It must not exist.")],
     server: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What starts an MCP server on stdio.")
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="What starts an MCP server on stdio, after `--`.")
     ] = None,
     tools: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Tools in the shape of MCP, OpenAI, Anthropic, BFCL or verl.")
@@ -80,6 +81,8 @@ def command(
 
 def _real(server: list[str], url: str | None, variables: list[str], token_env: str | None) -> dict[str, Any]:
     """The scenario's `real`, as it will be written."""
+    if len(server) == 1 and " " in server[0] and not shutil.which(server[0]):
+        raise InputError(f"there is no program {server[0]!r} to run; give the command with no quotes around it")
     env = {}
     for name, has_value, value in (variable.partition("=") for variable in variables):
         env[name] = value if has_value else {"from_env": name}
