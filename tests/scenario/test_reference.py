@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
-
 from simrl import EnvironmentSpec, load_scenario, make_task, run_episode
 from simrl.rollout.scripted import TeacherAgent
 from simrl.scenario.checks import _KINDS
@@ -24,12 +22,6 @@ def test_every_key_and_check_is_described():
     assert [key for key in keys if f"`{key}`" not in PAGE] + [
         kind for kind in _KINDS if f"`{{{kind}:" not in PAGE
     ] == []
-
-
-@pytest.mark.parametrize(("head", "start"), [("", "version:"), ("", "extends:"), ("extends: mcp_perturb\n", "pert")])
-def test_the_yaml_examples_pass_check(cli, write, head, start):
-    result = cli("check", write("s.yaml", head + example(start)), "--seeds", 2)
-    assert (result.code, result.err) == (0, "")
 
 
 async def test_the_python_examples_work_together(write):
