@@ -12,7 +12,7 @@ from simrl.core.console import err
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, RunFailure
 from simrl.learn.config import RunConfig
-from simrl.learn.placement import TIMEOUT_S, on_node, verl_gpus_held
+from simrl.learn.placement import TIMEOUT_S, on_node, release_verl_gpus, verl_gpus_held
 from simrl.learn.plan import Plan
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
@@ -30,7 +30,7 @@ class LearnerLost(RunFailure):
 
     @classmethod
     def of(cls, error: Exception) -> Self:
-        return cls(str(error).strip().rpartition("\n")[2])
+        return cls(str(error).strip().rpartition("\n")[2].partition(". ")[0])
 
 
 class Learner(Protocol):
@@ -124,6 +124,8 @@ def learner_actor(plan: Plan, run_dir: Path) -> Iterator[LearnerHandle]:
         yield LearnerHandle(actor, actor.open.remote(config, device, plan if is_verl else None))
     finally:
         ray.kill(actor)
+        if is_verl:
+            release_verl_gpus()
 
 
 def _local_options(plan: Plan) -> tuple[str, dict[str, Any]]:

@@ -113,6 +113,16 @@ def verl_gpus_held(plan: Plan) -> Iterator[None]:
             ray.util.remove_placement_group(group)
 
 
+def release_verl_gpus() -> None:
+    """verl's placement groups would outlive the learner that made them, until the job ends."""
+    import ray
+
+    job = ray.get_runtime_context().get_job_id()
+    for identity, group in ray.util.placement_group_table().items():
+        if identity.endswith(job) and "verl_group" in group["name"] and group["state"] != "REMOVED":
+            ray.util.remove_placement_group(ray.util.get_placement_group(group["name"]))
+
+
 def on_node(node_id: str, *, soft: bool = False) -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
