@@ -15,12 +15,13 @@ RECORD = ("scenario.yaml", "--env", "grounded", "--condition", "perturbed", "--e
 
 
 def remake():
-    for name in ("worlds", "traces.jsonl", "run"):
+    for name in ("worlds", "traces.jsonl", "run", "export"):
         remove(FOLDER / name)
     # Every path is relative, so that none of this machine's is stored.
     for command in (
         ("simrl", "world", "build", "theme.yaml", "--out", "worlds"),
         ("simrl", "record", *RECORD),
+        ("simrl", "export", "mcp_perturb", "--out", "export", "--tasks", "2", "--test-tasks", "1"),
         ("simrl.run", *(FOLDER / "overrides.txt").read_text().split()),
     ):
         subprocess.run([sys.executable, "-m", *command], cwd=FOLDER, check=True)

@@ -169,3 +169,23 @@ def test_a_newer_database_is_refused_by_name(cli, name, sql, command, label):
     result = cli(*command)
     assert result.code == 2
     assert f"{name}:1: this is {label} format 2" in result.err
+
+
+@pytest.mark.slow
+def test_the_export_names_the_same_tasks_and_an_agent_loop_that_is_still_there():
+    import pyarrow.parquet
+    from hydra.utils import get_class
+    from omegaconf import OmegaConf
+    from verl.experimental.agent_loop.agent_loop import AgentLoopBase
+    from verl.trainer.ppo.core_algos import get_adv_estimator_fn
+
+    import simrl.learn.verl.advantage
+    from simrl.learn.verl.dataset import LoopSettings, task_of
+
+    (loop,) = OmegaConf.load("export/agent_loop.yaml")
+    scenario = LoopSettings(**loop.simrl).spec().scenario
+    rows = pyarrow.parquet.read_table("export/train.parquet").to_pylist()
+    drawn = [(loop.name, task_of(scenario, row["extra_info"], step=1).prompt) for row in rows]
+    assert drawn == [(row["agent_name"], row["prompt"][0]["content"]) for row in rows] != []
+    assert issubclass(get_class(loop._target_), AgentLoopBase)
+    assert get_adv_estimator_fn("simrl_grpo").__module__ == simrl.learn.verl.advantage.__name__
