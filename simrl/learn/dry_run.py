@@ -89,6 +89,8 @@ def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
 def _environment(plan: Plan) -> Iterator[tuple[str, str]]:
     spec = plan.spec(plan.training_kind)
     yield "Environment", spec.describe()
+    if plan.tiny_world_model and not plan.tiny_world_model.is_trained:
+        yield "World model", "the tiny one, which the run trains first"
     for role, model in plan.models().items():
         if model.urls:
             yield role, f"{asyncio.run(_served(role, model))} answers at {', '.join(model.urls)}"

@@ -185,9 +185,9 @@ class _Run:
         config = self.plan.config
         if config.judge.configured:
             check_budget(config.judge, self.spent, ["judge"])
-        # With no judge of its own, the world model judges too, out of its one budget.
-        roles = ["simulator"] if config.judge.configured else ["simulator", "judge"]
-        check_budget(config.world_model, self.spent, roles)
+            check_budget(config.world_model, self.spent, ["simulator"])
+        else:  # The world model judges too, out of its one budget.
+            check_budget(config.world_model, self.spent, ["simulator", "judge"])
 
     def _warm_up(self) -> None:
         plan, settings = self.plan, self.plan.config.policy.tiny

@@ -17,9 +17,9 @@ def export_checkpoint(checkpoint: Path, folder: Path) -> None:
         if (checkpoint / "fsdp_config.json").exists():
             merger, backend, described = FSDPModelMerger, "fsdp", checkpoint / "huggingface"
         elif (described := checkpoint / "model" / "huggingface").is_dir():
-            from verl.model_merger.megatron_model_merger import MegatronModelMerger as merger
+            from verl.model_merger.megatron_model_merger import MegatronModelMerger
 
-            backend = "megatron"
+            merger, backend = MegatronModelMerger, "megatron"
         else:
             raise RunFailure(f"the run is trained, but verl has no merger for the checkpoint in {checkpoint}")
         places = {"local_dir": checkpoint, "target_dir": scratch, "hf_model_config_path": described}

@@ -72,7 +72,8 @@ def compose_verl(name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], 
 
 def _unknown(config: DictConfig, key: str) -> str | None:
     """verl's files leave out some fields of the classes that they describe, and an empty mapping takes any key."""
-    node, parts = config, key.split(".")
+    node: Any = config
+    parts = key.split(".")
     for depth, part in enumerate(parts):
         if not isinstance(node, DictConfig) or not node:
             return None

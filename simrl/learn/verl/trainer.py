@@ -113,7 +113,7 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
             raise RunFailure(f"algorithm.filter_groups kept too few of {len(self._episodes)} episodes to make a step")
         given = dict(islice(self._assignments, count))
         ray.get(self._ledger.assign.remote(given))
-        rows = {
+        rows: dict[str, list[Any]] = {
             "uid": [uuid4().hex for _ in given],
             "index": list(given),
             "raw_prompt": [[{"role": "user", "content": assignment.task.prompt}] for assignment in given.values()],
