@@ -90,7 +90,8 @@ def test_a_pretrained_model_trains_with_either_engine(engine, tracker, tmp_path)
     train(f"scenario={tracker()}", *brief, *moved, *policy, *learner, f"run_dir={tmp_path / 'run'}")
     for step in RunStore(tmp_path / "run").metrics().values():
         assert step["learner/grad_norm"] > 0
-        assert step["verl/training/rollout_probs_diff_max"] < 1e-3
+        # verl rounds merged adapters to bfloat16 on their way to the engine.
+        assert step["verl/training/rollout_probs_diff_max"] < (1e-3 if engine == "vllm" else 2e-2)
     assert json.loads((tmp_path / "run/policy/config.json").read_text())["architectures"] == ["LlamaForCausalLM"]
 
 
