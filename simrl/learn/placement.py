@@ -1,7 +1,7 @@
 """What a run needs of a cluster, and whether the cluster has it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +66,9 @@ def check_cluster(plan: Plan, run_dir: Path | None) -> None:
 
     nodes = [node for node in ray.nodes() if node["Alive"]]
     check_gpus(gpu_demands(plan), [int(node["Resources"].get("GPU", 0)) for node in nodes])
+    for model in plan.models().values():
+        if model.path and run_dir:
+            check_shared(Path(model.path), "memory", "a model that the pool loads", plan.config.pool.labels)
     if plan.config.learner.kind != "verl":
         return
     if (cpus := sum(node["Resources"].get("CPU", 0) for node in nodes)) < _verl_cpus(plan):
@@ -76,13 +79,14 @@ def check_cluster(plan: Plan, run_dir: Path | None) -> None:
         check_shared(folder, "CPU", "where verl's workers read the policy")
 
 
-def check_shared(path: Path, resource: str, why: str) -> None:
-    """Refuse a path that some node with this resource cannot see."""
+def check_shared(path: Path, resource: str, why: str, labels: Mapping[str, str] | None = None) -> None:
+    """Refuse a path that some node with this resource and these labels cannot see."""
     import ray
 
     here = ray.get_runtime_context().get_node_id()
     for node in ray.nodes():
-        if node["Alive"] and node["NodeID"] != here and node["Resources"].get(resource):
+        matches = node["Resources"].get(resource) and (labels or {}).items() <= node["Labels"].items()
+        if node["Alive"] and node["NodeID"] != here and matches:
             exists = ray.remote(num_cpus=0, scheduling_strategy=on_node(node["NodeID"]))(lambda: path.exists())
             if not ray.get(exists.remote()):
                 address = node["NodeManagerAddress"]

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from simrl.models.tiny import is_tiny
+
 _PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "smollm3"}
 _SPARE_POSITIONS = 32
-_WIDEST_TINY_MODEL = 256
 
 
 class Decoder(Protocol):
@@ -114,7 +115,7 @@ class TinyDecoder(ResumingDecoder):
         config = model.config
         return (
             type(model).__name__ == "Qwen3ForCausalLM"
-            and config.hidden_size <= _WIDEST_TINY_MODEL
+            and is_tiny(config)
             and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
             and not hasattr(model, "peft_config")
             and model.dtype == torch.float32

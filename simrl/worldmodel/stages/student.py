@@ -11,12 +11,12 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from simrl.core.errors import InputError
 from simrl.models.conversation import ConversationFormat
 from simrl.models.policy import load_policy, save_policy, stop_ids
+from simrl.models.tiny import is_tiny
 from simrl.worldmodel.stages.settings import TINY, StageSettings
 from simrl.worldmodel.tiny import untrained
 from simrl.worldmodel.transcripts import Transcript
 
 _TINY_LAYERS, _TINY_WIDTH = 4, 64
-_WIDEST_TINY = 256
 _REPLY_TOKENS = 2048
 
 
@@ -31,7 +31,7 @@ class Student:
             self.tokenizer = AutoTokenizer.from_pretrained(self.source)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot load the model {settings.model!r}: {str(error).splitlines()[0]}") from None
-        self.is_tiny = config.hidden_size <= _WIDEST_TINY
+        self.is_tiny = is_tiny(config)
         self.context: int = min(settings.context, getattr(config, "max_position_embeddings", settings.context))
         self.format = ConversationFormat(self.tokenizer)
         self.opening = "<think>" if opens_thought(self.format) else ""
@@ -77,9 +77,9 @@ def _located(model: str) -> str:
     return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
-def _device(settings: StageSettings, is_tiny: bool) -> str:
+def _device(settings: StageSettings, tiny: bool) -> str:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: torch sees no GPU here")
     if settings.device != "auto":
         return settings.device
-    return "cuda" if torch.cuda.is_available() and not is_tiny else "cpu"
+    return "cuda" if torch.cuda.is_available() and not tiny else "cpu"

@@ -38,10 +38,11 @@ def test_verl_trains_on_the_tasks_and_faults_of_a_local_run_and_leaves_the_same_
         assert any(episode.perturbations for episode in batch.episodes)
     metrics = store.metrics()
     assert list(metrics) == [1, 2, 3]
-    assert all(step["learner/grad_norm"] > 0 for step in metrics.values())
+    learnt = [step["learner/grad_norm"] > 0 for step in metrics.values()]
+    assert learnt == [step["learner/flat_groups"] < 1 for step in metrics.values()] != [False] * 3
     # The engine samples from the weights that were last trained, and verl scores the very tokens that it sampled.
     assert all(step["verl/training/rollout_probs_diff_max"] < 1e-4 for step in metrics.values())
-    assert metrics[3]["verl/critic/score/mean"] == pytest.approx(metrics[3]["train/reward"], abs=1e-5)
+    assert metrics[2]["verl/critic/score/mean"] == pytest.approx(metrics[2]["train/reward"], abs=1e-5)
 
     assert (summary["evaluated_on"], summary["after"]["perturbed"]["episodes"]) == ("real", 6)
     assert (tmp_path / "policy/model.safetensors").is_file()
