@@ -26,7 +26,7 @@ test: setup servers
 	$(PYTEST)
 
 quick: setup
-	$(PYTEST) -m 'not slow and not long'
+	$(PYTEST) -m 'not slow and not long' $(addprefix tests/,core worlds scenario rewards envs expansion runs)
 
 long: setup
 	$(BIN)/python -m pytest -m long
