@@ -79,6 +79,19 @@ def test_verl_drops_failed_episodes_and_goes_on_from_its_checkpoint_after_a_work
 
 
 @pytest.mark.long
+def test_an_experiment_runs_arm_after_arm_with_a_kl_term_and_verls_group_filter(tmp_path):
+    arms = ("+experiment=sim_vs_real", "experiment.seeds=[0]", "experiment.arms=[controlled,real_perturbed]")
+    learner = ("learner=verl", "learner.algorithm=gspo", "learner.kl=0.01")
+    refilling = "+learner.verl.algorithm.filter_groups.enable=true"
+    train(*arms, *learner, refilling, *BRIEF, "train.groups=2", "train.steps=2", f"run_dir={tmp_path}")
+    for arm in ("controlled-0", "real_perturbed-0"):
+        first, second = RunStore(tmp_path / arm).metrics().values()
+        assert first["learner/kl"] == pytest.approx(0, abs=1e-7)
+        assert second["learner/kl"] > 0
+        assert first["train/episodes"] + second["train/episodes"] > 2 * 2 * 8
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("engine", ["transformers", "vllm"])
 def test_a_pretrained_model_trains_with_either_engine(engine, tracker, tmp_path):
     if not find_spec(engine):
