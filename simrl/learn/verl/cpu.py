@@ -57,4 +57,4 @@ class CpuPlatform(PlatformCUDA):  # type: ignore[misc]
 if "WG_PREFIX" in os.environ and not torch.distributed.is_initialized():
     torch.distributed.init_process_group("gloo")
     # It also pins the memory of the KL term's reference model, for a GPU to read.
-    torch.Tensor.pin_memory = lambda tensor, *_, **__: tensor  # type: ignore[method-assign, assignment]
+    torch.Tensor.pin_memory = lambda tensor, *_, **__: tensor  # type: ignore[method-assign]
