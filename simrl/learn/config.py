@@ -1,6 +1,6 @@
 """A run's whole config, and the part of it that makes the run what it is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, mode
 
 from simrl.core.errors import InputError
 from simrl.core.validation import Model, Name, validate
-from simrl.learn.settings import LearnerSettings, PolicySettings
+from simrl.learn.settings import LearnerSettings, PolicySettings, flattened
 from simrl.learn.tiny_world_model import TinyWorldModelSettings
 from simrl.models.chat import ModelSettings
 from simrl.rollout.cluster import RaySettings
@@ -27,6 +27,8 @@ _CIRCUMSTANCES = (
     *(f"{model}.{key}" for model in ("world_model", "judge") for key in _SERVING),
     *(f"{model}.launch.{key}" for model in ("world_model", "judge") for key in _LAUNCHING),
 )
+# Their keys are the user's own, so each is compared as one value.
+_FREE_FORM = ("template", "extra_body")
 # What the runs of one comparison share, and what tells them apart already.
 _NOT_VARIED = (
     *("scenario", "perturbations", "eval", "train.steps", "arm", "seed"),
@@ -106,7 +108,7 @@ class RunConfig(Model):
         A setting added after the first release needs a default in its model that keeps the old behaviour.
         It is left out while it has that value, so that older runs keep their identity and their folder's name.
         """
-        settings = _flatten(self.model_dump(mode="json", exclude_defaults=True))
+        settings = flattened(self.model_dump(mode="json", exclude_defaults=True), whole=_FREE_FORM)
         bearing = {key: value for key, value in settings if not is_among(key, _CIRCUMSTANCES)}
         return bearing | {"learner.verl": self.learner.bearing_options}
 
@@ -117,7 +119,7 @@ class RunConfig(Model):
 
     def _varied(self, name: str, changes: dict[str, Any]) -> "RunConfig":
         try:
-            if fixed := [key for key, _ in _flatten(changes) if is_among(key, _NOT_VARIED)]:
+            if fixed := [key for key, _ in flattened(changes, whole=_FREE_FORM) if is_among(key, _NOT_VARIED)]:
                 raise InputError(f"{fixed[0]} cannot differ between variants; set it for the whole experiment")
             return validate(RunConfig, _laid_over(self.model_dump(mode="json"), changes) | {"variant": name})
         except InputError as error:
@@ -133,11 +135,3 @@ def _laid_over(base: Any, changes: Any) -> Any:
     if isinstance(base, dict) and isinstance(changes, dict):
         return base | {key: _laid_over(base.get(key), value) for key, value in changes.items()}
     return changes
-
-
-def _flatten(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in mapping.items():
-        if isinstance(value, dict) and key not in ("template", "extra_body"):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -49,9 +49,7 @@ class PolicySettings(Model):
 
     @property
     def usual_lr(self) -> float:
-        if self.model is None:
-            return 3e-4
-        return 1e-5 if self.lora_rank else 1e-6
+        return usual_rl_lr(is_tiny=self.model is None, lora_rank=self.lora_rank)
 
 
 class LearnerSettings(Model):
@@ -100,9 +98,16 @@ class LearnerSettings(Model):
         return max(0.1, 1 - (step - 1) / self.decay_steps) if self.decay_steps else 1.0
 
 
-def flattened(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def usual_rl_lr(*, is_tiny: bool, lora_rank: int) -> float:
+    if is_tiny:
+        return 3e-4
+    return 1e-5 if lora_rank else 1e-6
+
+
+def flattened(options: Mapping[str, Any], prefix: str = "", whole: Container[str] = ()) -> Iterator[tuple[str, Any]]:
+    """By dotted key. A mapping under one of the names in `whole` stays one value."""
     for key, value in options.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and key not in whole:
+            yield from flattened(value, f"{prefix}{key}.", whole)
         else:
             yield prefix + key, value

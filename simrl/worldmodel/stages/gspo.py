@@ -9,6 +9,7 @@ from typing import Any, Literal
 from simrl.core.console import progress_bars
 from simrl.core.draws import stream
 from simrl.learn.lora import merged, with_lora
+from simrl.learn.settings import usual_rl_lr
 from simrl.models.chat import ModelSettings
 from simrl.models.policy import save_policy
 from simrl.models.sampler import TransformersSampler
@@ -36,7 +37,7 @@ class Gspo:
         # One turn a trajectory: turns that share a prefix were found to collapse the reward.
         self._train, self._test = job.queries(1, lambda q: len(self._prompt(q)) + self._max_tokens <= student.context)
         self._steps = job.steps(len(self._train), _TINY_STEPS)
-        self._lr = job.settings.lr or (3e-4 if student.is_tiny else 1e-5 if job.settings.lora_rank else 1e-6)
+        self._lr = job.settings.lr or usual_rl_lr(is_tiny=student.is_tiny, lora_rank=job.settings.lora_rank)
         self._verl = None
         if job.settings.learner == "verl":
             self._verl = gspo_job(job, self._train, own, judge, score.prompt, self._steps, self._lr)
