@@ -1,10 +1,10 @@
 """Many episodes over a fixed number of environments."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
+from simrl.core.concurrency import together
 from simrl.core.episode import Episode
 from simrl.core.errors import RunFailure
 from simrl.envs.protocol import Environment
@@ -54,10 +54,5 @@ async def run_episodes(
             on_episode(done[index].episode)
         on_lane_end()
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for lane in lanes:
-                group.create_task(work(lane))
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    await together(map(work, lanes))
     return [done[index] for index in range(len(tasks))]

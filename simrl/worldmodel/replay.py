@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simrl.core.calls import Call, Observation
+from simrl.core.concurrency import together
 from simrl.core.errors import EnvironmentFailure, InputError
 from simrl.core.traces import Exchange, Trace
 from simrl.envs.environment import ScenarioEnvironment
@@ -76,12 +77,7 @@ async def replay_all(spec: EnvironmentSpec, traces: Sequence[Trace], tasks: Sequ
         async with slots:
             return await _replay(spec, trace, task)
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            replays = [group.create_task(replay(trace, task)) for trace, task in zip(traces, tasks, strict=True)]
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return [replay.result() for replay in replays]
+    return await together(replay(trace, task) for trace, task in zip(traces, tasks, strict=True))
 
 
 class _Examinee(WorldModel):

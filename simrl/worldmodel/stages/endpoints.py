@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from simrl.core.concurrency import together
 from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure, refuse_newer
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings, open_model
 from simrl.models.wire import sampling_fields
@@ -121,16 +122,8 @@ class Endpoints:
                     outages.add(failure)
                 on_done()
 
-        async def run() -> None:
-            try:
-                async with asyncio.TaskGroup() as group:
-                    for _ in range(min(self.concurrency, len(items))):
-                        group.create_task(worker())
-            except ExceptionGroup as errors:
-                raise errors.exceptions[0] from None
-
         try:
-            self._loop.run(run())
+            self._loop.run(together(worker() for _ in range(min(self.concurrency, len(items)))))
         except RunFailure as failure:
             raise RunFailure(f"{failure}\nThe replies so far are kept in {self._cache}.") from None
         return results
