@@ -33,6 +33,8 @@ _PRIVATE_CLUSTER = {
 # It kills its own process group once its input closes, as that does however we die.
 _KEEPER = ("/bin/sh", "-c", 'trap "" TERM; read _; kill -s KILL 0')
 _CONNECT_TIMEOUT_S = 10
+_TOKEN = secrets.token_hex(32)
+"""One for all the private Rays of this process, since Ray goes on using the first token that it has read."""
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
@@ -76,7 +78,7 @@ def ray_cluster(settings: RaySettings, **resources: int) -> Iterator[None]:
         os.environ.setdefault(name, value)
     if not cluster and "RAY_AUTH_TOKEN_PATH" not in os.environ:
         # Ray would keep a token of its own making in HOME, and its workers have another HOME than it does.
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
     with _sigterm_as_interrupt() as handle_it_again, ExitStack() as stack:
         import ray
 

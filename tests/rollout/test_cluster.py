@@ -1,4 +1,7 @@
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -40,3 +43,22 @@ def test_a_head_that_is_not_there_is_an_error_and_not_a_wait():
         settings = RaySettings(address=f"127.0.0.1:{closed.getsockname()[1]}")
         with pytest.raises(RunFailure, match=r"cannot join Ray at .*refused"), ray_cluster(settings):
             pass
+
+
+TWICE = """
+import os
+from unittest.mock import patch
+
+from simrl.rollout.cluster import RaySettings, ray_cluster
+
+for _ in range(2):
+    with patch.dict(os.environ), ray_cluster(RaySettings()):
+        print("up")
+"""
+
+
+@pytest.mark.slow
+def test_a_second_private_ray_starts_after_the_environment_was_put_back():
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    job = subprocess.run([sys.executable, "-c", TWICE], env=environment, capture_output=True, text=True)
+    assert job.stdout == "up\nup\n", job.stderr
