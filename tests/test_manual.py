@@ -16,7 +16,11 @@ from unittest.mock import patch
 import pytest
 
 from simrl.core.documents import read_yaml
-from tests.manual import PAGES, ROOT, anchors, any_model, blocks, commands, furnish, inline_commands, links
+from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.real import Real, Search
+from simrl.worlds.columns import Column
+from simrl.worlds.theme import Listing, PageTemplate, QuestionTemplate, Table, Theme
+from tests.manual import PAGES, ROOT, anchors, any_model, blocks, commands, furnish, inline_commands, links, tokens
 from tests.real_servers import official
 
 NOT_RUN = {
@@ -31,7 +35,7 @@ NOT_RUN = {
 RUN_ELSEWHERE = {
     ("docs/walkthrough.md", "sh"): "tests/test_walkthrough.py",
     ("docs/python-api.md", "python"): "tests/test_python_api.py",
-    ("docs/scenarios.md", "python"): "tests/scenario/test_reference.py",
+    ("docs/scenario-python.md", "python"): "tests/scenario/test_reference.py",
 }
 PLACEHOLDERS = {
     r"\b(SCENARIO|S)\b": "mcp_perturb",
@@ -243,6 +247,21 @@ def test_no_block_and_no_example_is_passed_over():
     assert [test for (page, _), test in RUN_ELSEWHERE.items() if page not in (ROOT / test).read_text()] == []
     tests = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("tests/**/test_*.py"))
     assert [path.name for path in ROOT.glob("examples/*.*") if path.name not in tests] == []
+
+
+KEYS = {
+    "docs/perturbations.md": (Perturbation,),
+    "docs/real-servers.md": (Real,),
+    "docs/real-search.md": (Search,),
+    "docs/themes.md": (Theme, Table, Column, PageTemplate, Listing, QuestionTemplate),
+}
+
+
+@each("page", KEYS)
+def test_a_page_has_every_key_of_its_format(page):
+    code = " ".join(token.content for token in tokens(page) if token.type in ("code_inline", "fence"))
+    keys = {field.alias or name for model in KEYS[page] for name, field in model.model_fields.items()}
+    assert keys - set(re.findall(r"\w+", code)) == set()
 
 
 @each("page", PAGES)

@@ -1,4 +1,4 @@
-"""The examples of docs/scenarios.md."""
+"""The examples of docs/scenario-python.md, and the keys of docs/scenarios.md."""
 
 import re
 from pathlib import Path
@@ -10,10 +10,11 @@ from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.schema import Limits, Reward, Scenario, TaskSpec, ToolSpec
 
 PAGE = (Path(__file__).parents[2] / "docs/scenarios.md").read_text(encoding="utf-8")
+PYTHON_PAGE = (Path(__file__).parents[2] / "docs/scenario-python.md").read_text(encoding="utf-8")
 
 
 def example(start):
-    return next(block for block in re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL) if block.startswith(start))
+    return next(block for block in re.findall(r"```\w+\n(.*?)```", PYTHON_PAGE, re.DOTALL) if block.startswith(start))
 
 
 def test_every_key_and_check_is_described():
