@@ -200,7 +200,7 @@ def test_a_run_that_loses_the_pools_node_ends_as_an_undisturbed_one(interrupted,
 
 
 DRIVER = """
-import asyncio, sys, time
+import sys, time
 from contextlib import closing
 from pathlib import Path
 
@@ -220,21 +220,37 @@ with exit_on_error(), claim(Path("run"), {}, 1), ray_cluster(RaySettings()):
     launch = LaunchSettings(model="works", executable=sys.argv[1], gpus=0, env={"PID_FILE": "/dev/null"})
     pool = SimulatorPool.start(EnvironmentSpec(scenario, "real"), 1)
     with closing(pool), launched(ModelSettings(launch=launch)):
-        asyncio.run(pool.lanes(1)[0].reset(make_task(scenario)))
+        actor = pool.actors[0]
+        ray.get(actor.serve.remote([("a lane", "reset", make_task(scenario))], None))
+        ray.wait([a_steps_episodes := actor.__ray_call__.remote(lambda _: bytes(2**20))])
         print("up", flush=True)
-        ray.get(pool.actors[0].__ray_call__.remote(lambda _: time.sleep(600)))
+        ray.get(actor.__ray_call__.options(max_task_retries=-1).remote(lambda _: time.sleep(600)))
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["sigterm to every process", "sigkill"])
-def test_a_schedulers_signal_leaves_no_process(number, tmp_path):
-    with running("-c", DRIVER, fake_vllm(tmp_path), cwd=tmp_path) as job:
+@contextmanager
+def driver(folder):
+    """It waits for Ray, as a run's does, with a real server and a replica up."""
+    with running("-c", DRIVER, fake_vllm(folder), cwd=folder) as job:
         assert "up\n" in job.stdout
-        processes = descendants(job.pid)
         assert all(descendants(job.pid, part) for part in ("Agent", "server.py", "fake_vllm"))
-        job.send_signal(number)
-        if number == signal.SIGTERM:
-            send(number, processes)
-            assert job.wait(90) == 143
-            assert (tmp_path / "stderr").read_text() == "Interrupted. The same command resumes the run.\n"
+        yield job, descendants(job.pid)
+
+
+def test_sigkill_leaves_no_process(tmp_path):
+    with driver(tmp_path) as (job, processes):
+        job.kill()
+        assert survivors(processes) == []
+
+
+def test_sigterm_to_every_process_leaves_one_line_and_no_process(tmp_path):
+    with driver(tmp_path) as (job, processes):
+        # The worst order: the node is gone by the time that the driver hears of it.
+        [raylet] = descendants(job.pid, "raylet/raylet")
+        raylet.terminate()
+        until(job, lambda: raylet.status() == psutil.STATUS_ZOMBIE)
+        send(signal.SIGTERM, processes)
+        job.terminate()
+        assert job.wait(90) == 143
+        assert (tmp_path / "stderr").read_text() == "Interrupted. The same command resumes the run.\n"
         assert survivors(processes) == []

@@ -29,6 +29,9 @@ _PRIVATE_CLUSTER = {
     # Ray would start a worker for each CPU in advance, and use none of them, since they have the wrong HOME.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # Tasks and episodes travel inside their calls. A driver that has anything in the object store is ended on the
+    # spot when the node goes, as that does when a scheduler signals every process at once.
+    "RAY_max_direct_call_object_size": str(10 * 2**20),
 }
 # It kills its own process group once its input closes, as that does however we die.
 _KEEPER = ("/bin/sh", "-c", 'trap "" TERM; read _; kill -s KILL 0')
