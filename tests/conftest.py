@@ -15,7 +15,7 @@ from simrl.scenario.tasks import Script
 # On a busy machine, the threads of a small model spend their time waiting for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.clock", "tests.servers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -86,6 +86,15 @@ def _words(messages):
     return sum(len(str(message.get("content") or "").split()) for message in messages)
 
 
+@contextmanager
+def reserved_port():
+    """A server may listen on it. While none does, it refuses connections, and the system gives it to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
 class ScriptedServer:
     """Answers each chat request with `script(request)`, which may be async. It runs on a thread of its own.
 
@@ -101,6 +110,7 @@ class ScriptedServer:
         self._record = record
         self._count = self._in_flight = self._port = 0
         self._runner = None
+        self._held = ExitStack()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -113,6 +123,7 @@ class ScriptedServer:
         return ModelSettings(**{"urls": self.url, "backoff_s": 0, "retries": 2} | changes)
 
     def __enter__(self):
+        self._port = self._held.enter_context(reserved_port())
         self._thread.start()
         self.revive()
         return self
@@ -122,6 +133,7 @@ class ScriptedServer:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+        self._held.close()
 
     def kill(self):
         """Drop every connection, with its request unanswered, and refuse new ones. Not for a script to call."""
@@ -139,7 +151,6 @@ class ScriptedServer:
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=2048).start()
-        self._port = self._runner.addresses[0][1]
 
     async def _stop(self):
         runner, self._runner = self._runner, None
@@ -204,11 +215,15 @@ def serve():
 
 
 @pytest.fixture(scope="session")
-def smollm(tmp_path_factory):
+def smollm_port():
+    with reserved_port() as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def smollm(smollm_port, tmp_path_factory):
     """The settings of a real server for SmolLM2. It does plain chat only: no tools and no JSON schemas."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    log = tmp_path_factory.mktemp("smollm") / "server.log"
+    port, log = smollm_port, tmp_path_factory.mktemp("smollm") / "server.log"
     command = [Path(sys.executable).with_name("transformers"), "serve", SMOLLM, "--device", "cpu", "--dtype", "float32"]
     with log.open("w") as output:
         server = subprocess.Popen(

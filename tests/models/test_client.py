@@ -51,6 +51,21 @@ def ask(opened):
     return lambda settings, key="k", **options: opened(settings).complete(HELLO, key=key, **options)
 
 
+@pytest.fixture
+def timing_out(fast_forward):
+    """Like `in_turn`, and a request that is left hanging has used up its 60 s at once."""
+
+    def timing_out(*replies):
+        def script(request):
+            if (reply := in_turn(*replies)(request)) is HANG:
+                fast_forward(60)
+            return reply
+
+        return script
+
+    return timing_out
+
+
 def together(*servers, **changes):
     return servers[0].settings(urls=[server.url for server in servers], **changes)
 
@@ -109,7 +124,7 @@ FAULTS = {
     "answered 500: something broke": error(500),
     "answered 502: <h1>Bad gateway</h1>": Raw(502, "<h1>Bad gateway</h1>"),
     "answered 429: slow down": rate_limited("soon"),
-    "gave no answer in 1 s": HANG,
+    "gave no answer in 60 s": HANG,
     "not an OpenAI reply: <html>": GARBAGE,
     'not an OpenAI reply: {"choices": []}': Raw(200, {"choices": []}),
     "not an OpenAI reply: [[[": Raw(200, "[" * 100_000),
@@ -119,18 +134,18 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("cause", FAULTS)
-async def test_a_passing_fault_is_retried(serve, ask, cause):
+async def test_a_passing_fault_is_retried(serve, ask, timing_out, cause):
     meter = Counter()
-    server = serve(in_turn(FAULTS[cause], "ok"))
-    assert (await ask(server.settings(timeout_s=1), meter=meter)).text == "ok"
+    server = serve(timing_out(FAULTS[cause], "ok"))
+    assert (await ask(server.settings(timeout_s=60), meter=meter)).text == "ok"
     assert (meter["simulator_requests"], meter["simulator_retries"]) == (2, 1)
 
 
 @pytest.mark.parametrize("cause", FAULTS)
-async def test_a_lasting_fault_is_an_environment_failure_that_names_it(serve, ask, cause):
-    server = serve(FAULTS[cause])
+async def test_a_lasting_fault_is_an_environment_failure_that_names_it(serve, ask, timing_out, cause):
+    server = serve(timing_out(FAULTS[cause]))
     with pytest.raises(EnvironmentFailure) as failure:
-        await ask(server.settings(timeout_s=1, retries=1))
+        await ask(server.settings(timeout_s=60, retries=1))
     assert cause in str(failure.value)
     assert server.url in str(failure.value)
     assert len(server.requests) == 2
@@ -268,10 +283,10 @@ async def test_a_replica_killed_in_mid_run_loses_no_request_and_gets_its_keys_ba
 
 
 @pytest.mark.parametrize(("fault", "most"), [(HANG, 1), (error(500), 3), (GARBAGE, 3)])
-async def test_a_broken_replica_is_passed_over(serve, ask, monkeypatch, fault, most):
+async def test_a_broken_replica_is_passed_over(serve, ask, timing_out, monkeypatch, fault, most):
     monkeypatch.setattr(replica, "REST_S", 1000)
-    broken, sound = serve(fault), serve("ok")
-    settings = together(broken, sound, timeout_s=1, name="scripted")
+    broken, sound = serve(timing_out(fault)), serve("ok")
+    settings = together(broken, sound, timeout_s=60, name="scripted")
     assert {(await ask(settings, key=str(key))).text for key in range(40)} == {"ok"}
     assert len(broken.requests) == most
 
@@ -286,13 +301,17 @@ async def test_a_dead_server_fails_each_episode_apart_and_is_used_once_it_is_bac
     assert (await ask(server.settings())).text == "ok"
 
 
-async def test_all_users_share_one_bound_and_waiting_for_it_is_no_timeout(serve, ask):
+async def test_all_users_share_one_bound_and_waiting_for_it_is_no_timeout(serve, ask, fast_forward):
+    three = asyncio.Barrier(3)
+
     async def slow(request):
-        await asyncio.sleep(0.1)
+        if await three.wait() == 0:
+            fast_forward(10)  # Twelve rounds take twice the timeout.
+        await asyncio.sleep(0.02)
         return "ok"
 
     server = serve(slow)
-    await asyncio.gather(*(ask(server.settings(concurrency=3, timeout_s=1, retries=0)) for _ in range(36)))
+    await asyncio.gather(*(ask(server.settings(concurrency=3, timeout_s=60, retries=0)) for _ in range(36)))
     assert server.most_in_flight == 3
 
 
@@ -369,10 +388,13 @@ async def test_a_server_with_several_models_needs_a_name(serve, ask):
 async def test_a_key_that_the_server_echoes_reaches_no_error_or_log(serve, ask, monkeypatch, caplog, status):
     monkeypatch.setenv("MY_KEY", f"{KEY}\n")
     caplog.set_level(logging.DEBUG)
+    for name in list(logging.root.manager.loggerDict):
+        monkeypatch.setattr(logging.getLogger(name), "disabled", False)  # Hydra, in an earlier test, disables them all.
     server = serve(lambda request: error(status, f"bad {request.headers['authorization']}, or {KEY[:14]}***"))
     with pytest.raises((EnvironmentFailure, RunFailure), match=r"bad Bearer \[key\]") as failure:
         await ask(server.settings(api_key_env="MY_KEY"))
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert "chat/completions" in caplog.text
     assert KEY[:14] not in "".join(traceback.format_exception(failure.value)) + caplog.text
 
 

@@ -23,6 +23,21 @@ def text(words):
     return {"type": "text", "text": words}
 
 
+@pytest.fixture
+async def stuck(tmp_path, fast_forward):
+    """A file that a server writes once it is stuck, whereupon its 60 s are up."""
+    note = tmp_path / "stuck"
+
+    async def watch():
+        while not note.exists():
+            await asyncio.sleep(0.01)
+        fast_forward(60)
+
+    watching = asyncio.create_task(watch())
+    yield str(note)
+    watching.cancel()
+
+
 async def test_errors_of_all_three_shapes_are_observations(tmp_path):
     path = wayward(tmp_path, real={"error_pattern": "(Database )?[Ee]rror: "})
     calls = [("absent", {}), ("refuse", {"message": "no such row"}), say(text("Database error: locked"))]
@@ -88,17 +103,17 @@ async def test_a_server_that_exits_at_start_fails_with_its_stderr(tmp_path):
     assert "no licence file\n(exit status 1)" in episode.failure
 
 
-async def test_a_server_that_never_answers_fails_with_its_stderr(tmp_path):
-    command = ["sh", "-c", "echo waiting for $((1 + 2)) locks >&2; sleep 300"]
-    (episode,) = await episodes(wayward(tmp_path, real={"command": command, "timeout_s": 2}), [])
-    assert "gave no answer in 2 s" in episode.failure
+async def test_a_server_that_never_answers_fails_with_its_stderr(tmp_path, stuck):
+    command = ["sh", "-c", 'echo waiting for $((1 + 2)) locks >&2; touch "$0"; sleep 300', stuck]
+    (episode,) = await episodes(wayward(tmp_path, real={"command": command, "timeout_s": 60}), [])
+    assert "gave no answer in 60 s" in episode.failure
     assert "waiting for 3 locks" in episode.failure
 
 
 @pytest.mark.parametrize(("tool", "stderr"), [("hang", "stuck on a lock"), ("crash", "out of memory")])
-async def test_a_server_that_breaks_fails_one_episode_and_is_replaced(tmp_path, tool, stderr):
-    path = wayward(tmp_path, real={"timeout_s": 3, "reuse": True})
-    broken, following = await episodes(path, [PID, (tool, {})], [PID])
+async def test_a_server_that_breaks_fails_one_episode_and_is_replaced(tmp_path, stuck, tool, stderr):
+    path = wayward(tmp_path, real={"timeout_s": 60, "reuse": True})
+    broken, following = await episodes(path, [PID, (tool, {"note": stuck})], [PID])
     assert (broken.status, broken.counts) == ("env_failure", {"real_calls": 2})
     assert f"on a call to {tool!r}" in broken.failure and stderr in broken.failure
     assert following.reward == 1 and said(following) != said(broken)
@@ -159,8 +174,7 @@ async def test_closing_ends_what_the_server_started_and_removes_its_folder(tmp_p
 def test_nothing_outlives_a_host_that_is_killed(tmp_path, write):
     note = tmp_path / "note.json"
     facts = "[be_stubborn(), os.getpid(), os.getppid(), os.environ['WORKDIR']]"
-    calls = [run(f"Path({str(note)!r}).write_text(json.dumps({facts}))"), ("hang", {})]
-    script = write("calls.jsonl", "\n".join(json.dumps({"name": name, "arguments": given}) for name, given in calls))
+    script = write("calls.jsonl", json.dumps({"name": "hang", "arguments": {"note": str(note), "code": facts}}))
     path = wayward(tmp_path, real={"env": {"WORKDIR": "{workdir}"}})
     with subprocess.Popen([sys.executable, "-m", "simrl", "play", path, "--env", "real", "--calls", script]) as host:
         while not (note.exists() and note.read_text()):

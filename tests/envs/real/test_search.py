@@ -194,7 +194,8 @@ async def test_searxng_answers_in_the_twins_format_and_a_query_gives_it_no_comma
 )
 async def test_a_broken_engine_fails_the_episode_and_keeps_its_url_secret(site, scenario, monkeypatch, handler, cause):
     monkeypatch.setenv("ENGINE", await site(handler))
-    episode = await play(scenario({"search": {"searxng": {"from_env": "ENGINE"}}, "timeout_s": 1}), search("a"))
+    real = {"search": {"searxng": {"from_env": "ENGINE"}}, "timeout_s": 1 if handler is drip else 60}
+    episode = await play(scenario(real), search("a"))
     assert (episode.status, cause in episode.failure, "127.0" in episode.failure) == ("env_failure", True, False)
 
 
