@@ -1,7 +1,7 @@
 """What fits a pack to any scenario: `tools: reads`, `tools: writes`, and batches found by their type."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from simrl.core.documents import LocatedDict, LocatedList, located
@@ -29,6 +29,11 @@ def aimed(perturbations: LocatedList, tools: Any, notes: list[Problem]) -> Locat
 
 def writes(sql: str) -> bool:
     return bool(_WRITING.search(_NOT_CODE.sub(" ", sql)))
+
+
+def only_reads(read_only: bool | None, sql: Sequence[str]) -> bool | None:
+    """As a tool declares, or else by its statements. None where it has neither."""
+    return not any(map(writes, sql)) if read_only is None and sql else read_only
 
 
 def _aim(entry: LocatedDict, tools: list[dict[str, Any]]) -> Iterator[LocatedDict]:
@@ -64,12 +69,10 @@ def _lack(entry: LocatedDict) -> str:
 
 
 def _read_only(tool: dict[str, Any]) -> bool | None:
-    """None where nothing says, and then the tool is in both groups."""
-    if isinstance(tool.get("read_only"), bool):
-        return bool(tool["read_only"])
-    if sql := tool.get("sql"):
-        return not any(writes(str(statement)) for statement in (sql if isinstance(sql, list) else [sql]))
-    return None
+    """Of a tool that is not validated yet. One of which nothing is known is in both groups."""
+    declared, sql = tool.get("read_only"), tool.get("sql") or []
+    statements = [str(statement) for statement in (sql if isinstance(sql, list) else [sql])]
+    return only_reads(declared if isinstance(declared, bool) else None, statements)
 
 
 def _batch_argument(tool: dict[str, Any]) -> str | None:

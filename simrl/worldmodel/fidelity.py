@@ -9,7 +9,8 @@ from simrl.core.calls import Observation, json_or_text
 from simrl.core.errors import Place
 from simrl.core.traces import Exchange
 from simrl.envs.world_model.attempt import mentions, scalars
-from simrl.scenario.schema import Scenario
+from simrl.scenario.schema import Scenario, ToolSpec
+from simrl.scenario.targets import only_reads
 from simrl.scenario.wire import SCREEN_DOMAINS
 from simrl.worldmodel.likeness import canonical, same_structure, similarity
 from simrl.worldmodel.replay import Replay, real_observation
@@ -83,14 +84,13 @@ def _marks(simulated: Observation | None, real: Observation, written: set[str] |
 
 
 def tool_role(name: str, scenario: Scenario) -> tuple[bool, bool]:
-    """Whether a tool may read and whether it may write, by its SQL or its name. A shell or a click does both."""
-    sql = next((tool.sql for tool in scenario.tools if tool.name == name), ())
-    if sql:
-        writes = any(re.search(r"^\s*(insert|update|delete|replace)\b", part, re.IGNORECASE) for part in sql)
-        return not writes, writes
+    """Whether a tool may read, and whether it may write. A shell or a click does both."""
+    tool = next((tool for tool in scenario.tools if tool.name == name), ToolSpec.model_construct())
+    if (known := only_reads(tool.read_only, tool.sql)) or tool.sql:
+        return bool(known), not known
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+", name))
     verb = next((word for word in words if word in _READING | _WRITING), None)
-    return verb not in _WRITING or scenario.domain in SCREEN_DOMAINS, verb not in _READING
+    return verb not in _WRITING or scenario.domain in SCREEN_DOMAINS, verb not in _READING or known is False
 
 
 def _lines(arguments: Any) -> Iterator[str]:

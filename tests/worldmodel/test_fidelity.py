@@ -4,7 +4,7 @@ import pytest
 
 from simrl import EnvironmentSpec, load_scenario
 from simrl.core.traces import read_traces
-from simrl.worldmodel.fidelity import score, summarise
+from simrl.worldmodel.fidelity import score, summarise, tool_role
 from simrl.worldmodel.likeness import canonical, same_structure
 from simrl.worldmodel.replay import replay_all, task_of
 from tests.servers import LENGTH_STOP, error, in_turn
@@ -75,6 +75,22 @@ def test_timestamps_hashes_and_layout_are_forgiven_and_nothing_else(one, other, 
 )
 def test_structure_is_keys_and_types_or_the_pattern_of_lines(simulated, real, same):
     assert same_structure(simulated, real) == same
+
+
+@pytest.mark.parametrize(
+    ("tool", "reads_and_writes"),
+    [
+        ("name: get, sql: 'WITH old AS (SELECT 1) UPDATE issues SET label = 1 RETURNING id'", (False, True)),
+        ("name: update, sql: \"SELECT 'delete' AS word\"", (True, False)),
+        ("name: status, read_only: true", (True, False)),
+        ("name: open_ticket, read_only: false", (True, True)),
+        ("name: list_tickets", (True, False)),
+        ("name: bash", (True, True)),
+    ],
+)
+def test_reads_and_writes_are_told_by_declaration_then_sql_then_name(tracker, tool, reads_and_writes):
+    scenario = load_scenario(tracker(f"tools: [{{{tool}}}]"))
+    assert tool_role(scenario.tools[-1].name, scenario) == reads_and_writes
 
 
 def test_a_faithful_twin_scores_one_with_faults_off_and_a_fresh_state_for_each_trace(traces, fidelity):

@@ -30,6 +30,8 @@ def command(
     problems = [problem for result in audits for problem in result.problems]
     if loaded.real and loaded.real.url:
         problems += blind_checks(loaded, loaded.real)
+    elif loaded.real and not loaded.real.is_stand_in:
+        notes += blind_checks(loaded, loaded.real)
     if problems:
         raise InputError(*problems)
 

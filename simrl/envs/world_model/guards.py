@@ -3,7 +3,6 @@
 A guard objects only to what is plainly wrong, since every objection costs a request and may cost the episode.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +13,8 @@ from simrl.envs.world_model.search import true_to_world, withheld_value
 from simrl.envs.world_model.secrets import quoted_secret
 from simrl.envs.world_model.status import may_be_error, reads_as_error
 from simrl.scenario.effects import PartialFailure
+from simrl.scenario.targets import writes
 from simrl.scenario.tools import validator, violation
-
-_WRITING_SQL = re.compile(r"\s*(insert|update|delete|replace)\b", re.IGNORECASE)
 
 
 def output_schema(attempt: Attempt) -> str | None:
@@ -97,7 +95,7 @@ def _is_write(attempt: Attempt) -> bool:
     statements = next(tool.sql for tool in attempt.scenario.tools if tool.name == name)
     drafts = [attempt.draft, *(draft for draft, _ in attempt.earlier)]
     # A write that returns no rows says nothing of its outcome.
-    if statements and _WRITING_SQL.match(statements[-1]):
+    if statements and writes(statements[-1]):
         return "returning" in statements[-1].lower()
     return any(draft.wrote and draft.call.name == name for draft in drafts)
 

@@ -54,3 +54,9 @@ def test_where_a_scenario_is_kept_changes_its_servers_folder_and_not_its_fingerp
     here, there = load_scenario(path), pickle.loads(pickle.dumps(load_scenario(elsewhere / path.name)))
     assert (here.real.folder, there.real.folder) == (path.parent, elsewhere)
     assert here.fingerprint() == there.fingerprint()
+
+
+def test_check_notes_a_command_whose_state_cannot_be_read(tracker, cli):
+    [note] = cli("check", tracker("real: {command: [python, server.py]}"), "--json").json["notes"]
+    assert 'pass "{database}" in real.command' in note
+    assert cli("check", tracker("real: {command: [python, '{database}']}"), "--json").json["notes"] == []

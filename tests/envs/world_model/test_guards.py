@@ -211,6 +211,11 @@ async def test_a_new_record_has_the_id_that_the_twin_gave_it(tracker, objections
     assert await objections(tracker(CREATE), '{"id": 8, "state": "open"}', ("create", {})) == {"write_outcome"}
 
 
+async def test_a_write_that_changes_nothing_is_one_however_its_sql_begins(tracker, objections):
+    path = tracker("tools: [{name: purge, sql: 'WITH n AS (SELECT 99) DELETE FROM issues WHERE id IN n RETURNING id'}]")
+    assert await objections(path, '[{"id": 99}]', ("purge", {})) == {"write_outcome"}
+
+
 async def test_a_python_twin_is_known_to_write_by_what_it_changes(tracker, write, objections):
     write("twin.py", """
         class Twin:
