@@ -122,7 +122,6 @@ def launched(settings: ModelSettings, log_dir: Path | None = None) -> Iterator[M
     if settings.urls or launch is None:
         yield settings
         return
-    _require_gpus(launch)
     name = settings.name or launch.model
     # Further threads let `stop` through while `url` is still waiting.
     actor = ray.remote(ReplicaHost).options(num_cpus=0, num_gpus=launch.gpus, max_restarts=-1, max_concurrency=8)
@@ -139,16 +138,6 @@ def launched(settings: ModelSettings, log_dir: Path | None = None) -> Iterator[M
             ray.wait([host.stop.remote() for host in placed], num_returns=len(placed), timeout=_STOP_TIMEOUT_S)
         for host in hosts:
             ray.kill(host)
-
-
-def _require_gpus(launch: LaunchSettings) -> None:
-    nodes = [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
-    if launch.gpus and sum(gpus // launch.gpus for gpus in nodes) < launch.replicas:
-        raise RunFailure(
-            f"the world model needs {launch.replicas} x {launch.gpus} GPUs, with each replica on one node, but Ray's"
-            f" nodes have {', '.join(map(str, nodes))}; lower world_model.launch.replicas or .gpus, join a larger"
-            " cluster with ray.address, or name running servers in world_model.urls"
-        )
 
 
 def _results(calls: list[Any], timeout_s: float | None = None) -> list[str]:

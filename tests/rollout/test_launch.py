@@ -83,13 +83,6 @@ def test_running_servers_are_used_in_place_of_launching(launched, fake):
             assert given is settings
 
 
-@pytest.mark.parametrize(("replicas", "gpus"), [(1, 8), (2, 3)])
-def test_too_few_gpus_is_an_error_and_not_a_wait(launched, fake, replicas, gpus):
-    cause = f"needs {replicas} x {gpus} GPUs.* nodes have 4;"
-    with pytest.raises(RunFailure, match=cause), launched(fake(replicas=replicas, gpus=gpus)):
-        pass
-
-
 def test_gpus_that_are_taken_are_not_waited_for_without_end(launched, fake, monkeypatch):
     with launched(fake(gpus=3)):
         monkeypatch.setattr("simrl.rollout.launch._PLACEMENT_TIMEOUT_S", 1)
