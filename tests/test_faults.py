@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ import pytest
 
 from simrl.core.files import BUNDLED
 from simrl.runs.store import RunStore
+from tests.processes import descendants, environment_with, paused, send, survivors
 from tests.rollout.launching import fake_vllm
 
 pytestmark = pytest.mark.slow
@@ -52,7 +53,7 @@ def running(*arguments, cwd, **environment):
     """In a process group of its own, as a shell runs a command. It writes to `cwd / "stderr"`."""
     interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits SIG_IGN.
     with (cwd / "stderr").open("w") as log:
-        options = {"stderr": log, "cwd": cwd, "env": os.environ | environment, "preexec_fn": interruptible}
+        options = {"stderr": log, "cwd": cwd, "env": environment_with(**environment), "preexec_fn": interruptible}
         with subprocess.Popen([sys.executable, *arguments], process_group=0, **options, **PIPES) as job:
             try:
                 yield job
@@ -86,35 +87,6 @@ def last_step(folder):
     return max((int(path.name.removeprefix("step-")) for path in folder.glob("run/checkpoints/step-*")), default=0)
 
 
-def descendants(pid, word=""):
-    found = []
-    for process in psutil.Process(pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            found += [process] * (word in " ".join(process.cmdline()))
-    return found
-
-
-def survivors(processes):
-    """Those that are still there after a few seconds, which are then ended."""
-    deadline = time.monotonic() + 10
-    while True:
-        alive = {}
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    alive[process] = process.cmdline()
-        if not alive or time.monotonic() > deadline:
-            send(signal.SIGKILL, alive)
-            return list(alive.values())
-        time.sleep(0.1)
-
-
-def send(number, processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
-
-
 @contextmanager
 def two_nodes():
     """The environment that a driver needs, and the script that holds the cluster."""
@@ -132,8 +104,8 @@ def two_nodes():
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "300",
         }
-        script = Path(__file__).with_name("two_nodes.py")
-        with subprocess.Popen([sys.executable, "-P", script], env=os.environ | environment, cwd=home, **PIPES) as nodes:
+        command = [sys.executable, "-P", Path(__file__).with_name("two_nodes.py")]
+        with subprocess.Popen(command, env=environment_with(**environment), cwd=home, **PIPES) as nodes:
             yield environment, nodes
 
 
@@ -143,15 +115,15 @@ def interrupted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("interrupted")
     with training(folder) as job:
         until(job, lambda: last_step(folder) >= 2)
-        processes = {process: " ".join(process.cmdline()) for process in descendants(job.pid)}
-        os.killpg(job.pid, signal.SIGINT)
+        with paused(job):
+            processes = descendants(job.pid)
+            assert all(descendants(job.pid, part) for part in ("raylet", "Agent", "serve.py", "wandb"))
+            os.killpg(job.pid, signal.SIGINT)
         return folder, job.wait(60), processes
 
 
 def test_ctrl_c_leaves_one_line_and_no_process(interrupted):
     folder, status, processes = interrupted
-    for part in ("raylet", "Agent", "serve.py", "wandb"):
-        assert any(part in command for command in processes.values()), part
     assert (status, survivors(processes)) == (130, [])
     said = (folder / "stderr").read_text()
     assert said.endswith("\nInterrupted. The same command resumes the run.\n")
@@ -177,9 +149,10 @@ def test_a_run_that_loses_the_pools_node_ends_as_an_undisturbed_one(interrupted,
             until(job, lambda: "Run folder" in (disturbed / "stderr").read_text())
             shutil.rmtree(disturbed / "scenario")
             until(job, lambda: last_step(disturbed) > last_step(interrupted[0]))
-            servers = descendants(raylet, "serve.py")
-            assert servers
-            send(signal.SIGSTOP, servers)  # So that the node dies with episodes under way.
+            with paused(job):
+                servers = descendants(raylet, "serve.py")
+                assert servers
+                send(signal.SIGSTOP, servers)  # So that the node dies with episodes under way.
             time.sleep(1)
             assert last_step(disturbed) < STEPS
             print(file=nodes.stdin, flush=True)

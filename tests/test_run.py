@@ -8,7 +8,6 @@ import sys
 import time
 from unittest.mock import patch
 
-import psutil
 import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
@@ -21,6 +20,7 @@ from simrl.learn.plan import Plan
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from simrl.run import main, run
 from simrl.runs.store import RunStore
+from tests.processes import descendants, survivors
 from tests.servers import SMOLLM, error
 
 BRIEF = (
@@ -173,12 +173,10 @@ class TestOnOneRay:
         with subprocess.Popen([*COMMAND, *settings, f"run_dir={broken}", "train.steps=12", "pool.size=3"]) as job:
             while job.poll() is None and not any(broken.glob("checkpoints/step-*")):
                 time.sleep(0.02)
-            # Ray's own agents take minutes to notice, and then end too.
-            children = [c for c in psutil.Process(job.pid).children(recursive=True) if "Agent" not in c.name()]
+            children = descendants(job.pid)
             job.kill()
         assert not (broken / "summary.json").exists()
-        _, alive = psutil.wait_procs(children, timeout=60)
-        assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+        assert survivors(children) == []
 
         with pytest.raises(InputError, match=r"learner\.lr was null"):
             run(config(*settings, f"run_dir={broken}", "learner.lr=0.1"))

@@ -51,11 +51,14 @@ class VllmServer:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._stopped = False
+        self._reservation = socket.socket()
 
     def start(self, host: str) -> str:
         """Returns the base URL, once the server is healthy. Should it crash later, it is started again there."""
-        with socket.create_server((host, 0)) as probe:
-            port = probe.getsockname()[1]
+        # Bound but not listening, it lets vLLM have the port, and keeps the system from giving it to anyone else.
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reservation.bind((host, 0))
+        port = self._reservation.getsockname()[1]
         url = f"http://{host}:{port}/v1"
         self._key = find_key(self._api_key_env, url) if self._api_key_env else ""
         self._command = [self._executable(), *serve_arguments(self._launch, self._name, host, port)]
@@ -75,6 +78,7 @@ class VllmServer:
         with self._lock:
             self._stopped = True
             self._end()
+            self._reservation.close()
 
     def _open_log(self) -> IO[bytes]:
         if self._log_path:

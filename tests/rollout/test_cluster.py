@@ -1,4 +1,3 @@
-import os
 import socket
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from simrl import InputError
 from simrl.core.errors import RunFailure
 from simrl.core.validation import validate
 from simrl.rollout.cluster import RaySettings, ray_cluster
+from tests.processes import environment_with
 
 
 @pytest.mark.parametrize(
@@ -59,6 +59,5 @@ for _ in range(2):
 
 @pytest.mark.slow
 def test_a_second_private_ray_starts_after_the_environment_was_put_back():
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    job = subprocess.run([sys.executable, "-c", TWICE], env=environment, capture_output=True, text=True)
+    job = subprocess.run([sys.executable, "-c", TWICE], env=environment_with(), capture_output=True, text=True)
     assert job.stdout == "up\nup\n", job.stderr

@@ -3,7 +3,7 @@ import os
 import pickle
 import signal
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
@@ -135,7 +135,8 @@ def test_episodes_wait_for_a_launched_replica_and_follow_it_to_its_new_url(ray, 
         if len(servers_started(tmp_path)) == 2 and not killed:
             killed.append(host)
             for pid in (host, servers_started(tmp_path)[0]):
-                os.kill(pid, signal.SIGKILL)
+                with suppress(ProcessLookupError):  # The server may have followed its host already.
+                    os.kill(pid, signal.SIGKILL)
 
     with launched(ModelSettings(launch=launch, retries=0)) as model:
         host, killed = ray.get(model._hosts[0].__ray_call__.remote(lambda _: os.getpid())), []
