@@ -15,7 +15,7 @@ from simrl.learn.lora import merged, with_lora
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.settings import LearnerSettings, PolicySettings
 from simrl.learn.start import Start
-from simrl.models.policy import load_policy, save_policy, weights_sha256
+from simrl.models.policy import save_policy, weights_sha256
 from simrl.rollout.lanes import Rollout
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.token_policy import TokenAgent, transformers_policy
@@ -35,7 +35,7 @@ class LocalLearner:
     def load(self, source: str, example: Task) -> str:
         settings, start = self._policy_settings, Start.of(source, self._policy_settings)
         start.prompt_tokens(example)
-        self._model, self._tokenizer = load_policy(source, self._device, settings.dtype)
+        self._model, self._tokenizer = start.load(self._device, settings.dtype), start.tokenizer
         self._policy = transformers_policy(
             self._model, self._tokenizer, settings.temperature, settings.context, start.limits.turn, settings.template
         )
