@@ -1,8 +1,11 @@
 # ruff: noqa: F811
+import json
+import shutil
+
 import pytest
 
 from simrl.core.files import locked
-from tests.benchmark_records import load, save
+from tests.benchmark_records import load, record, save
 from tests.servers import error
 from tests.staging import comparing_judge, locker_reasoner, reasoned, report_of, warmed, world  # noqa: F401
 
@@ -75,6 +78,53 @@ def test_lora_is_merged_into_a_plain_folder_and_changes_only_linear_layers(cli, 
 
 
 @pytest.mark.slow
+def test_sampling_defaults_that_transformers_would_not_save_do_not_lose_the_model(cli, world, warmed, tmp_path):
+    usual = {"temperature": 0.6, "top_p": 0.9, "max_new_tokens": 1}
+    (shutil.copytree(warmed, tmp_path / "start") / "generation_config.json").write_text(json.dumps(usual))
+    options = ["--model", tmp_path / "start", "--out", tmp_path / "out", "--steps", 1, "--test-size", 0]
+    assert cli("wm", "cpt", *world, *options).code == 0
+    saved = json.loads((tmp_path / "out/generation_config.json").read_text())
+    assert (saved["temperature"], saved["top_p"]) == (0.6, 0.9) and saved["max_new_tokens"] > 1
+
+
+@pytest.mark.slow
+def test_weights_that_were_not_copied_whole_are_refused(cli, world, warmed, tmp_path):
+    weights = shutil.copytree(warmed, tmp_path / "start") / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:5000])
+    result = cli("wm", "cpt", *world, "--model", weights.parent, "--out", tmp_path / "out")
+    assert result.code == 2 and "cannot load the model" in result.err
+
+
+@pytest.mark.slow
+def test_another_scenario_may_be_split_otherwise_and_the_benchmark_tells_the_model_from_its_namesake(
+    cli, world, warmed, write, tmp_path
+):
+    other, out = write("other.yaml", f"extends: {world[0]}\nname: other"), tmp_path / warmed.name
+    options = [
+        "wm",
+        "cpt",
+        other,
+        *world[1:],
+        "--model",
+        warmed,
+        "--out",
+        out,
+        "--steps",
+        1,
+        "--test-size",
+        0,
+        "--json",
+    ]
+    assert cli(*options).json["split"] == {"by": "state", "share": 0.3}
+    assert cli(*options, "--split-by", "trajectory", "--force").json["split"] == {"by": "trajectory", "share": 0.1}
+
+    data = save(tmp_path / "data/mcp_test.jsonl", [record(0)]).parent
+    infer = ["bench", "infer", "--data-dir", data, "--output-dir", tmp_path / "results", "--max-tokens", 2]
+    first, again, namesake = (cli(*infer, "--model-base-url", folder) for folder in (warmed, warmed, out))
+    assert (first.code, again.code, namesake.code) == (0, 0, 2) and "weights was" in namesake.err
+
+
+@pytest.mark.slow
 def test_a_judge_that_fails_at_the_end_does_not_lose_the_model(cli, serve, world, warmed, tmp_path):
     out = tmp_path / "gspo"
     judge = serve(lambda request: error(401, "the key has expired") if out.exists() else comparing_judge(request))
@@ -125,6 +175,7 @@ def test_a_stage_that_would_mislead_or_not_fit_is_refused(cli, world, warmed, tm
     [
         ("cpt", ["--lr", "nan"], "--lr: "),
         ("cpt", ["--holdout", 1], "--holdout: should be less than 1"),
+        ("cpt", ["--seed", 2**70], "--seed: "),
         ("cpt", ["--dtype", "bfloat16"], "would round most updates away"),
         ("cpt", ["--lora-rank", 8], "drop --lora-rank"),
         ("cpt", ["--verl", "optim.lr=1"], "need --learner verl"),

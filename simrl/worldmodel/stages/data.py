@@ -4,17 +4,18 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from simrl.core.draws import digest, stream
 from simrl.core.errors import InputError
 from simrl.core.traces import read_traces
 from simrl.models.chat import Message
 from simrl.scenario.schema import Scenario
+from simrl.worldmodel.likeness import canonical
 from simrl.worldmodel.replay import relocated
 from simrl.worldmodel.stages.report import SplitRule
 from simrl.worldmodel.stages.settings import StageSettings
-from simrl.worldmodel.transcripts import Transcript, from_traces, split
+from simrl.worldmodel.transcripts import Transcript, TranscriptTurn, from_traces, split
 
 _HOLDOUT = 0.1
 _MANY_STATES = 50
@@ -23,19 +24,23 @@ _MANY_STATES = 50
 
 @dataclass(frozen=True)
 class Data:
+    scenario: Scenario
     train: list[Transcript]
     test: list[Transcript]
     """Shuffled, so that the first few are a fair sample."""
     rule: SplitRule
     notes: list[str]
 
-    def is_trained_on(self, messages: Sequence[Message]) -> bool:
-        """Trajectories from one state often begin alike, and such a turn would test nothing but memory."""
-        return self.rule.by == "trajectory" and _key(messages) in self._trained_on
+    def is_seen(self, messages: Sequence[Message]) -> bool:
+        """Whether the test turn that these lead up to would test nothing but memory, or copying."""
+        return _key(messages) in self._seen
 
     @cached_property
-    def _trained_on(self) -> set[int]:
-        return {_key(t.messages(number + 1)[:-1]) for t in self.train for number in range(len(t.turns))}
+    def _seen(self) -> set[int]:
+        """Trajectories from one state often begin alike, and demonstrations may have been taken from these traces."""
+        trained = _turns(self.train if self.rule.by == "trajectory" else ())
+        shown = ((messages, turn) for messages, turn in _turns(self.test) if _is_demonstrated(turn, self.scenario))
+        return {_key(messages) for messages, _ in chain(trained, shown)}
 
 
 @dataclass(frozen=True)
@@ -78,17 +83,33 @@ def load_data(scenario: Scenario, settings: StageSettings, earlier: SplitRule | 
     train, test = split(distinct, rule.share, rule.by)
     if not train or (settings.test_size and not test):
         empty, advice = ("test", "raise") if train else ("train", "lower")
+        change = f"{advice} --holdout" if not earlier else "give --split-by if the model has not met this scenario"
         raise InputError(
             f"of {len(distinct):,} different traces, split by {rule.by}, none falls in the {empty} split; "
-            f"record more{'' if earlier else f', or {advice} --holdout'}"
+            f"record more, or {change}"
         )
-    return Data(train, test, rule, notes)
+    data = Data(scenario, train, test, rule, notes)
+    if settings.test_size and all(data.is_seen(messages) for messages, _ in _turns(test)):
+        raise InputError(
+            "every turn of the test split is in training or in a demonstration; record more, or give --test-size 0"
+        )
+    return data
 
 
 def queries(transcripts: Iterable[Transcript], most: int, fits: Callable[[Query], bool]) -> Iterator[Query]:
     """Up to `most` drawn turns of each trajectory, the same in every run. Raising `most` only adds to them."""
     for trajectory, transcript in {transcript.trajectory: transcript for transcript in transcripts}.items():
         yield from islice(filter(fits, _shuffled_turns(trajectory, transcript)), most)
+
+
+def _turns(transcripts: Iterable[Transcript]) -> Iterator[tuple[list[Message], TranscriptTurn]]:
+    """Each with the messages up to its action."""
+    return ((t.messages(number)[:-1], turn) for t in transcripts for number, turn in enumerate(t.turns, 1))
+
+
+def _is_demonstrated(turn: TranscriptTurn, scenario: Scenario) -> bool:
+    replies = (canonical(shown.observation) for shown in scenario.demonstrations if shown.call == turn.call)
+    return canonical(turn.observation.text) in replies
 
 
 def _key(messages: Sequence[Message]) -> int:

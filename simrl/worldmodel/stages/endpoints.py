@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from simrl.core.concurrency import together
 from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure, refuse_newer
-from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings, open_model
+from simrl.models.chat import ChatModel, Completion, ContextOverflow, Message, ModelSettings, open_model
 from simrl.models.wire import sampling_fields
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ class RememberingModel:
         self._manner = [sampling_fields(settings), saved_at]
         self._replies = replies
         self._spent = spent
+        self._outages = Outages()
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def complete(
@@ -50,13 +52,18 @@ class RememberingModel:
         request = sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         # A group's samples are often alike, and are judged at the same moment.
         async with self._asking.setdefault(request, asyncio.Lock()):
-            found = self._replies.execute("SELECT text, thoughts, cut_off FROM replies WHERE request = ?", [request])
-            if rows := found.fetchall():
+            if rows := self._query("SELECT text, thoughts, cut_off FROM replies WHERE request = ?", request):
                 self._spent["remembered"] += 1
                 return Completion(text=rows[0][0], thoughts=rows[0][1], cut_off=bool(rows[0][2]))
-            reply = await self._model.complete(messages, key=key, seed=seed, json_schema=json_schema, meter=meter)
-            row = request, reply.text, reply.thoughts, reply.cut_off
-            self._replies.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", row)
+            try:
+                reply = await self._model.complete(messages, key=key, seed=seed, json_schema=json_schema, meter=meter)
+            except EnvironmentFailure as failure:
+                self._outages.add(failure)
+                raise
+            self._outages.end()
+            self._query(
+                "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", request, reply.text, reply.thoughts, reply.cut_off
+            )
             self._spent.update(paid=1, tokens=reply.prompt_tokens + reply.completion_tokens)
             return reply
 
@@ -72,11 +79,17 @@ class RememberingModel:
     async def close(self) -> None:
         await self._model.close()
 
+    def _query(self, sql: str, *values: Any) -> list[Any]:
+        try:
+            return self._replies.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise RunFailure(f"cannot use the cache of replies: {error}") from None
+
 
 class Outages:
-    """One failed request is a gap in the data. Many in a row, or all that were to be made, stop the stage."""
+    """One failed request is a gap in the data. Many in a row, or all of a step's `requests`, stop the stage."""
 
-    def __init__(self, requests: int) -> None:
+    def __init__(self, requests: float = math.inf) -> None:
         self._requests = requests
         self._failures: list[EnvironmentFailure] = []
 
@@ -105,21 +118,28 @@ class Endpoints:
         self._cleanup.callback(lambda: self._loop.run(model.close()))
         return model
 
+    def name(self, model: ChatModel) -> str:
+        try:
+            return self._loop.run(model.name())
+        except EnvironmentFailure as failure:
+            raise RunFailure(f"cannot learn a model's name: {failure}") from None
+
     def each(
         self, work: Callable[[T], Awaitable[R]], items: Sequence[T], on_done: Callable[[], object] = lambda: None
     ) -> list[R | None]:
-        """None where an endpoint gave no reply."""
+        """None where an endpoint gave no reply, which may not be everywhere."""
         results: list[R | None] = [None] * len(items)
         waiting = iter(enumerate(items))
-        outages = Outages(len(items))
+        failures: list[EnvironmentFailure] = []
 
         async def worker() -> None:
             for index, item in waiting:
                 try:
                     results[index] = await work(item)
-                    outages.end()
                 except EnvironmentFailure as failure:
-                    outages.add(failure)
+                    failures.append(failure)
+                    if len(failures) == len(items):
+                        raise RunFailure(f"every request failed: {failure}") from None
                 on_done()
 
         try:

@@ -1,6 +1,6 @@
 """GSPO: the model answers one turn of a trajectory several times, and moves towards its better answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count, islice
 from pathlib import Path
 from statistics import fmean
@@ -17,7 +17,7 @@ from simrl.models.sampling import SampleRequest, Trajectory
 from simrl.worldmodel.stages.data import Query
 from simrl.worldmodel.stages.endpoints import Endpoints
 from simrl.worldmodel.stages.reward import RULE_ALONE, Score, Scorer
-from simrl.worldmodel.stages.settings import GspoSettings
+from simrl.worldmodel.stages.settings import GspoSettings, StageName
 from simrl.worldmodel.stages.stage import Job, Measurement
 from simrl.worldmodel.stages.verl_config import gspo_job
 from simrl.worldmodel.stages.verl_launch import train_with_verl
@@ -27,7 +27,7 @@ _MOSTLY = 0.9
 
 
 class Gspo:
-    name: Literal["cpt", "sft", "gspo"] = "gspo"
+    name: StageName = "gspo"
     objective: Literal["loss", "reward"] = "reward"
 
     def __init__(self, job: Job, own: GspoSettings, asking: Endpoints, score: Scorer, judge: ModelSettings | None):
@@ -38,10 +38,12 @@ class Gspo:
         self._train, self._test = job.queries(1, lambda q: len(self._prompt(q)) + self._max_tokens <= student.context)
         self._steps = job.steps(len(self._train), _TINY_STEPS)
         self._lr = job.settings.lr or usual_rl_lr(is_tiny=student.is_tiny, lora_rank=job.settings.lora_rank)
+        if judge and score.model:
+            judge = judge.model_copy(update={"name": asking.name(score.model)})
         self._verl = None
         if job.settings.learner == "verl":
             self._verl = gspo_job(job, self._train, own, judge, score.prompt, self._steps, self._lr)
-        self.settings: dict[str, Any] = {"steps": self._steps, "lr": self._lr, "judged": bool(judge)}
+        self.settings: dict[str, Any] = {"steps": self._steps, "lr": self._lr, "judge": judge and judge.name}
         self.settings |= own.model_dump() | {"max_tokens": self._max_tokens}
         self.data: dict[str, Any] = {"train_examples": len(self._train), "test_examples": len(self._test)}
         self.data |= {"requests": asking.spent} if judge else {}
@@ -49,12 +51,9 @@ class Gspo:
 
     def measure(self, model: Any) -> Measurement:
         """One reply to each test turn, from the same draws before and after."""
-        scores: list[Score | None] = []
         with progress_bars() as bars:
             bar = bars.add_task("testing", total=len(self._test))
-            for start in range(0, len(self._test), size := self._asking.concurrency):
-                scores += (score for _, score in self._tries(model, self._test[start : start + size], ("test", start)))
-                bars.update(bar, completed=len(scores))
+            scores = [score for _, score in self._tries(model, self._test, "test", lambda: bars.advance(bar))]
         return Measurement(_figures(scores), [score.reward if score else None for score in scores])
 
     def train(self, folder: Path) -> None:
@@ -72,7 +71,7 @@ class Gspo:
         from simrl.learn.optimizer import PolicyOptimizer  # It loads verl, which takes seconds.
 
         settings, own, flat = self._job.settings, self._own, []
-        optimizer = PolicyOptimizer(model, own.learner(settings), self._lr, own.temperature)
+        optimizer = PolicyOptimizer(model, settings.as_learner(own.kl), self._lr, own.temperature)
         total = len(self._train)
         passes = chain.from_iterable(stream("order", settings.seed, n).sample(self._train, total) for n in count())
         for step in range(1, self._steps + 1):
@@ -89,7 +88,9 @@ class Gspo:
                 "the model is nearly always right, or needs CPT or SFT first."
             )
 
-    def _tries(self, model: Any, asked: Sequence[Query], draws: object) -> list[tuple[Trajectory, Score | None]]:
+    def _tries(
+        self, model: Any, asked: Sequence[Query], draws: object, on_sampled: Callable[[], object] = lambda: None
+    ) -> list[tuple[Trajectory, Score | None]]:
         """A reply to each, with the ids as they were sampled. Its score is None if the judge did not answer."""
         student, size = self._job.student, self._asking.concurrency
         sampler = TransformersSampler(model, student.stop_ids, self._own.temperature)
@@ -106,6 +107,7 @@ class Gspo:
                 trajectories.append(Trajectory.starting(request.context))
                 trajectories[-1].add_sampled(sample.ids, sample.logprobs)
                 replies.append(student.opening + student.format.decode(sample.ids[:-1]) if sample.stopped else None)
+                on_sampled()
         scores = self._asking.each(lambda pair: self._score(*pair), list(zip(asked, replies, strict=True)))
         return list(zip(trajectories, scores, strict=True))
 

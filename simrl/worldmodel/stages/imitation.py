@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Literal
-
-from transformers import GenerationConfig
 
 from simrl.core.calls import to_json
 from simrl.core.console import progress_bars
@@ -17,7 +16,7 @@ from simrl.learn.lora import merged, with_lora
 from simrl.learn.supervised import fit, mean_loss
 from simrl.models.chat import ChatModel
 from simrl.models.conversation import ConversationFormat
-from simrl.models.policy import save_policy
+from simrl.models.policy import save_generation_config, save_policy
 from simrl.models.sampling import Trajectory
 from simrl.scenario import wire
 from simrl.worldmodel.stages.data import Query
@@ -25,7 +24,7 @@ from simrl.worldmodel.stages.endpoints import Endpoints
 from simrl.worldmodel.stages.masking import carries_loss, kind_of
 from simrl.worldmodel.stages.rejection import Choice, choose
 from simrl.worldmodel.stages.reward import RULE_ALONE, Scorer
-from simrl.worldmodel.stages.settings import SftSettings
+from simrl.worldmodel.stages.settings import SftSettings, StageName
 from simrl.worldmodel.stages.stage import Job, Measurement
 from simrl.worldmodel.stages.student import opens_thought
 from simrl.worldmodel.stages.verl_config import imitation_job
@@ -38,9 +37,7 @@ _TINY_STEPS = {"cpt": 2000, "sft": 200}
 class Imitation:
     objective: Literal["loss", "reward"] = "loss"
 
-    def __init__(
-        self, name: Literal["cpt", "sft", "gspo"], job: Job, train: Sequence[Trajectory], test: Sequence[Trajectory]
-    ) -> None:
+    def __init__(self, name: StageName, job: Job, train: Sequence[Trajectory], test: Sequence[Trajectory]) -> None:
         self.name = name
         self._job, self.examples, self._test = job, train, test
         self._steps = job.steps(len(train), _TINY_STEPS[name])
@@ -82,11 +79,11 @@ class Imitation:
 
     def _make_room_for_replies(self, folder: Path) -> None:
         """A limit that the starting model came with may leave no room for reasoning."""
-        generation = GenerationConfig.from_pretrained(folder)
+        generation = copy(self._job.student.start.generation_config)
         if generation.max_new_tokens:
             replies = (sum(reply) for example in self.examples for learned, reply in groupby(example.mask) if learned)
             generation.max_new_tokens = max(generation.max_new_tokens, 2 * max(replies))
-            generation.save_pretrained(folder)
+            save_generation_config(generation, folder)
 
 
 def cpt(job: Job, *, masking: bool) -> Imitation:
@@ -100,7 +97,7 @@ def cpt(job: Job, *, masking: bool) -> Imitation:
         for number, turn in enumerate(transcript.turns):
             kind = kind_of(wire.action(job.scenario.domain, turn.call), turn.observation.text)
             counts[kind] += 1
-            if tested and job.data.is_trained_on(transcript.messages(number + 1)[:-1]):
+            if tested and job.data.is_seen(transcript.messages(number + 1)[:-1]):
                 continue
             if not masking or carries_loss(kind, trajectory, number):
                 learned.append(number)
@@ -115,12 +112,13 @@ def cpt(job: Job, *, masking: bool) -> Imitation:
         return None
 
     counts: Counter[str] = Counter()
+    test_counts: Counter[str] = Counter()
     train = list(filter(None, (example(transcript, counts) for transcript in job.data.train)))
     test = list(
-        islice(filter(None, (example(t, Counter(), tested=True) for t in job.data.test)), job.settings.test_size)
+        islice(filter(None, (example(t, test_counts, tested=True) for t in job.data.test)), job.settings.test_size)
     )
     if empty := job.empty_split(train, test):
-        if counts["too_long"]:
+        if (test_counts if train else counts)["too_long"]:
             raise job.too_long(empty)
         raise InputError(f"every turn of the {empty} split is masked or seen; record more, or give --no-masking")
     stage = Imitation("cpt", job, train, test)
@@ -159,6 +157,7 @@ def sft(job: Job, asking: Endpoints, reasoner: ChatModel, score: Scorer, own: Sf
         return kept
 
     asked = job.queries(own.turns, fits)
+    names = {"reasoner": asking.name(reasoner), "judge": score.model and asking.name(score.model)}
     chooser = partial(choose, reasoner=reasoner, score=score, samples=own.samples, threshold=own.threshold)
     with progress_bars() as bars:
         bar = bars.add_task("sampling the reasoner", total=sum(map(len, asked)))
@@ -174,7 +173,7 @@ def sft(job: Job, asking: Endpoints, reasoner: ChatModel, score: Scorer, own: Sf
             f"Read {job.settings.work / 'reasoning.jsonl'}; then raise --samples or --turns, or lower --threshold."
         )
     stage = Imitation("sft", job, train, test)
-    stage.settings |= own.model_dump() | {"judged": bool(score.model)}
+    stage.settings |= own.model_dump() | names
     stage.data |= {"turns": dict(counts.most_common()), "requests": asking.spent}
     stage.notes += notes
     return stage

@@ -9,7 +9,7 @@ from simrl.core.errors import InputError, Place, refuse_newer
 from simrl.core.files import is_file, write_text
 from simrl.core.json_documents import read_json_values
 from simrl.core.validation import validate
-from simrl.worldmodel.stages.settings import SplitKey
+from simrl.worldmodel.stages.settings import SplitKey, StageName
 
 FILE_NAME = "simrl_stage.json"
 VERSION = 1
@@ -22,7 +22,7 @@ class SplitRule(BaseModel):
 
 class Report(BaseModel):
     version: int = VERSION
-    stage: Literal["cpt", "sft", "gspo"]
+    stage: StageName
     scenario: str
     model: str
     """The one that the stage started from."""
@@ -35,8 +35,16 @@ class Report(BaseModel):
     change: dict[str, float] | None = None
     """Of an objective that is sampled: its mean, and the low and high ends of a 95% interval."""
     notes: list[str]
+    files: list[str]
+    """What else the stage put in the folder."""
     earlier: "Report | None" = None
     """That of the model that the stage started from."""
+
+    def split_of(self, scenario: str) -> SplitRule | None:
+        """That of the last stage that trained this model on the scenario."""
+        if scenario == self.scenario:
+            return self.split
+        return self.earlier.split_of(scenario) if self.earlier else None
 
     def write(self, folder: Path) -> None:
         write_text(folder / FILE_NAME, self.model_dump_json(indent=2) + "\n")
@@ -58,3 +66,10 @@ def check_destination(out: Path, *, force: bool) -> None:
         raise InputError.at(Place(str(out)), "this exists, and no stage wrote it; choose another --out")
     if not force:
         raise InputError.at(Place(str(out)), "this holds a trained model; choose another --out, or give --force")
+    report = read_report(out)
+    assert report is not None
+    if others := sorted({path.name for path in out.iterdir()} - {FILE_NAME, *report.files}):
+        cause = (
+            f"--force would also delete {', '.join(others)}, which no stage wrote; move that, or choose another --out"
+        )
+        raise InputError.at(Place(str(out)), cause)

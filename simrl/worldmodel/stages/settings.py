@@ -11,6 +11,7 @@ from simrl.learn.settings import LearnerSettings
 TINY = "tiny"
 """In place of a model's name: a new one, with random weights."""
 
+StageName = Literal["cpt", "sft", "gspo"]
 SplitKey = Literal["state", "trajectory"]
 
 
@@ -29,7 +30,7 @@ class StageSettings(Model):
     batch: PositiveInt = 16
     lr: PositiveFloat | None = None
     lora_rank: NonNegativeInt = 0
-    seed: int = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     context: PositiveInt = 32_768
     micro_batch_tokens: PositiveInt = 4096
     dtype: Literal["float32", "bfloat16"] = "float32"
@@ -65,6 +66,12 @@ class StageSettings(Model):
         out = self.out.resolve()
         return out.with_name(f"{out.name}.work")
 
+    def as_learner(self, kl: float = 0.0) -> LearnerSettings:
+        """In the terms of a run, whose learners the stages use."""
+        shared = self.model_dump(include={"device", "lr", "micro_batch_tokens", "nodes", "gpus_per_node", "verl"})
+        fixed = {"algorithm": "gspo", "decay_steps": 0, "clip": None, "epochs": 1, "max_grad_norm": 1.0}
+        return LearnerSettings(kind=self.learner, kl=kl, **shared, **fixed)
+
 
 class SftSettings(Model):
     turns: PositiveInt = 1
@@ -78,9 +85,3 @@ class GspoSettings(Model):
     temperature: PositiveFloat = 1.0
     max_tokens: PositiveInt | None = None
     kl: NonNegativeFloat = 0.0
-
-    def learner(self, settings: StageSettings) -> LearnerSettings:
-        """In the terms of a run, whose learners the stage uses."""
-        shared = settings.model_dump(include={"device", "lr", "micro_batch_tokens", "nodes", "gpus_per_node", "verl"})
-        fixed = {"algorithm": "gspo", "decay_steps": 0, "clip": None, "epochs": 1, "max_grad_norm": 1.0}
-        return LearnerSettings(kind=settings.learner, kl=self.kl, **shared, **fixed)

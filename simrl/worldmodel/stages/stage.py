@@ -19,9 +19,9 @@ from simrl.core.files import written_whole
 from simrl.runs.intervals import difference
 from simrl.scenario.schema import Scenario
 from simrl.worldmodel.stages.data import Data, Query, load_data, queries
-from simrl.worldmodel.stages.report import Report, check_destination, read_report
+from simrl.worldmodel.stages.report import Report, SplitRule, check_destination, read_report
 from simrl.worldmodel.stages.reward import BEST
-from simrl.worldmodel.stages.settings import TINY, StageSettings
+from simrl.worldmodel.stages.settings import TINY, StageName, StageSettings
 from simrl.worldmodel.stages.student import Student
 
 _RECORDED = {"learner", "batch", "lora_rank", "seed", "dtype", "verl"}
@@ -38,15 +38,13 @@ class Job:
     @classmethod
     def of(cls, scenario: Scenario, settings: StageSettings) -> Self:
         earlier = None if settings.model == TINY else read_report(Path(settings.model))
-        data = load_data(scenario, settings, earlier.split if earlier else None)
+        data = load_data(scenario, settings, _inherited(earlier, scenario, settings) if earlier else None)
         return cls(scenario, settings, data, Student(settings, data.train), earlier)
 
     def queries(self, most: int, fits: Callable[[Query], bool]) -> tuple[list[Query], list[Query]]:
         """For training and for testing: up to `most` turns of each trajectory, among those that fit."""
         train = list(queries(self.data.train, most, fits))
-        unseen = queries(
-            self.data.test, most, lambda query: not self.data.is_trained_on(query.messages) and fits(query)
-        )
+        unseen = queries(self.data.test, most, lambda query: not self.data.is_seen(query.messages) and fits(query))
         test = list(islice(unseen, self.settings.test_size))
         if empty := self.empty_split(train, test):
             raise self.too_long(empty)
@@ -85,7 +83,7 @@ class Measurement:
 
 
 class Stage(Protocol):
-    name: Literal["cpt", "sft", "gspo"]
+    name: StageName
     objective: Literal["loss", "reward"]
     settings: dict[str, Any]
     """Its own, and those whose defaults it has worked out."""
@@ -100,8 +98,8 @@ class Stage(Protocol):
 def run_stage(job: Job, stage: Stage) -> Report:
     settings, student, out = job.settings, job.student, job.settings.out.resolve()
 
-    def measured(source: str | Path) -> Measurement | None:
-        return stage.measure(student.load(source)) if settings.test_size else None
+    def measured(folder: Path | None) -> Measurement | None:
+        return stage.measure(student.load(folder)) if settings.test_size else None
 
     def report(after: Measurement | None) -> Report:
         return Report(
@@ -116,13 +114,15 @@ def run_stage(job: Job, stage: Stage) -> Report:
             after=after.figures if after else None,
             change=_change(before, after) if before and after else None,
             notes=job.data.notes + stage.notes,
+            files=files,
             earlier=job.earlier,
         )
 
-    before = measured(student.source)
+    before = measured(None)
     # The model is put in place first, so that a judge that fails in the last measurement cannot lose it.
     with written_whole(out) as scratch:
         stage.train(scratch)
+        files = sorted(path.name for path in scratch.iterdir())
         report(None).write(scratch)
         _make_way(scratch, settings)
     try:
@@ -131,6 +131,11 @@ def run_stage(job: Job, stage: Stage) -> Report:
         raise RunFailure(f"{failure}\nThe trained model is in {settings.out}, but has not been measured.") from None
     finished.write(out)
     return finished
+
+
+def _inherited(earlier: Report, scenario: Scenario, settings: StageSettings) -> SplitRule | None:
+    """Another scenario's rule may be overridden. It is still the default, since this may be that one renamed."""
+    return earlier.split_of(scenario.name) or (None if settings.split_by or settings.holdout else earlier.split)
 
 
 def _make_way(trained: Path, settings: StageSettings) -> None:

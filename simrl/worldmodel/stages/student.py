@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from simrl.core.errors import InputError
 from simrl.models.conversation import ConversationFormat
-from simrl.models.policy import load_policy, save_policy, stop_ids
+from simrl.models.policy import read_pretrained, save_policy, stop_ids
 from simrl.models.tiny import is_tiny
 from simrl.worldmodel.stages.settings import TINY, StageSettings
 from simrl.worldmodel.tiny import untrained
@@ -26,28 +24,21 @@ class Student:
     def __init__(self, settings: StageSettings, train: Sequence[Transcript]) -> None:
         self.is_new = settings.model == TINY
         self.source = str(_new_tiny(settings, train)) if self.is_new else _located(settings.model)
-        try:
-            config = AutoConfig.from_pretrained(self.source).get_text_config()
-            self.tokenizer = AutoTokenizer.from_pretrained(self.source)
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot load the model {settings.model!r}: {str(error).splitlines()[0]}") from None
-        self.is_tiny = is_tiny(config)
-        self.context: int = min(settings.context, getattr(config, "max_position_embeddings", settings.context))
+        self.start = start = read_pretrained(self.source)
+        self.tokenizer = start.tokenizer
+        self.is_tiny = is_tiny(start.config)
+        self.context = start.context(settings.context)
         self.format = ConversationFormat(self.tokenizer)
         self.opening = "<think>" if opens_thought(self.format) else ""
         """Put before a reply when it is read, or one that never leaves its thought would pass for an answer."""
-        generation = _generation_config(self.source)
-        self.reply_tokens: int = generation.max_new_tokens or min(_REPLY_TOKENS, self.context // 2)
-        self.stop_ids = {
-            self.format.end_of_turn,
-            *stop_ids(SimpleNamespace(generation_config=generation), self.tokenizer),
-        }
+        self.reply_tokens: int = start.generation_config.max_new_tokens or min(_REPLY_TOKENS, self.context // 2)
+        self.stop_ids = {self.format.end_of_turn, *stop_ids(start, self.tokenizer)}
         self.device = _device(settings, self.is_tiny)
         self._dtype = settings.dtype
 
-    def load(self, source: str | Path | None = None) -> Any:
+    def load(self, folder: Path | None = None) -> Any:
         """The starting weights, or those in a folder."""
-        return load_policy(source or self.source, self.device, self._dtype)[0]
+        return (read_pretrained(folder) if folder else self.start).load(self.device, self._dtype)
 
 
 def opens_thought(conversations: ConversationFormat) -> bool:
@@ -63,13 +54,6 @@ def _new_tiny(settings: StageSettings, train: Sequence[Transcript]) -> Path:
     model.generation_config.max_new_tokens = 2 * max(len(tokenizer.encode(reply)) + 1 for reply in replies)
     save_policy(model, tokenizer, folder := settings.work / "start")
     return folder
-
-
-def _generation_config(source: str) -> Any:
-    try:
-        return GenerationConfig.from_pretrained(source)
-    except OSError:  # A model need not come with one.
-        return GenerationConfig.from_model_config(AutoConfig.from_pretrained(source))
 
 
 def _located(model: str) -> str:

@@ -22,15 +22,27 @@ from simrl.learn.verl.config import check_config
 from simrl.learn.verl.options import compose_verl
 from simrl.learn.verl.ppo import ACTOR, MODEL, ON_CPU, ROLLOUT
 from simrl.models.chat import ModelSettings
-from simrl.models.policy import weights_sha256
 from simrl.models.sampling import Trajectory
 from simrl.worldmodel.stages.data import Query
 from simrl.worldmodel.stages.settings import GspoSettings
 from simrl.worldmodel.stages.stage import Job
 
 _HOOKS = f"{__package__}.verl_hooks"
-_SET_ELSEWHERE = {"model.path": "--model", f"{MODEL}.path": "--model", "data.train_files": "--traces"}
-"""With these, verl would train another model than is measured, or on the test split."""
+_RESUMES = "the same command resumes from a checkpoint beside --out"
+_SET_ELSEWHERE = {
+    **dict.fromkeys(("model.path", f"{MODEL}.path"), "give --model instead"),
+    **dict.fromkeys(("model.lora_rank", f"{MODEL}.lora_rank"), "give --lora-rank instead"),
+    "data.train_files": "give --traces instead",
+    "data.train_batch_size": "give --batch instead",
+    f"{ROLLOUT}.n": "give --group-size instead",
+    f"{ROLLOUT}.temperature": "give --temperature instead",
+    "trainer.nnodes": "give --nodes instead",
+    "trainer.n_gpus_per_node": "give --gpus-per-node instead",
+    **dict.fromkeys(("trainer.total_training_steps", "trainer.total_epochs"), "give --steps instead"),
+    **dict.fromkeys(("trainer.default_local_dir", "trainer.resume_from_path"), _RESUMES),
+}
+"""With these, verl would train on the test split, take up another job's checkpoint, or belie the stage's report."""
+_NOT_BEARING = {"trainer.save_freq", "trainer.logger", "trainer.project_name", "trainer.experiment_name"}
 _STEPS_A_CHECKPOINT = 100
 
 
@@ -93,12 +105,13 @@ def gspo_job(
     lr: float,
 ) -> VerlJob:
     settings, student, on_cpu = job.settings, job.student, _on_cpu(job)
-    learner, reply_tokens = own.learner(settings), own.max_tokens or student.reply_tokens
+    learner, reply_tokens = settings.as_learner(own.kl), own.max_tokens or student.reply_tokens
     engine = settings.verl.get(f"{ROLLOUT}.name", learner.engine_on(cpu=on_cpu))
     if engine not in ("vllm", "sglang", "transformers") or not find_spec(engine):
         raise InputError(f"verl samples with vllm or sglang, and {engine} is not installed; see docs/clusters.md")
     prompts = [student.format.prompt(query.messages).ids for query in queries]
-    folder = _folder(job, prompts, [query.reply for query in queries], steps, lr, own.model_dump(), prompt, bool(judge))
+    judged_by = judge and (judge.name, judge.path, prompt)
+    folder = _folder(job, prompts, [query.reply for query in queries], steps, lr, own.model_dump(), judged_by)
     scoring = {
         "domain": job.scenario.domain,
         "judge": judge and judge.model_dump(mode="json", exclude_defaults=True),
@@ -143,8 +156,11 @@ def gspo_job(
 
 def _composed(name: str, job: Job, folder: Path, rows: Sequence[Any], steps: int, own: dict[str, Any]) -> DictConfig:
     settings = job.settings
-    if taken := [f"--verl {key}: give {flag} instead" for key, flag in _SET_ELSEWHERE.items() if key in settings.verl]:
+    given = dict(flattened(settings.verl))
+    if taken := [f"--verl {key}: {advice}" for key, advice in _SET_ELSEWHERE.items() if key in given]:
         raise InputError(*taken)
+    if isinstance(every := given.get("trainer.save_freq"), int) and every < 1:
+        raise InputError("--verl trainer.save_freq: the model is made from the last checkpoint, so give 1 or more")
     if len(rows) < settings.batch:
         raise InputError(f"verl takes only whole batches, and there are {len(rows)} examples; lower --batch")
     trainer = {
@@ -178,7 +194,8 @@ def _on_cpu(job: Job) -> bool:
 
 
 def _folder(job: Job, *identity: Any) -> Path:
-    settings, start = job.settings, Path(job.student.source)
-    weights = weights_sha256(start) if start.is_dir() else job.student.source
-    key = digest(weights, settings.batch, settings.lora_rank, settings.seed, settings.gpus, *identity)
+    settings = job.settings
+    options = {key: value for key, value in settings.as_learner().bearing_options.items() if key not in _NOT_BEARING}
+    shared = settings.batch, settings.lora_rank, settings.seed, settings.gpus, options
+    key = digest(job.student.start.identity(), *shared, *identity)
     return settings.work / f"verl-{key}"

@@ -66,7 +66,8 @@ class TurnLoop(EpisodeLoop):
         except EnvironmentFailure as failure:
             judging.outages.add(failure)
             return []
-        judging.outages.end()
+        if score.rubric or score.invalid_verdict:  # A reply with no observation was never put to the judge.
+            judging.outages.end()
         versions = {"min_global_steps": policy.versions[0], "max_global_steps": policy.versions[-1]}
         output = AgentLoopOutput(
             prompt_ids=prompt,

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -39,11 +40,11 @@ def train_with_verl(job: Job, verl: VerlJob, folder: Path) -> None:
     checkpoints = Path(verl.config.trainer.default_local_dir)
     verl.write_files()
     log = verl.folder / "verl.log"
-    if _last_step(checkpoints) < verl.config.trainer.total_training_steps:
+    if (done := _last_step(checkpoints)) < verl.config.trainer.total_training_steps:
         err.print(f"verl's output goes to {log}", soft_wrap=True)
         gc.collect()  # The model that was measured must leave its GPU.
         torch.cuda.empty_cache()
-        _run(job, verl, log)
+        _run(job, verl, log, done)
     last = checkpoints / f"global_step_{_last_step(checkpoints)}"
     if not last.is_dir():
         raise RunFailure(f"verl left no checkpoint in {checkpoints}; see {log}")
@@ -54,9 +55,9 @@ def train_with_verl(job: Job, verl: VerlJob, folder: Path) -> None:
     remove(verl.folder / "checkpoints")
 
 
-def _run(job: Job, verl: VerlJob, log: Path) -> None:
+def _run(job: Job, verl: VerlJob, log: Path, done: int) -> None:
     command, shown = _TRAINERS[verl.trainer]
-    config, metrics = verl.config.copy(), verl.folder / "metrics.jsonl"
+    config, metrics = verl.config.copy(), verl.folder / f"metrics-{done:09}.jsonl"
     with open_dict(config):
         config.hydra = {"run": {"dir": str(verl.folder)}, "output_subdir": None}
     OmegaConf.save(config, verl.folder / "config.yaml")
@@ -75,7 +76,8 @@ def _run(job: Job, verl: VerlJob, log: Path) -> None:
             env=os.environ | _environment(verl, metrics),
         )
         try:
-            job.follow(_steps(verl, process, metrics, shown), config.trainer.total_training_steps, shown)
+            steps = chain(_earlier_steps(verl.folder, done, shown), _steps(verl, process, metrics, shown))
+            job.follow(steps, config.trainer.total_training_steps, shown)
         finally:
             _stop(process)
     if process.returncode:
@@ -122,11 +124,21 @@ def _steps(verl: VerlJob, process: subprocess.Popen[bytes], metrics: Path, shown
             time.sleep(_POLL_S)
             has_ended = process.poll() is not None
             *lines, unread = (unread + file.read()).split(b"\n")
-            for record in map(json.loads, lines):
-                if record["data"].get(shown) is not None:
-                    yield {"step": record["step"], **record["data"]}
+            yield from _figures(lines, shown)
             if notes := verl.failures():
                 raise RunFailure(f"{notes[0].read_text(encoding='utf-8')}\n{_RESUMES}")
+
+
+def _earlier_steps(folder: Path, done: int, shown: str) -> list[dict[str, float]]:
+    """Up to the checkpoint. Each start has a log of its own, since verl empties the one that it is given."""
+    lines = (line for path in sorted(folder.glob("metrics-*.jsonl")) for line in path.read_bytes().split(b"\n")[:-1])
+    return list({step["step"]: step for step in _figures(lines, shown) if step["step"] <= done}.values())
+
+
+def _figures(lines: Iterable[bytes], shown: str) -> Iterator[dict[str, float]]:
+    for record in map(json.loads, lines):
+        if record["data"].get(shown) is not None:
+            yield {"step": record["step"], **record["data"]}
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -6,10 +6,10 @@ import pytest
 from simrl.core.errors import InputError
 from simrl.scenario.loading import load_scenario
 from simrl.worldmodel.stages.data import load_data, queries
-from simrl.worldmodel.stages.report import SplitRule, check_destination, read_report
+from simrl.worldmodel.stages.report import Report, SplitRule, check_destination, read_report
 from simrl.worldmodel.stages.settings import StageSettings
 from tests.benchmark_records import load, save
-from tests.staging import world  # noqa: F401
+from tests.staging import LOCKERS, world  # noqa: F401
 
 
 def data_of(scenario, *traces, earlier=None, **settings):
@@ -63,7 +63,7 @@ def test_from_one_state_the_split_is_by_trajectory_and_a_shared_opening_counts_a
     data = data_of(scenario, traces, holdout=0.5)
     assert data.rule == SplitRule(by="trajectory", share=0.5)
     assert not {t.trajectory for t in data.train} & {t.trajectory for t in data.test}
-    assert [data.is_trained_on(data.test[0].messages(turn)[:-1]) for turn in (1, 2)] == [True, False]
+    assert [data.is_seen(data.test[0].messages(turn)[:-1]) for turn in (1, 2)] == [True, False]
 
 
 def test_one_turn_of_each_trajectory_is_asked_and_more_only_add_to_it(world):
@@ -83,8 +83,35 @@ def test_traces_that_cannot_be_used_are_refused(world, tmp_path, change, problem
         data_of(world[0], save(tmp_path / "one.jsonl", [load(world[2])[0] | change]))
 
 
-def test_only_a_stages_own_folder_is_replaced_and_only_by_force(write, tmp_path):
-    mine, ours = write("mine/notes.txt", "keep").parent, write("ours/simrl_stage.json", "{}").parent
+def report(scenario="lockers", share=0.1, earlier=None, files=()):
+    facts = {"stage": "cpt", "model": "m", "objective": "loss", "settings": {}, "data": {}, "notes": []}
+    return Report(scenario=scenario, split=SplitRule(by="state", share=share), earlier=earlier, files=files, **facts)
+
+
+def test_a_scenario_keeps_its_split_through_stages_on_others():
+    last = report("other", 0.2, earlier=report("lockers", 0.3))
+    assert (last.split_of("lockers").share, last.split_of("other").share, last.split_of("new")) == (0.3, 0.2, None)
+
+
+def test_a_turn_that_a_demonstration_answers_is_not_tested(world, write):
+    text = "spare keys for the side door"
+    shown = [{"name": "label", "arguments": {"text": text}, "observation": f'[{{"text":"{text}"}}]'}]
+    shown += [{"name": "look", "observation": json.dumps([{"count": count}])} for count in (1, 2, 3, 4)]
+    traces = save(write("clean.jsonl", ""), [record for record in load(world[2])[:60] if "503" not in str(record)])
+    data = data_of(write("some.yaml", f"{LOCKERS}demonstrations: {json.dumps(shown[:2])}"), traces, holdout=0.5)
+    turns = {
+        (turn.observation.text, data.is_seen(t.messages(n)[:-1]))
+        for t in data.test
+        for n, turn in enumerate(t.turns, 1)
+    }
+    assert turns == {(f'[{{"text": "{text}"}}]', True), *((f'[{{"count": {n}}}]', n == 1) for n in (1, 2, 3, 4))}
+    with pytest.raises(InputError, match="every turn of the test split"):
+        data_of(write("all.yaml", f"{LOCKERS}demonstrations: {json.dumps(shown)}"), traces, holdout=0.5)
+
+
+def test_only_a_stages_own_files_are_replaced_and_only_by_force(write, tmp_path):
+    mine, ours = write("mine/notes.txt", "keep").parent, write("ours/config.json", "{}").parent
+    report(files=["config.json"]).write(ours)
     for path, force, problem in [
         (mine, True, "no stage"),
         (mine / "notes.txt", True, "no stage"),
@@ -94,6 +121,9 @@ def test_only_a_stages_own_folder_is_replaced_and_only_by_force(write, tmp_path)
             check_destination(path, force=force)
     check_destination(ours, force=True)
     check_destination(tmp_path / "new", force=False)
+    write("ours/README.md", "My model card.")
+    with pytest.raises(InputError, match=r"would also delete README\.md"):
+        check_destination(ours, force=True)
 
 
 @pytest.mark.parametrize(

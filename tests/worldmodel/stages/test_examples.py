@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from simrl.core.errors import InputError, RunFailure
+from simrl.models.chat import ModelSettings
 from simrl.scenario.loading import load_scenario
 from simrl.worldmodel.stages.endpoints import endpoints
 from simrl.worldmodel.stages.reward import Scorer
@@ -163,11 +164,42 @@ async def test_under_verl_an_outage_drops_a_reply_and_a_refused_key_stops_the_st
     assert "bad key" in verl.failures()[0].read_text()
 
 
+async def test_under_verl_a_cut_off_reply_does_not_hide_that_the_judge_is_down(turn_loop, serve):
+    _, run = turn_loop(serve(error(500)).settings(retries=0), "Grade, if you can.")
+    with pytest.raises(RunFailure, match="20 requests in a row"):
+        for reply in ["</think>[]", "q" * 200] * 20:
+            await run(reply)
+
+
+def test_verl_resumes_only_under_the_same_judge_and_options(job):
+    from simrl.worldmodel.stages.verl_config import gspo_job
+
+    def folder(judge, port=1, verl=None):
+        queries = job.queries(1, lambda query: True)[0]
+        judge = ModelSettings(urls=f"http://127.0.0.1:{port}/v1", name=judge)
+        return gspo_job(under_verl(job, verl=verl or {}), queries, GspoSettings(), judge, "", 2, 1e-3).folder
+
+    assert folder("a", 2, {"trainer.save_freq": 5}) == (first := folder("a"))
+    assert first not in (folder("b"), folder("a", verl={"actor_rollout_ref.actor.optim.lr": 0.1}))
+
+
+def test_a_resumed_stage_keeps_the_figures_of_the_steps_that_its_checkpoint_holds(tmp_path):
+    from simrl.worldmodel.stages.verl_launch import _earlier_steps
+
+    for start, steps in ((0, (1, 2, 3)), (2, (3, 4, 5))):
+        log = save(tmp_path / f"metrics-{start}.jsonl", [{"step": step, "data": {"loss": start}} for step in steps])
+    log.write_bytes(log.read_bytes()[:-4])
+    assert [(step["step"], step["loss"]) for step in _earlier_steps(tmp_path, 3, "loss")] == [(1, 0), (2, 0), (3, 2)]
+
+
 @pytest.mark.parametrize(
     ("settings", "problem"),
     [
         ({"verl": {"optim.weight_decy": 0.1}}, "did you mean 'weight_decay'"),
         ({"verl": {"data.train_files": "all.parquet"}}, "give --traces instead"),
+        ({"verl": {"data": {"train_files": "all.parquet"}}}, "give --traces instead"),
+        ({"verl": {"trainer.default_local_dir": "of another job"}}, "beside --out"),
+        ({"verl": {"trainer.save_freq": -1}}, "give 1 or more"),
         ({"batch": 1000}, "lower --batch"),
         ({"gpus_per_node": 2}, "on a CPU, verl trains in one process"),
     ],

@@ -126,3 +126,20 @@ def test_a_file_that_is_no_cache_is_left_alone(serve, chosen, tmp_path, is_datab
     with pytest.raises(InputError, match="give another --cache"):
         chosen(serve(TRUTH))
     assert path.read_bytes() == before
+
+
+def test_only_a_reply_ends_a_run_of_failures_however_the_work_is_divided(serve, tmp_path):
+    server = serve(error(500))
+    with endpoints(tmp_path / "replies.sqlite", 1) as asking:
+        score = Scorer("mcp", asking.open(server.settings(retries=0)), "Grade it.")
+        with pytest.raises(RunFailure, match="20 requests in a row failed"):
+            for _ in range(20):
+                asking.each(lambda reply: score(QUERY, reply), [TRUTH, None])
+
+
+def test_a_cache_that_takes_no_more_stops_the_work_with_the_cause(serve, chosen, tmp_path):
+    chosen(reasoner := serve(TRUTH), samples=1)
+    with closing(sqlite3.connect(tmp_path / "replies.sqlite")) as cache:
+        cache.execute("CREATE TRIGGER no_room BEFORE INSERT ON replies BEGIN SELECT raise(FAIL, 'disk is full'); END")
+    with pytest.raises(RunFailure, match="disk is full"):
+        chosen(reasoner, samples=2)
