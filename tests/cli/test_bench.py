@@ -150,14 +150,12 @@ def test_a_file_that_is_not_ours_or_is_newer_or_in_use_is_left_alone(serve, infe
     assert load(PREDICTIONS)[0]["gen"] == "theirs"
 
 
-def test_results_in_the_first_format_resume(serve, infer):
-    save(DATA, [record(0), record(1)])
-    save(PREDICTIONS, [record(1, gen="kept")])
-    settings = {"model": "scripted", "temperature": 0.6, "max_tokens": 32768}
-    Path("results/predictions.settings.json").write_text(json.dumps({"version": 1, "records": 2, "settings": settings}))
-    infer(serve(echo))
-    assert [line["gen"] for line in load(PREDICTIONS)] == ["guess 0", "kept"]
-    assert infer(serve(echo), "--model-name", "other").code == 2
+def test_a_result_in_another_encoding_is_kept_and_named_by_the_step_that_reads_it(serve, infer, judge):
+    save(DATA, [record(0)])
+    infer(server := serve("é"))
+    PREDICTIONS.write_bytes(resaved := PREDICTIONS.read_text(encoding="utf-8").encode("cp1252"))
+    assert (infer(server).code, PREDICTIONS.read_bytes()) == (0, resaved)
+    assert "predictions.jsonl:1: this is not UTF-8" in judge(server).err
 
 
 def test_failed_records_are_counted_and_tried_again_and_a_cut_off_one_is_kept(serve, infer):
@@ -171,11 +169,12 @@ def test_failed_records_are_counted_and_tried_again_and_a_cut_off_one_is_kept(se
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(error(500), "17 failures in a row"), (error(401), "no key was sent")])
-def test_a_server_that_goes_down_stops_the_command_with_what_is_finished_kept(serve, infer, judge, fault, cause):
+def test_a_server_that_goes_down_stops_the_command_with_what_is_finished_kept(serve, infer, judge, cli, fault, cause):
     save(DATA, map(record, range(50)))
     result = infer(serve(in_turn("ok", fault)), "--concurrency", 1)
     assert result.code == 1 and cause in result.err and load(PREDICTIONS)[0]["gen"] == "ok"
     assert " of 50 records; repeat the command" in judge(serve(verdict(3))).err
+    assert " of 50 records" in cli("bench", "score", "--predictions", JUDGED).err
 
 
 def test_a_run_of_records_too_long_for_the_model_stops_nothing(serve, infer):

@@ -38,8 +38,9 @@ command = typer.Typer(
 )
 
 _CAUSES_SHOWN = 3
+_URL_HELP = "An OpenAI-compatible base URL (repeat it for replicas), or a Hugging Face folder to run in this process."
 
-Urls = Annotated[list[str], typer.Option(metavar="URL", help="An OpenAI-compatible base URL. Repeat it for replicas.")]
+Urls = Annotated[list[str], typer.Option(metavar="URL|FOLDER", help=_URL_HELP)]
 OutputDir = Annotated[Path, typer.Option(metavar="DIR", help="The same command on the same folder resumes.")]
 Concurrency = Annotated[int, typer.Option(min=1, max=4096, metavar="N", help="Records at once.")]
 
@@ -107,7 +108,6 @@ def judge(
     settings = requests.to("--judge-base-url", judge_base_url, judge_model, judge_api_key, JUDGE_KEY, concurrency)
     outcome = _run(Judge(max(max_retries, 1), judge_prompts), [predictions], output_dir, settings)
     score(outcome.path)
-    _warn_if_unfinished(predictions, outcome.records)
     if not judge_prompts:
         _warn("These prompts are simrl's own, so the scores do not compare with published ones; see --judge-prompts")
 
@@ -119,12 +119,15 @@ def score(
 ) -> None:
     """Show the scores, from 0 to 100, for each domain and dimension and overall."""
     from simrl.worldmodel.bench.records import read_records
+    from simrl.worldmodel.bench.results import expected_records
     from simrl.worldmodel.bench.scoreboard import scoreboard
     from simrl.worldmodel.bench.scores import Judged, summarise
 
+    expected = expected_records(predictions)
     summary = summarise(record for _, record in read_records([predictions], Judged))
     print(to_json(summary) if as_json else scoreboard(summary))
-    _warn_if_unfinished(predictions, summary["records"])
+    if summary["records"] < expected:
+        _warn(f"{predictions} holds only {summary['records']} of {expected} records; repeat the commands that made it")
     if not summary["valid"]:
         raise RunFailure(f"every record of {predictions} failed, so there is no score")
 
@@ -172,13 +175,6 @@ def _run(step: "Step[Any]", inputs: list[Path], folder: Path, settings: ModelSet
     if failed:
         _warn("Repeat the command to try the failed records again. Each has its cause in error_message")
     return outcome
-
-
-def _warn_if_unfinished(path: Path, records: int) -> None:
-    from simrl.worldmodel.bench.results import expected_records
-
-    if records < (expected := expected_records(path)):
-        _warn(f"{path} holds only {records} of {expected} records; repeat the command that wrote it")
 
 
 def _warn(sentence: str) -> None:

@@ -5,6 +5,7 @@ from it. Only a fingerprint and an offset are held for each.
 """
 
 import json
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -28,7 +29,7 @@ def fingerprint(record: Mapping[str, Any], added: Collection[str]) -> str:
 
 
 def expected_records(path: Path) -> int:
-    """How many results the command that wrote this file set out to write. 0 if it was not ours."""
+    """How many results this file is to hold in the end. 0 if it is not ours."""
     records = (_noted(path) or {}).get("records")
     return records if isinstance(records, int) else 0
 
@@ -36,7 +37,9 @@ def expected_records(path: Path) -> int:
 class Results:
     """Takes up what `path` holds, provided that it answers these records under these settings."""
 
-    def __init__(self, path: Path, inputs: Sequence[str], added: Collection[str], settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, path: Path, inputs: Sequence[str], added: Collection[str], settings: Mapping[str, Any], expected: int
+    ) -> None:
         self._path = path
         self._offsets: dict[int, int] = {}
         """Where in the file the result for each position of the input begins."""
@@ -49,7 +52,7 @@ class Results:
                 self._check_settings(noted["settings"], settings)
             self._match(finished, inputs)
             self.put_in_order()
-        note = {"version": FORMAT, "records": len(inputs), "settings": settings}
+        note = {"version": FORMAT, "records": expected, "settings": settings}
         write_text(_note(path), json.dumps(note, indent=2) + "\n")
 
     def __contains__(self, position: int) -> bool:
@@ -69,7 +72,7 @@ class Results:
             for position, offset in sorted(self._offsets.items()):
                 old.seek(offset)
                 self._offsets[position] = new.tell()
-                new.write(old.readline().decode("utf-8-sig").strip().encode() + b"\n")
+                new.write(old.readline().removeprefix(BOM_UTF8).strip() + b"\n")
 
     def _finished(self, added: Collection[str]) -> Iterator[tuple[str, int, int]]:
         """The fingerprint, line number and offset of each result that need not be asked for again."""
@@ -107,11 +110,11 @@ class Results:
 
 
 def _note(path: Path) -> Path:
-    return path.with_suffix(".settings.json")
+    return path.parent / f"{path.stem}.settings.json"
 
 
 def _noted(path: Path) -> dict[str, Any] | None:
     if not is_file(_note(path)) or not isinstance(note := json_or_text(read_text(_note(path))), dict):
         return None
-    refuse_newer("benchmark results of format", note.get("version"), FORMAT, Place(str(_note(path))))
+    refuse_newer("benchmark results format", note.get("version"), FORMAT, Place(str(_note(path))))
     return note if isinstance(note.get("settings"), dict) else None

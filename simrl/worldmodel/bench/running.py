@@ -1,19 +1,19 @@
 """One step over all records: many at once, read as they are needed and written as they finish."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from simrl.core.concurrency import together
 from simrl.core.console import progress_bars
 from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure
 from simrl.core.files import locked
 from simrl.models.chat import ChatModel, ModelSettings, open_model
 from simrl.models.routing import Outage
 from simrl.worldmodel.bench.records import read_records
-from simrl.worldmodel.bench.results import ERROR, Results, fingerprint
+from simrl.worldmodel.bench.results import ERROR, Results, expected_records, fingerprint
 from simrl.worldmodel.bench.steps import R, Step
 
 _OUTAGES_IN_A_ROW = 16
@@ -35,16 +35,22 @@ async def run_step(step: Step[R], inputs: Sequence[Path], folder: Path, settings
     path, added = folder / step.file_name, {*step.on_failure, ERROR}
     if path.resolve() in map(Path.resolve, inputs):
         raise InputError.at(Place(str(path)), "the results would replace their own input; choose another --output-dir")
+    expected = sum(map(expected_records, inputs))  # More than they hold, if an earlier step is unfinished.
     fingerprints, domains = [], set()
     for written, record in read_records(inputs, step.shape):
         fingerprints.append(fingerprint(written, added))
         domains.add(record.domain)
     fixed = settings.model_dump(include={"temperature", "max_tokens"}) | step.prepare(sorted(domains))
+    if settings.path:
+        from simrl.models.policy import weights_sha256
+
+        fixed["weights"] = weights_sha256(Path(settings.path))  # Its name is only that of its folder.
 
     model = open_model(settings)
     try:
         with locked(folder):
-            results = Results(path, fingerprints, added, {"model": await model.name()} | fixed)
+            fixed = {"model": await model.name()} | fixed
+            results = Results(path, fingerprints, added, fixed, max(expected, len(fingerprints)))
             outcome = Outcome(path, len(fingerprints), resumed=len(results))
             if outcome.resumed < outcome.records:
                 records = enumerate(read_records(inputs, step.shape))
@@ -87,12 +93,8 @@ async def _work_through(
     with progress_bars() as bars:
         bar = bars.add_task("", total=outcome.records, completed=outcome.resumed)
         try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(workers):
-                    group.create_task(work())
-        except* RunFailure as failures:
+            await together(work() for _ in range(workers))
+        except RunFailure as failure:
             raise RunFailure(
-                f"{failures.exceptions[0]}\nWhat is finished stays in {outcome.path}; repeat the command to go on."
+                f"{failure}\nWhat is finished stays in {outcome.path}; repeat the command to go on."
             ) from None
-        except* (InputError, OSError) as errors:
-            raise errors.exceptions[0] from None
