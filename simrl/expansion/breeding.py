@@ -18,7 +18,7 @@ from simrl.expansion.plans import Unfit
 from simrl.expansion.rehearsal import Rehearsal
 from simrl.expansion.seeds import Seed
 from simrl.expansion.states import vary
-from simrl.expansion.variety import SAME_STATE, Content, Offspring, likeness
+from simrl.expansion.variety import SAME_STATE, Content, Offspring, likeness, plain
 from simrl.rollout.audit import IDLE_PASSES, audit
 from simrl.scenario.schema import TaskSpec
 from simrl.scenario.tasks import Task, generated
@@ -99,7 +99,7 @@ class Breeder:
         goals = await draw_goals(self._rehearsal, drafts, state.built, rng)
 
         requests = [goal.task.prompt for goal in goals]
-        others = self._states[seeds[0].setting, frozenset(" ".join(each.casefold().split()) for each in requests)]
+        others = self._states[seeds[0].setting, frozenset(map(plain, requests))]
         if any(likeness(state.content, other) >= SAME_STATE for other in others):
             raise Unfit("it is a near-duplicate")
         task, prompt = await joined(self._rehearsal, goals), framed(requests, self._verbs, rng)

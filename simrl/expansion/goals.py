@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from simrl.core.state import State
-from simrl.expansion.plans import UNSUITED, Column, Plan, Unfit, placeholders
+from simrl.expansion.plans import UNSUITED, Column, Plan, Unfit, leaves, placeholders
 from simrl.expansion.rehearsal import Performance, Rehearsal
 from simrl.expansion.seeds import Seed
 from simrl.expansion.verifiers import bind, checks_of_change, tolerant
@@ -96,7 +96,7 @@ def _with_checks(task: Task, plan: Plan, alone: Performance, before: State, afte
     if any(turn.is_error for turn in alone.turns):
         raise Unfit(UNSOLVED)
     values = dict(task.vars)
-    checks = checks_of_change(before, after, values)
+    checks = checks_of_change(before, after, values, list(leaves([call.arguments for call in alone.script.calls])))
     if isinstance(plan.answer, Column):
         checks.append(AnswerCheck(answer=ExpectedAnswer(contains=plan.answer.cells(alone.replies))))
     return replace(task, checks=tuple(checks), vars=values)

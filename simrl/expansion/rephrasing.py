@@ -1,11 +1,11 @@
 """A model rewords a seed's prompt, with its `{variables}` in place. Code then decides which wordings are kept."""
 
-import asyncio
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from simrl.core.concurrency import together
 from simrl.core.text import printable
 from simrl.expansion.plans import Unfit, leaves, mentions, placeholders
 from simrl.expansion.seeds import Seed, cells_of
@@ -59,7 +59,7 @@ async def rephrased(
         vocabulary = _vocabulary(scenario, seed)
         wordings = list(seed.wordings)
         asked = (_wording(model, seed, vocabulary, number, key) for number in range(tries if wordings else 0))
-        for outcome in await asyncio.gather(*asked):
+        for outcome in await together(asked):
             if isinstance(outcome, Unfit):
                 dropped[str(outcome)] += 1
             elif any(likeness(_words(outcome), _words(other)) >= _SAME_WORDING for other in wordings):
@@ -68,7 +68,7 @@ async def rephrased(
                 wordings.append(outcome)
         return replace(seed, wordings=tuple(wordings))
 
-    return list(await asyncio.gather(*map(reworded, seeds))), dropped
+    return await together(map(reworded, seeds)), dropped
 
 
 def check_wording(original: str, wording: str, vocabulary: Collection[str]) -> None:

@@ -11,6 +11,7 @@ from simrl.expansion.plans import Column, Plan, Unfit, as_column, generalized, l
 from simrl.expansion.rehearsal import RUBRIC, Rehearsal
 from simrl.expansion.solving import MAX_CALLS, find_plan
 from simrl.expansion.states import MAX_VARIED_ROWS, Stock, state_variables, stocks
+from simrl.expansion.variety import plain
 from simrl.scenario.checks import AnswerCheck, RubricCheck, TableCheck
 from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.perturbation import Split
@@ -139,6 +140,7 @@ async def _own_plan(rehearsal: Rehearsal, spec: TaskSpec, task: Task, is_questio
 
 def with_splits(seeds: Sequence[Seed], holdout: float) -> list[Seed]:
     """Whole families are kept for testing: the same ones whatever `--seed` is. With none, nothing is marked."""
+    seeds = _with_families_joined(seeds)
     marked: dict[str, Split] = {seed.family: seed.split for seed in seeds if seed.split}
     families = sorted({seed.family for seed in seeds} - marked.keys(), key=lambda family: digest("holdout", family))
     fewest = int(holdout > 0 and "test" not in marked.values())
@@ -149,3 +151,14 @@ def with_splits(seeds: Sequence[Seed], holdout: float) -> list[Seed]:
         return list(seeds)
     marked |= dict.fromkeys(held, "test")
     return [replace(seed, split=seed.split or marked.get(seed.family, "train")) for seed in seeds]
+
+
+def _with_families_joined(seeds: Sequence[Seed]) -> list[Seed]:
+    """Traces may meet one request with different calls, and must not put it on both sides for that."""
+    joined = {seed.family: {seed.family} for seed in seeds}
+    first_asked_in: dict[str, str] = {}
+    for seed in seeds:
+        for wording in seed.wordings:
+            families = joined[seed.family] | joined[first_asked_in.setdefault(plain(wording), seed.family)]
+            joined |= dict.fromkeys(families, families)
+    return [replace(seed, family=min(joined[seed.family])) for seed in seeds]

@@ -15,6 +15,7 @@ from simrl.core.calls import to_json
 from simrl.core.state import Row, SqlError, State, quote
 from simrl.expansion.plans import Unfit, placeholders
 from simrl.expansion.variety import Content, content_of
+from simrl.expansion.verifiers import is_now
 from simrl.scenario.hidden_state import GeneratedTable, StateSpec
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import state_of
@@ -61,7 +62,7 @@ def stocks(state: StateSpec, before: State, after: State) -> dict[str, Stock]:
         if isinstance(rows, list) and 0 < len(rows) <= MAX_VARIED_ROWS:
             sql = f"SELECT * FROM {quote(name)}"
             initial = before.query(sql)
-            solved = [row for row in after.query(sql) if row not in initial]
+            solved = [row for row in after.query(sql) if row not in initial and not any(map(is_now, row.values()))]
             columns = dict.fromkeys(column for row in rows for column in row)
             cells = {column: [row[column] for row in (*rows, *solved) if column in row] for column in columns}
             unique = (c for c in columns if _is_unique(before, name, c, [row.get(c) for row in rows]))

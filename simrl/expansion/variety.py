@@ -42,6 +42,10 @@ def content_of(
     return frozenset((part, number) for part, count in parts.items() for number in range(count))
 
 
+def plain(request: str) -> str:
+    return " ".join(request.casefold().split())
+
+
 def likeness(first: frozenset[Any], second: frozenset[Any]) -> float:
     shared = len(first & second)
     return shared / (len(first) + len(second) - shared) if first or second else 1.0

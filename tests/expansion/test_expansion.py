@@ -2,7 +2,7 @@ import pytest
 
 from simrl import load_scenario
 from simrl.scenario.splits import TaskSource
-from tests.expanding import seeds_of, tables_of
+from tests.expanding import SHOP, seeds_of, tables_of
 
 UNSOLVED = """\
 state: {tables: {issues: [{id: 1, label: bug, state: open}, {id: 2, label: docs, state: open}]}}
@@ -171,3 +171,8 @@ def test_no_file_is_overwritten(cli, write, tmp_path, name):
     result = cli("expand", "mcp_perturb", "--out", tmp_path / "big.yaml")
     assert (result.code, mine.read_text(), list(tmp_path.iterdir())) == (2, "mine", [mine])
     assert result.err.startswith(f"{mine}:1: this file exists")
+
+
+def test_a_bundled_source_is_not_taken_for_its_namesake_beside_the_output(expanded, write):
+    write("out/mcp_perturb.yaml", SHOP)
+    assert load_scenario(expanded("mcp_perturb", 1).path).tools[0].name == "list_issues"

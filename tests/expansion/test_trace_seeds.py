@@ -77,3 +77,26 @@ def test_a_trace_whose_reasons_do_not_show_is_refused_at_its_line(cli, shop, wri
     result = cli("expand", shop(), "--traces", traces, "--out", tmp_path / "big.yaml")
     assert result.code == 2
     assert result.err.startswith(f"{traces}:1: cannot expand this trace: ") and cause in result.err
+
+
+def test_one_request_stays_on_one_side_whatever_calls_met_it(expanded, shop, write):
+    done = ("list_orders", {"customer": "Ada"}, LISTED[2]), cancelled(801), cancelled(802)
+    counted = ("count_orders", {"customer": "Ada"}, [{"n": 2}])
+    traces = chat("Cancel the open orders of Ada.", *done) + chat("cancel the open orders of Ada.", counted, *done)
+    report = expanded(shop(), 2, "--traces", write("chats.jsonl", traces), "--holdout", 0.5).report
+    assert [seed["split"] for seed in report["seeds"].values()] == ["train", "train"]
+
+
+@pytest.mark.parametrize("now", ["datetime('now')", "date('now')", "CAST(strftime('%s', 'now') AS INTEGER)"])
+def test_checks_still_hold_when_a_tool_that_writes_the_time_is_called_on_another_day(expanded, shop, write, now):
+    def stamping(time):
+        sql = f"UPDATE orders SET status = 'cancelled', total = {time} WHERE id = :id RETURNING id"
+        return shop(f'tools: [{{name: cancel_order, sql: "{sql}"}}]\nstate: {{tables: {{customers: []}}}}')
+
+    traces = write("chats.jsonl", chat("Cancel order 801.", cancelled(801)))
+    big = expanded(stamping(now), 3, "--traces", traces, "--goals", 1)
+    stamping(now.replace("'now'", "'now', '+2 days'"))
+    scenario = load_scenario(big.path)
+    assert [(succeeds(scenario, t, t.solution.calls), succeeds(scenario, t, [])) for t in big.tasks] == [
+        (True, False)
+    ] * 3

@@ -15,7 +15,7 @@ from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
 from simrl.core.console import err, progress_bars
 from simrl.core.errors import InputError
-from simrl.core.files import BUNDLED, YAML_SUFFIXES, refuse_existing, write_text
+from simrl.core.files import BUNDLED, YAML_SUFFIXES, is_file, refuse_existing, write_text
 from simrl.core.traces import read_traces
 from simrl.scenario.assembly import find
 from simrl.scenario.loading import load_scenario
@@ -84,7 +84,9 @@ def _refuse_existing(*paths: Path) -> None:
 
 
 def _as_named_in(out: Path, source: Path) -> str:
-    if source.resolve().parent == BUNDLED.resolve() / "scenarios":
+    """A bundled scenario goes by its name, unless that would mean a file beside the new one."""
+    is_shadowed = any(is_file(out.with_name(source.stem + suffix)) for suffix in ("", *YAML_SUFFIXES))
+    if source.resolve().parent == BUNDLED.resolve() / "scenarios" and not is_shadowed:
         return source.stem
     return os.path.relpath(source.parent.resolve() / source.name, out.parent.resolve())
 
