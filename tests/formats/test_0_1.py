@@ -19,14 +19,24 @@ from simrl.learn.plan import Plan
 from simrl.run import run
 from simrl.runs.store import RunStore
 from simrl.runs.summary import results
+from simrl.worldmodel.stages.data import load_data
+from simrl.worldmodel.stages.endpoints import endpoints
+from simrl.worldmodel.stages.report import check_destination, read_report
+from simrl.worldmodel.stages.settings import StageSettings
 from simrl.worlds.loading import load_theme
 from simrl.worlds.world import build_world, read_world
+from tests.benchmark_records import load, verdict
 from tests.test_run import config, summary_of
 
 SAMPLES = Path(__file__).parent / "0.1"
 OVERRIDES = (SAMPLES / "overrides.txt").read_text().split()
 WORLD = "worlds/orchard-0000000.sqlite"
 RUN = Path("run")
+STAGE = Path("wm/sft")
+INFER = ("bench", "infer", "--data-dir", "bench/data", "--output-dir", "bench/results", "--model-base-url")
+PREDICTIONS, JUDGED = Path("bench/results/predictions.jsonl"), Path("bench/results/judged.jsonl")
+JUDGE = ("bench", "judge", "--predictions", PREDICTIONS, "--judge-prompts", "bench/prompts", "--judge-base-url")
+SCORE = ("bench", "score", "--predictions", JUDGED, "--json")
 
 
 @pytest.fixture(autouse=True)
@@ -132,6 +142,73 @@ def test_the_exported_policy_loads_and_writes_its_call():
         [{"role": "user", "content": "Empty 1"}], add_generation_prompt=True, return_tensors="pt"
     )
     assert '{"name": "empty", "arguments": {"id": ' in tokenizer.decode(model.generate(**prompt)[0])
+
+
+def test_the_expanded_scenario_is_valid(cli):
+    assert list(cli("check", "expanded/more.yaml", "--json").json["tasks"].values()) == ["verified on 1 draw"] * 2
+
+
+def test_the_stages_rule_puts_each_trace_on_the_same_side():
+    """Or a later stage would test the model on what it has learned."""
+    settings = StageSettings(model=str(STAGE), traces=["traces.jsonl"], out="next")
+    data = load_data(load_scenario("scenario.yaml"), settings, read_report(STAGE).split_of("pantry"))
+    assert [sorted(each.task.seed for each in side) for side in (data.train, data.test)] == [[1, 2], [0, 3]]
+    check_destination(STAGE, force=True)
+
+
+@pytest.mark.slow
+def test_the_stages_model_feeds_the_next_stage(cli):
+    options = ("--traces", "traces.jsonl", "--model", STAGE, "--out", "next", "--steps", 1, "--batch", 2, "--json")
+    report = cli("wm", "cpt", "scenario.yaml", *options).json
+    assert [report["earlier"]["stage"], report["earlier"]["earlier"]["stage"]] == ["sft", "cpt"]
+    assert report["split"] == {"by": "state", "share": 0.5} and report["before"]["loss"] > 0
+
+
+def test_a_reply_that_was_paid_for_is_not_asked_for_again(serve):
+    (sent,), server = load(Path("wm/request.json")), serve("Anew.")
+    with endpoints(Path("wm/replies.sqlite"), 1) as asking:
+        model = asking.open(server.settings())
+        (reply,) = asking.each(lambda body: model.complete(body["messages"], key="", seed=body["seed"]), [sent])
+    assert reply.text.startswith("<think>It is there.") and not server.requests
+
+
+def test_the_unfinished_benchmark_is_scored_and_resumes(cli, serve):
+    scored = cli(*SCORE)
+    assert (scored.json["overall"]["mean"], scored.json["failed"]) == (65, 1) and "only 2 of 3 records" in scored.err
+    model, judge = serve("[]"), serve(verdict(5))
+    assert cli(*INFER, model.url, "--model-name", "other").code == 2
+    assert cli(*INFER, model.url).code == cli(*JUDGE, judge.url, "--output-dir", JUDGED.parent).code == 0
+    assert [(line["gen"], line["total_score"]) for line in load(JUDGED)] == [
+        ('[{"item": "café"}]', 3.6),
+        ("[]", 5),
+        ("[]", 5),
+    ]
+    assert (len(model.requests), len(judge.requests)) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("results", "command"),
+    [(PREDICTIONS, INFER), (PREDICTIONS, JUDGE), (JUDGED, SCORE)],
+    ids=["infer", "judge", "score"],
+)
+def test_newer_benchmark_results_are_refused_by_name_before_anything_is_asked_or_shown(cli, serve, results, command):
+    results.write_text('{"novelty": true}\n')
+    (note := results.with_suffix(".settings.json")).write_text('{"version": 2}')
+    result = cli(*command, *([serve("").url] if command != SCORE else []))
+    assert (result.code, result.out) == (2, "") and f"{note}:1: this is benchmark results format 2" in result.err
+
+
+def test_a_newer_stage_is_refused_by_name_even_as_the_one_to_replace(cli):
+    (STAGE / "simrl_stage.json").write_text('{"version": 2}')
+    result = cli("wm", "cpt", "scenario.yaml", "--traces", "traces.jsonl", "--model", "tiny", "--out", STAGE, "--force")
+    assert result.code == 2 and "simrl_stage.json:1: this is stage report format 2" in result.err
+
+
+def test_a_newer_cache_of_replies_is_refused_by_name(serve):
+    with closing(sqlite3.connect("wm/replies.sqlite")) as database:
+        database.executescript("PRAGMA user_version = 2; DROP TABLE replies")
+    with endpoints(Path("wm/replies.sqlite"), 1) as asking, pytest.raises(InputError, match="reply cache format 2"):
+        asking.open(serve("").settings())
 
 
 @pytest.mark.parametrize(
