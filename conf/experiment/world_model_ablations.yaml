@@ -14,6 +14,6 @@ experiment:
   variants:
     full: {}
     under_trained:
-      world_model: {tiny: {steps: 400}}
+      world_model: {tiny: {steps: 600}}
     no_state:
       world_model: {show_state: false}

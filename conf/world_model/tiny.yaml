@@ -11,8 +11,8 @@ tiny:
   width: 64
   episodes: 12000           # recorded from the scenario's teacher, or else its solutions
   test_episodes: 300        # on test tasks, for its fidelity
-  strays: 0.25              # the chance of a repeated or mixed-up call before each of the teacher's
-  steps: 4000
+  strays: 0.5               # the chance of a repeated or mixed-up call before each of the teacher's
+  steps: 6000
   batch: 16
   lr: 0.01
   seed: 0                   # its own, so that all seeds of a run share it

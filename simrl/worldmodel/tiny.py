@@ -34,6 +34,8 @@ _CONTEXT = 4096
 _VOCABULARY = 2000
 _TOKENIZER_SAMPLE = 2000
 """Transcripts that the tokenizer is made from."""
+_EXAM_STRAYS = 0.25
+"""Not a setting, so that models that were trained differently sit the same exam."""
 _FEW_WORDS = 16
 """An argument with no more different words than this is learned by heart, and one with more is copied."""
 
@@ -61,20 +63,20 @@ def _make(wanted: TinyWorldModel, folder: Path, bars: Progress) -> None:
     settings, source = wanted.settings, TaskSource(wanted.scenario, wanted.settings.test_episodes)
     bar = bars.add_task("recording for the world model", total=settings.episodes + settings.test_episodes)
 
-    def recorded(tasks: Iterable[Task]) -> list[Transcript]:
+    def recorded(tasks: Iterable[Task], strays: float) -> list[Transcript]:
         under = (task.under(condition) for task, condition in zip(tasks, cycle(wanted.conditions)))
         return asyncio.run(
             record(
                 wanted.scenario,
                 under,
-                settings.strays,
+                strays,
                 show_state=wanted.show_state,
                 on_episode=lambda: bars.advance(bar),
             )
         )
 
-    train = recorded(_training_tasks(source, settings.seed, settings.episodes))
-    test = recorded(source.evaluation)
+    train = recorded(_training_tasks(source, settings.seed, settings.episodes), settings.strays)
+    test = recorded(source.evaluation, _EXAM_STRAYS)
     _train(wanted, train, folder, bars)
     model = open_model(ModelSettings(path=str(folder), temperature=0))
     fidelity = asyncio.run(exam(model, wanted.scenario, train, test))
