@@ -87,7 +87,7 @@ class PolicyOptimizer:
             totals.update(figures)
         norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._settings.max_grad_norm)
         if not norm.isfinite():
-            raise RunFailure("the gradient is not finite; lower learner.lr, or use policy.dtype=float32")
+            raise RunFailure("the gradient is not finite; lower the learning rate, or train in float32")
         self._adam.step()
         self._adam.zero_grad()
         return {**totals, "grad_norm": norm.item()}

@@ -85,7 +85,7 @@ def _marks(simulated: Observation | None, real: Observation, written: set[str] |
 
 def tool_role(name: str, scenario: Scenario) -> tuple[bool, bool]:
     """Whether a tool may read, and whether it may write. A shell or a click does both."""
-    tool = next((tool for tool in scenario.tools if tool.name == name), ToolSpec.model_construct())
+    tool = next((tool for tool in scenario.tools if tool.name == name), ToolSpec.model_construct(name=name))
     if (known := only_reads(tool.read_only, tool.sql)) or tool.sql:
         return bool(known), not known
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+", name))

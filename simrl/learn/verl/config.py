@@ -177,7 +177,7 @@ def _gpu_arithmetic(config: DictConfig, label: str) -> Iterator[str]:
     elif "fsdp" in actor.strategy and (episodes := actor.ppo_mini_batch_size * rollout.n) % (gpus // sequence):
         yield (
             f"an update's {episodes} episodes do not divide among {gpus // sequence} data-parallel GPUs; "
-            "change train.groups or train.group_size"
+            "change the number of groups or their size"
         )
     if rollout.name == "transformers" and (replica > 1 or rollout.top_p < 1 or rollout.top_k > 0):
         yield "learner.engine=transformers has no parallelism, top_p or top_k; use learner.engine=vllm"
