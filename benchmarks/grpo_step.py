@@ -1,9 +1,10 @@
 """Seconds for a GRPO step of the tiny policy, beside TRL's GRPOTrainer.
 
 Both start from the default run's warm start, and take the same steps of 8 x 8 episodes of `mcp_perturb` under its
-faults, in float32 on one thread, with one update a step and no KL term. simrl samples freely. TRL is then made to
+faults, in float32, with one update a step and no KL term. simrl samples freely. TRL is then made to
 draw the same tokens, and the time that this takes is not charged to it. Both sides must give the same ids, masks and
-rewards. TRL has gradient checkpointing off, and the micro-batch that is fastest for it here.
+rewards. TRL has gradient checkpointing off, and the micro-batch that is fastest for it here. simrl's pool uses a
+second core, so TRL runs on one thread and on two. The sides take turns for some rounds, and the medians are given.
 
 Measured: sampling, one and the same environment, advantages and the update. TRL's episodes run in its own process.
 simrl's run so once, and once through the Ray pool as in training, where the CPU time is that of all processes. Not
@@ -14,11 +15,14 @@ keeps it.
 import argparse
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import closing
 from importlib.metadata import version
 from itertools import chain
+from statistics import median
 from types import SimpleNamespace
 
+import torch
 from hydra import compose, initialize_config_dir
 from measuring import describe_load, measured, settle
 from omegaconf import OmegaConf
@@ -73,7 +77,8 @@ def in_process(plan, policy, steps):
 
 
 def through_the_pool(plan, policy, steps):
-    with ray_cluster(plan.config.ray), closing(SimulatorPool.start(plan.spec("grounded"), 1)) as pool:
+    spec = plan.spec("grounded")
+    with ray_cluster(plan.config.ray), closing(SimulatorPool.start(spec, plan.config.pool.size_for(spec))) as pool:
         return train(plan.config, policy, steps, pool)
 
 
@@ -83,9 +88,21 @@ def outcomes(steps):
     ]
 
 
+def under_trl(policy, steps, rollouts, micro_batch, threads):
+    from peers import trl_trainer
+
+    torch.set_num_threads(threads)
+    cost, theirs = trl_trainer.train(policy, list(chain(*steps)), rollouts, micro_batch)
+    for ours, (ids, mask, reward) in zip(chain(*outcomes(rollouts[1:])), chain(*theirs[1:]), strict=True):
+        # A turn that runs out of tokens is closed by a token that simrl gives, and that TRL is made to draw.
+        assert (ours[0], ours[1][:-1], ours[2]) == (ids, mask[:-1], reward), "TRL did other work"
+    return cost
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--policy", help="the `start` folder of a default run")
     parser.add_argument("--trl-micro-batch", type=int, default=16, help="episodes in one of TRL's backward passes")
     options = parser.parse_args()
@@ -93,24 +110,25 @@ def main():
     policy = options.policy or warm_start()
     steps = [plan.training_tasks(step) for step in range(1, options.steps + 2)]
 
-    costs = {}
-    costs["simrl, in process"], rollouts = in_process(plan, policy, steps)
-    costs["simrl, through the pool"], pooled = through_the_pool(plan, policy, steps)
-    assert outcomes(pooled) == outcomes(rollouts), "the pool did other work"
-    from peers import trl_trainer
+    costs, trl = defaultdict(list), {1: f"TRL {version('trl')}, 1 thread", 2: f"TRL {version('trl')}, 2 threads"}
+    for _ in range(options.rounds):
+        cost, rollouts = in_process(plan, policy, steps)
+        costs["simrl, in process"].append(cost)
+        cost, pooled = through_the_pool(plan, policy, steps)
+        costs["simrl, through the pool"].append(cost)
+        assert outcomes(pooled) == outcomes(rollouts), "the pool did other work"
+        for threads, name in trl.items():
+            costs[name].append(under_trl(policy, steps, rollouts, options.trl_micro_batch, threads))
 
-    trl, theirs = trl_trainer.train(policy, list(chain(*steps)), rollouts, options.trl_micro_batch)
-    costs[f"TRL {version('trl')}"], ours = trl, list(chain(*outcomes(rollouts[1:])))
-    for (our_ids, our_mask, our_reward), (ids, mask, reward) in zip(ours, chain(*theirs[1:]), strict=True):
-        # A turn that runs out of tokens is closed by a token that simrl gives, and that TRL is made to draw.
-        assert (our_ids, our_mask[:-1], our_reward) == (ids, mask[:-1], reward), "TRL did other work"
-
+    ours = list(chain(*outcomes(rollouts[1:])))
     tokens, sampled = sum(len(ids) for ids, _, _ in ours), sum(sum(mask) for _, mask, _ in ours)
     print(f"{len(ours)} episodes, {tokens:,} tokens, {sampled:,} sampled: the same on every side")
-    print(f"{'':24}{'wall s/step':>12}{'CPU s/step':>12}{'x TRL, wall':>13}{'x TRL, CPU':>12}")
-    for name, cost in costs.items():
-        seconds = f"{cost.wall_s / options.steps:12.3f}{cost.cpu_s / options.steps:12.3f}"
-        print(f"{name:24}{seconds}{trl.wall_s / cost.wall_s:13.2f}{trl.cpu_s / cost.cpu_s:12.2f}")
+    walls = {name: sorted(cost.wall_s / options.steps for cost in each) for name, each in costs.items()}
+    best = min(median(walls[name]) for name in trl.values())
+    print(f"{'':24}{'s/step':>8}{'range':>14}{'CPU s/step':>12}{'x faster TRL':>14}")
+    for name, wall in walls.items():
+        cpu = median(cost.cpu_s for cost in costs[name]) / options.steps
+        print(f"{name:24}{median(wall):8.3f}{wall[0]:8.3f}-{wall[-1]:.3f}{cpu:12.3f}{best / median(wall):14.2f}")
     print(f"target: 3; {describe_load()}")
 
 

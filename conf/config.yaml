@@ -31,7 +31,7 @@ eval:
   per_perturbation: 100  # how many of them also run under each perturbation alone
 
 pool:
-  size: 1                # simulator actors
+  size: null             # simulator actors: 2, or 1 where each would load a model
   episodes: 64           # at once, over all of them
   labels: {}             # Ray node labels that say where they go, such as +pool.labels.role=simulator
 

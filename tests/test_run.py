@@ -103,6 +103,15 @@ def test_a_stand_in_is_not_compared_with_the_twin_that_it_is():
     assert {kind for kind, _ in plan.evaluations()} == {"real"}
 
 
+def test_the_pool_has_two_actors_unless_each_would_load_a_model_or_it_is_told():
+    def size(*settings):
+        plan = Plan.of(config("scenario=mcp_perturb", *settings))
+        return plan.config.pool.size_for(plan.spec(plan.training_kind))
+
+    hosted = ("simulator=llm", "world_model=tiny")
+    assert (size(), size(*hosted), size(*hosted, "pool.size=3")) == (2, 1, 3)
+
+
 def test_a_world_model_that_nothing_needs_is_not_launched():
     settings = ("scenario=mcp_perturb", "eval.tasks=1", "world_model=agentworld_35b")
     assert [Plan.of(config(*settings, f"simulator={kind}")).launched_gpus for kind in ("grounded", "llm")] == [0, 4]
@@ -181,7 +190,7 @@ class TestOnOneRay:
         with pytest.raises(InputError, match=r"learner\.lr was null"):
             run(config(*settings, f"run_dir={broken}", "learner.lr=0.1"))
         for steps in (12, 14):  # 12 steps of 4 tasks end an epoch of the 3 in the file.
-            run(config(*settings, f"run_dir={broken}", f"train.steps={steps}", "pool.size=2"))
+            run(config(*settings, f"run_dir={broken}", f"train.steps={steps}", "pool.size=1"))
         assert summary_of(broken) == summary_of(unbroken)
         assert list(RunStore(broken).batches("train")) == list(RunStore(unbroken).batches("train"))
         assert summary_of(broken)["weights_sha256"] != RunStore(broken).facts()["start"]

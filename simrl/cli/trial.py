@@ -15,8 +15,9 @@ from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.models.chat import ModelSettings, open_model
+from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.chat_policy import run_chat_agents
-from simrl.rollout.token_policy import transformers_policy
+from simrl.rollout.token_policy import TokenLimits, transformers_policy
 from simrl.scenario.tasks import Task
 
 OnEpisode = Callable[[Episode], object]
@@ -51,13 +52,13 @@ async def endpoint_candidate(settings: ModelSettings) -> AsyncIterator[Candidate
 async def checkpoint_candidate(
     source: str, device: str, temperature: float | None, max_tokens: int | None, *, lockstep: bool
 ) -> AsyncIterator[Candidate]:
-    from simrl.models.policy import load_policy
+    from simrl.models.policy import read_pretrained
 
     trained = Path(source, "policy")
-    loaded = load_policy(trained if trained.is_dir() else source, device, "float32" if device == "cpu" else "bfloat16")
-    policy = transformers_policy(
-        *loaded, temperature or 1.0, _CHECKPOINT_CONTEXT, max_tokens or _CHECKPOINT_TURN_TOKENS
-    )
+    saved = read_pretrained(trained if trained.is_dir() else source)
+    model = saved.load(device, "float32" if device == "cpu" else "bfloat16")
+    limits = TokenLimits(saved.context(_CHECKPOINT_CONTEXT), max_tokens or _CHECKPOINT_TURN_TOKENS)
+    policy = transformers_policy(model, saved.tokenizer, ChatFormat(saved.tokenizer), limits, temperature or 1.0)
 
     async def run(lanes: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode) -> list[Episode]:
         return [episode for episode, _ in await policy.run(lanes, tasks, seed, lockstep=lockstep, on_episode=tell)]

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, mode
 
 from simrl.core.errors import InputError
 from simrl.core.validation import Model, Name, validate
+from simrl.envs.factory import EnvironmentSpec
 from simrl.learn.settings import LearnerSettings, PolicySettings, flattened
 from simrl.learn.tiny_world_model import TinyWorldModelSettings
 from simrl.models.chat import ModelSettings
@@ -61,9 +62,13 @@ class EvalSettings(Model):
 
 
 class PoolSettings(Model):
-    size: PositiveInt
+    size: PositiveInt | None
     episodes: PositiveInt
     labels: dict[str, Name] = Field(default_factory=dict)
+
+    def size_for(self, spec: EnvironmentSpec) -> int:
+        """The learner waits for the pool at every turn, so a second actor has a core to itself."""
+        return self.size or (1 if any(model.path for model in spec.models) else 2)
 
 
 class ExperimentSettings(Model):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -36,8 +37,8 @@ class LocalLearner:
         settings, start = self._policy_settings, Start.of(source, self._policy_settings)
         start.prompt_tokens(example)
         self._model, self._tokenizer = start.load(self._device, settings.dtype), start.tokenizer
-        self._policy = transformers_policy(
-            self._model, self._tokenizer, settings.temperature, settings.context, start.limits.turn, settings.template
+        self._policy = partial(
+            transformers_policy, self._model, self._tokenizer, start.chat, start.limits, settings.temperature
         )
         if settings.lora_rank:
             self._model = with_lora(self._model, settings.lora_rank, self._seed)
@@ -77,4 +78,4 @@ class LocalLearner:
 
     def _roll_out(self, pool: SimulatorPool, tasks: Sequence[Task], seed: int) -> list[Rollout[TokenAgent]]:
         lanes = pool.lanes(min(self._lanes, len(tasks)))
-        return asyncio.run(self._policy.run(lanes, tasks, seed, lockstep=pool.answers_at_once))
+        return asyncio.run(self._policy().run(lanes, tasks, seed, lockstep=pool.answers_at_once))

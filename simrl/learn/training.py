@@ -211,8 +211,9 @@ def _pools(plan: Plan) -> Iterator[dict[Kind, SimulatorPool]]:
         asyncio.run(plan.spec(kind).preflight(tasks))
     asyncio.run(plan.spec(plan.training_kind).preflight(plan.training_tasks(step=1)))
     settings = plan.config.pool
+    specs = {kind: plan.spec(kind) for kind in (plan.training_kind, plan.evaluation_kind)}
     with ExitStack() as stack:
         yield {
-            kind: stack.enter_context(closing(SimulatorPool.start(plan.spec(kind), settings.size, settings.labels)))
-            for kind in dict.fromkeys((plan.training_kind, plan.evaluation_kind))
+            kind: stack.enter_context(closing(SimulatorPool.start(spec, settings.size_for(spec), settings.labels)))
+            for kind, spec in specs.items()
         }

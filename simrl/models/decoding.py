@@ -107,7 +107,7 @@ class _Layer(NamedTuple):
 class TinyDecoder(ResumingDecoder):
     """Qwen3's forward pass in few tensor operations, whose overhead is nearly all of a tiny model's time.
 
-    It copies the weights, so it lasts for one batch. Only sampling uses it: gradients come from the model itself.
+    It copies the weights, so it lasts until they change. Only sampling uses it: gradients come from the model.
     """
 
     @staticmethod

@@ -16,12 +16,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from transformers import AutoConfig
 
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
 from simrl.models.conversation import ConversationFormat
-from simrl.models.policy import load_policy, stop_ids
+from simrl.models.policy import read_pretrained, stop_ids
 from simrl.models.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
 from simrl.models.spending import charge, charge_tokens, check_budget
@@ -44,8 +43,9 @@ class _Host:
 
     def __init__(self, settings: ModelSettings) -> None:
         assert settings.path is not None
-        on_gpu = torch.cuda.is_available() and not is_tiny(AutoConfig.from_pretrained(settings.path))
-        model, tokenizer = load_policy(settings.path, *(("cuda", "bfloat16") if on_gpu else ()))
+        saved = read_pretrained(settings.path)
+        on_gpu = torch.cuda.is_available() and not is_tiny(saved.config)
+        model, tokenizer = saved.load("cuda", "bfloat16") if on_gpu else saved.load(), saved.tokenizer
         config, usual = model.config.get_text_config(), model.generation_config
         thinking = {} if settings.thinking is None else {"enable_thinking": settings.thinking}
         self.format = ConversationFormat(tokenizer, thinking)

@@ -1,6 +1,7 @@
 """Sampling from a transformers model in this process."""
 
 from collections.abc import Collection, Sequence
+from copy import copy
 from typing import Any
 
 import torch
@@ -11,7 +12,10 @@ from simrl.models.sampling import Sample, SampleRequest
 
 
 class TransformersSampler:
-    """Requests with the same tokens so far share a row of the batch, and a group's rollouts often do."""
+    """Requests with the same tokens so far share a row of the batch, and a group's rollouts often do.
+
+    It is for the weights as they are now. After an update, make another.
+    """
 
     def __init__(
         self,
@@ -23,7 +27,8 @@ class TransformersSampler:
         top_p: float | None = None,
     ) -> None:
         """Temperature 0 takes the likeliest token. Logprobs are those before `top_k` and `top_p` narrow the choice."""
-        self._model = model
+        with torch.inference_mode():
+            self._decoder = decoder_for(model)
         self._stop_ids = frozenset(stop_ids)
         self._temperature = temperature or 1.0
         self._top_k = top_k if temperature else 1
@@ -34,7 +39,7 @@ class TransformersSampler:
             return self._sample(requests)
 
     def _sample(self, requests: Sequence[SampleRequest]) -> list[Sample]:
-        decoder = decoder_for(self._model)
+        decoder = copy(self._decoder)  # So that the keys and values go with the batch.
         caches = {request.context: request.cache for request in requests}
         first_rows = {context: row for row, context in enumerate(caches)}
         logits = decoder.start(list(caches), list(caches.values()))

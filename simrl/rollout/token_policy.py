@@ -130,18 +130,11 @@ class _Batcher:
 
 
 def transformers_policy(
-    model: Any,
-    tokenizer: Any,
-    temperature: float,
-    context: int,
-    turn_tokens: int,
-    template: dict[str, Any] | None = None,
+    model: Any, tokenizer: Any, chat: ChatFormat, limits: TokenLimits, temperature: float
 ) -> TokenPolicy:
-    """A policy that samples in this process, from what `simrl.models.policy.load_policy` returns."""
+    """A policy that samples in this process, from the model's weights as they are now."""
     from simrl.models.policy import stop_ids
     from simrl.models.sampler import TransformersSampler
 
-    chat = ChatFormat(tokenizer, template)
     sampler = TransformersSampler(model, {chat.end_of_turn, *stop_ids(model, tokenizer)}, temperature)
-    longest = getattr(model.config.get_text_config(), "max_position_embeddings", context)
-    return TokenPolicy(sampler, chat, TokenLimits(min(context, longest), turn_tokens))
+    return TokenPolicy(sampler, chat, limits)
