@@ -29,11 +29,11 @@ from omegaconf import OmegaConf
 from peers import SCRATCH
 
 from simrl.core.files import BUNDLED
-from simrl.learn.config import RunConfig
 from simrl.learn.local import LocalLearner
-from simrl.learn.plan import Plan
 from simrl.rollout.cluster import ray_cluster
 from simrl.rollout.pool import SimulatorPool
+from simrl.train.config import RunConfig
+from simrl.train.plan import Plan
 
 SCENARIO = "scenario=mcp_perturb"
 
@@ -72,8 +72,13 @@ def train(config, policy, steps, pool):
 
 
 def in_process(plan, policy, steps):
-    lanes = [plan.spec("grounded").build() for _ in range(plan.config.pool.episodes)]
-    return train(plan.config, policy, steps, SimpleNamespace(lanes=lambda count: lanes[:count], answers_at_once=True))
+    environments = [plan.spec("grounded").build() for _ in range(plan.config.pool.episodes)]
+    return train(
+        plan.config,
+        policy,
+        steps,
+        SimpleNamespace(environments=lambda count: environments[:count], answers_at_once=True),
+    )
 
 
 def through_the_pool(plan, policy, steps):

@@ -20,7 +20,7 @@ from simrl import Call, EnvironmentSpec, load_scenario, make_task
 from simrl.core.draws import stream
 from simrl.models.chat import ModelSettings
 from simrl.rollout.cluster import RaySettings, ray_cluster
-from simrl.rollout.lanes import run_episodes
+from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.tasks import Script
 
@@ -52,11 +52,11 @@ async def measure(pool, tasks, mock):
         return ScriptedAgent(Script(tuple(Call("list_issues", {"label": label}) for label in labels(index))))
 
     ours = partial(total, without=[mock.pid])
-    lanes = pool.lanes(len(tasks))
+    environments = pool.environments(len(tasks))
     # As in any training step but the first, the actors are up and have imported the client.
-    await asyncio.gather(*(lane.reset(tasks[0]) for lane in lanes[: len(pool.actors)]))
+    await asyncio.gather(*(environment.reset(tasks[0]) for environment in environments[: len(pool.actors)]))
     cpu_before_s, start, peak_gb = ours(cpu_s), time.monotonic(), 0
-    running = asyncio.create_task(run_episodes(lanes, tasks, agent))
+    running = asyncio.create_task(run_episodes(environments, tasks, agent))
     ended = []
     running.add_done_callback(lambda _: ended.append(time.monotonic()))
     while not ended:

@@ -15,7 +15,7 @@ from simrl.core.draws import stream
 from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.models.spending import rates
 from simrl.rollout.cluster import RaySettings, ray_cluster
-from simrl.rollout.lanes import run_episodes
+from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.tasks import Script
 
@@ -54,7 +54,9 @@ def main():
 
         with launched(settings) as running:
             pool = SimulatorPool.start(EnvironmentSpec(scenario, "llm", running), 2)
-            episodes = [episode for episode, _ in asyncio.run(run_episodes(pool.lanes(len(tasks)), tasks, agent))]
+            episodes = [
+                episode for episode, _ in asyncio.run(run_episodes(pool.environments(len(tasks)), tasks, agent))
+            ]
             pool.close()
 
     failures = [episode.failure for episode in episodes if episode.failure]

@@ -41,14 +41,14 @@ class MockSampler:
 
 
 class Simrl:
-    def __init__(self, tokenizer, lanes):
+    def __init__(self, tokenizer, environments):
         self._tokenizer = tokenizer
-        self._lanes = lanes
+        self._environments = environments
 
     async def roll_out(self, parts):
         # A new ChatFormat, or this scenario's few prompts and replies would be remembered from earlier steps.
         policy = TokenPolicy(MockSampler(parts), ChatFormat(self._tokenizer), TokenLimits(CONTEXT, CONTEXT))
-        return await policy.run(self._lanes, [part.task for part in parts], 0, lockstep=True)
+        return await policy.run(self._environments, [part.task for part in parts], 0, lockstep=True)
 
     def outcome(self, rollout):
         return rollout.agent.trajectory.ids, rollout.agent.trajectory.mask, rollout.episode.reward
@@ -63,7 +63,7 @@ def simrl_through_the_pool(tokenizer, steps):
         from simrl.rollout.pool import SimulatorPool
 
         pool = SimulatorPool.start(SPEC, 1)
-        result = asyncio.run(measure(Simrl(tokenizer, pool.lanes(EPISODES)), steps))
+        result = asyncio.run(measure(Simrl(tokenizer, pool.environments(EPISODES)), steps))
         pool.close()
     return result
 

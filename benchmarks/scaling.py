@@ -25,12 +25,12 @@ from measuring import describe_load, measured
 
 from simrl import Call, EnvironmentSpec, load_scenario, make_task, run_episode
 from simrl.learn.optimizer import PolicyOptimizer
-from simrl.models.sampler import TransformersSampler
-from simrl.models.tiny import new_model, train_tokenizer
+from simrl.models.local.sampler import TransformersSampler
 from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.rollout.token_policy import TokenLimits, TokenPolicy
 from simrl.rollout.tool_calls import format_call
+from simrl.tiny.model import new_model, train_tokenizer
 
 CONFIG = default_config()
 GROUP_SIZE = CONFIG.train.group_size

@@ -18,8 +18,8 @@ from random import Random
 from typing import Any
 
 from simrl import Call, EnvironmentSpec, Observation, Scenario, State, Task, load_scenario, make_task
+from simrl.envs.backends import real_backend
 from simrl.envs.protocol import Meter
-from simrl.envs.real import real_backend
 from simrl.scenario.tools import validator, violation
 
 SCENARIOS = ("filesystem", "memory", "mcp_perturb")
@@ -78,7 +78,7 @@ class RandomCalls:
     def __init__(self, task: Task) -> None:
         self._rng = Random(f"{task.id} {task.seed}")
         self._tools = task.tools
-        with State(task.image) as state:
+        with State(task.initial_state) as state:
             files = dict(state.files)
             views = state.query("SELECT name FROM sqlite_master WHERE name NOT IN ('simrl_files', 'files', 'records')")
             rows = [row for view in views for row in state.query(f"SELECT * FROM {view['name']}")]

@@ -40,11 +40,11 @@ class Audit:
 
     async def world(self, theme: Theme, world: World, model: Task) -> None:
         self._database(theme, world)
-        with State(world.image) as state:
+        with State(world.snapshot) as state:
             pages = {page.url: page for page in Web(state).pages()}
         for question in world.questions:
             gold = GoldTable(rows=question.gold, **dict(Evaluation().completed(question.gold)))
-            task = replace(model, prompt=question.text, image=world.image, checks=(TableCheck(table=gold),))
+            task = replace(model, prompt=question.text, initial_state=world.snapshot, checks=(TableCheck(table=gold),))
             self.counts["questions"] += 1
             await self._reader(theme, task)
             await self._snippet_reader(question, task, pages, "withheld")
@@ -54,7 +54,7 @@ class Audit:
     def _database(self, theme: Theme, world: World) -> None:
         """With SQLite alone, and none of the code that built the world."""
         with closing(sqlite3.connect(":memory:")) as database:
-            database.deserialize(world.image)
+            database.deserialize(world.snapshot)
             self.counts["broken keys"] += len(database.execute("PRAGMA foreign_key_check").fetchall())
             self.counts["broken keys"] += database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]
             self.sizes.append(sum(database.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in theme.tables))

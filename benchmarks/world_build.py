@@ -34,7 +34,7 @@ def search(folder: str) -> None:
     times: dict[str, list[float]] = {"a name": [], "a whole question": []}
     for path in sorted(Path(folder).glob("*.sqlite"))[:50]:
         world = read_world(path)
-        with State(world.image) as state:
+        with State(world.snapshot) as state:
             tools = SearchTools(state)
             for question in world.questions:
                 for kind, query in zip(times, (question.proof[-1].query, question.text), strict=True):
@@ -47,10 +47,10 @@ def search(folder: str) -> None:
 
 def draw(count: int = 15_000) -> None:
     scenario, start = load_scenario("search_fictional"), time.perf_counter()
-    size = max(len(make_task(scenario, seed=seed).image) for seed in range(count))
+    size = max(len(make_task(scenario, seed=seed).initial_state) for seed in range(count))
     each = 1000 * (time.perf_counter() - start) / count
     print(
-        f"drawing {count:,} tasks of search_fictional: {each:.2f} ms each, worlds included; image {size / 1024:.0f} KiB"
+        f"drawing {count:,} tasks of search_fictional: {each:.2f} ms each, worlds included; state {size / 1024:.0f} KiB"
     )
 
 

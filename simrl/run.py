@@ -16,13 +16,13 @@ from simrl.core.console import err, exit_on_error, out
 from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED
 from simrl.core.validation import validate
-from simrl.learn.config import RunConfig
-from simrl.learn.placement import private_resources
-from simrl.learn.plan import Plan
 from simrl.rollout.cluster import ray_cluster
 from simrl.runs.folder import RunFolder, claim
 from simrl.runs.summary import closing_notes, closing_table
 from simrl.runs.tracking import check_login
+from simrl.train.config import RunConfig
+from simrl.train.placement import private_resources
+from simrl.train.plan import Plan
 
 _USAGE = "Settings are given as +scenario=NAME_OR_PATH KEY=VALUE ...; --help lists them."
 
@@ -36,7 +36,7 @@ def run(config: RunConfig) -> None:
             "Warning: scoring in simulation only, since the real server cannot be reset or read back.", style="yellow"
         )
     if config.dry_run:
-        from simrl.learn.dry_run import dry_run
+        from simrl.train.dry_run import dry_run
 
         dry_run(first)
         return
@@ -50,7 +50,7 @@ def run(config: RunConfig) -> None:
             if not (summary := folder.finished(config.train.steps)):
                 folder.store.put_facts(about=_prepared(plan))
                 stack.enter_context(ray_cluster(config.ray, **private_resources(plan)))
-                from simrl.learn.training import train  # It loads Ray, which a refused or finished run does not need.
+                from simrl.train.loop import train  # It loads Ray, which a refused or finished run does not need.
 
                 summary = train(plan, folder, next((sibling for its, sibling in done if plan.starts_like(its)), None))
             summary |= folder.store.facts().get("about", {})
@@ -83,7 +83,7 @@ def _prepared(plan: Plan) -> dict[str, Any]:
     if wanted := plan.tiny_world_model:
         err.print(f"World model: {wanted.folder}", soft_wrap=True)
         if not wanted.is_trained:
-            from simrl.worldmodel.tiny import provide
+            from simrl.tiny.world_model_training import provide
 
             provide(wanted)
         about["fidelity"] = wanted.fidelity()

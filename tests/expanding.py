@@ -67,7 +67,7 @@ class Expanded:
 
 
 def tables_of(task):
-    with State(task.image) as state:
+    with State(task.initial_state) as state:
         return state.tables()
 
 

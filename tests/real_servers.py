@@ -13,7 +13,7 @@ from simrl import Call, EnvironmentSpec, load_scenario, make_task, run_episode
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.tasks import Script
 
-WAYWARD = str(Path(__file__).parent / "envs/real/wayward_server.py")
+WAYWARD = str(Path(__file__).parent / "envs/backends/wayward_server.py")
 
 
 def official(name):

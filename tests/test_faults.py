@@ -194,7 +194,7 @@ with exit_on_error(), claim(Path("run"), {}, 1), ray_cluster(RaySettings()):
     pool = SimulatorPool.start(EnvironmentSpec(scenario, "real"), 1)
     with closing(pool), launched(ModelSettings(launch=launch)):
         actor = pool.actors[0]
-        ray.get(actor.serve.remote([("a lane", "reset", make_task(scenario))], None))
+        ray.get(actor.serve.remote([("an environment", "reset", make_task(scenario))], None))
         ray.wait([a_steps_episodes := actor.__ray_call__.remote(lambda _: bytes(2**20))])
         print("up", flush=True)
         ray.get(actor.__ray_call__.options(max_task_retries=-1).remote(lambda _: time.sleep(600)))

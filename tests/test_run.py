@@ -15,11 +15,11 @@ from omegaconf import OmegaConf
 from simrl import InputError
 from simrl.core.errors import RunFailure
 from simrl.core.files import BUNDLED
-from simrl.learn.config import RunConfig
-from simrl.learn.plan import Plan
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from simrl.run import main, run
 from simrl.runs.store import RunStore
+from simrl.train.config import RunConfig
+from simrl.train.plan import Plan
 from tests.processes import descendants, survivors
 from tests.servers import SMOLLM, error
 

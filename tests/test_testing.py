@@ -47,7 +47,7 @@ async def test_a_real_search_server_conforms(write):
               - {{name: web_search, arguments: {{query: lamp}}}}
               - {{name: web_extractor, arguments: {{url: "https://a.example/3"}}}}
         real:
-          command: [python, {json.dumps(str(Path(__file__).parent / "envs/real/search_server.py"))}]
+          command: [python, {json.dumps(str(Path(__file__).parent / "envs/backends/search_server.py"))}]
           search:
             web_search: {{name: find, arguments: {{q: "{{query}}", count: 3}}}}
             results: {{url: link, snippet: description}}
@@ -76,14 +76,14 @@ async def test_a_world_model_alone_conforms(write, serve):
 
 
 @pytest.mark.slow
-def test_the_lanes_of_a_pool_conform():
+def test_the_environments_of_a_pool_conform():
     scenario = load_scenario("mcp_perturb")
     with ray_cluster(RaySettings()):
         from simrl.rollout.pool import SimulatorPool
 
         pool = SimulatorPool.start(EnvironmentSpec(scenario), 1)
         try:
-            asyncio.run(check_environment(pool.lanes(2).pop, make_task(scenario)))
+            asyncio.run(check_environment(pool.environments(2).pop, make_task(scenario)))
         finally:
             pool.close()
 

@@ -52,7 +52,7 @@ async def endpoint_candidate(settings: ModelSettings) -> AsyncIterator[Candidate
 async def checkpoint_candidate(
     source: str, device: str, temperature: float | None, max_tokens: int | None, *, lockstep: bool
 ) -> AsyncIterator[Candidate]:
-    from simrl.models.policy import read_pretrained
+    from simrl.models.local.policy import read_pretrained
 
     trained = Path(source, "policy")
     saved = read_pretrained(trained if trained.is_dir() else source)
@@ -60,8 +60,12 @@ async def checkpoint_candidate(
     limits = TokenLimits(saved.context(_CHECKPOINT_CONTEXT), max_tokens or _CHECKPOINT_TURN_TOKENS)
     policy = transformers_policy(model, saved.tokenizer, ChatFormat(saved.tokenizer), limits, temperature or 1.0)
 
-    async def run(lanes: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode) -> list[Episode]:
-        return [episode for episode, _ in await policy.run(lanes, tasks, seed, lockstep=lockstep, on_episode=tell)]
+    async def run(
+        environments: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode
+    ) -> list[Episode]:
+        return [
+            episode for episode, _ in await policy.run(environments, tasks, seed, lockstep=lockstep, on_episode=tell)
+        ]
 
     yield Candidate(source, run)
 
@@ -80,7 +84,7 @@ async def try_conditions(
     await spec.preflight([task for tasks in conditions.values() for task in tasks])
     async with AsyncExitStack() as stack:
         width = min(concurrency, spec.capacity or concurrency, tries * max(map(len, conditions.values())))
-        lanes = [await stack.enter_async_context(spec.opened()) for _ in range(width)]
+        environments = [await stack.enter_async_context(spec.opened()) for _ in range(width)]
         done: dict[tuple[int, tuple[str, ...]], list[Episode]] = {}
         for name, tasks in conditions.items():
             # With one perturbation or none, two conditions are the same, and are paid for once.
@@ -88,7 +92,7 @@ async def try_conditions(
             if same not in done:
                 repeated = [task for task in tasks for _ in range(tries)]
                 with _watching(name, len(repeated)) as on_episode:
-                    done[same] = await candidate.run(lanes, repeated, seed, on_episode)
+                    done[same] = await candidate.run(environments, repeated, seed, on_episode)
             keep(name, done[same])
 
 

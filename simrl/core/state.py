@@ -1,6 +1,6 @@
 """Hidden state: a SQLite database in memory, on which SQL from a scenario can be run safely.
 
-An *image* is a database as bytes. A task holds one, and each episode opens a copy of it.
+A *snapshot* is a database as bytes. A task holds one, and each episode opens a copy of it.
 """
 
 import math
@@ -51,8 +51,8 @@ class SqlLimitError(SqlError):
 
 
 class State:
-    def __init__(self, image: bytes = b"") -> None:
-        self._image = image
+    def __init__(self, snapshot: bytes = b"") -> None:
+        self._snapshot = snapshot
         self._in_control = False
         self._steps, self._deadline, self._overrun = 0, 0.0, ""
 
@@ -100,7 +100,7 @@ class State:
         names = [row["name"] for row in self._catalogue() if row["type"] == "table"]
         return {name: self.query(f"SELECT * FROM {quote(name)}") for name in names}
 
-    def image(self) -> bytes:
+    def snapshot(self) -> bytes:
         with self._controlling():
             return self._sqlite.serialize()
 
@@ -118,8 +118,8 @@ class State:
     def _sqlite(self) -> sqlite3.Connection:
         """Opened at the first use, which many a state never has."""
         database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        if self._image:
-            database.deserialize(self._image)  # SQLite holds such a database to MAX_STATE_BYTES by itself.
+        if self._snapshot:
+            database.deserialize(self._snapshot)  # SQLite holds such a database to MAX_STATE_BYTES by itself.
         else:
             database.execute(f"PRAGMA max_page_count = {MAX_STATE_BYTES // _PAGE_BYTES}")
             database.execute("CREATE TABLE simrl_files (path TEXT PRIMARY KEY, content TEXT) WITHOUT ROWID")

@@ -107,14 +107,14 @@ class ScenarioEnvironment:
 
     async def _shadowed_draft(self, call: Call) -> Draft:
         """With what a world model that writes every reply is held to: whether the call wrote, and the world's facts."""
-        before = await self._image()
+        before = await self._snapshot()
         draft = await self._draft(call)
         is_answered = draft.valid and not any(fault.perturbation.refuses for fault in draft.faults)
-        facts = world_facts(self._task.image, call) if is_answered else {}
-        return replace(draft, wrote=before != await self._image(), facts=facts)
+        facts = world_facts(self._task.initial_state, call) if is_answered else {}
+        return replace(draft, wrote=before != await self._snapshot(), facts=facts)
 
-    async def _image(self) -> bytes | None:
-        return (await self._backend.state()).image() if self._backend else None
+    async def _snapshot(self) -> bytes | None:
+        return (await self._backend.state()).snapshot() if self._backend else None
 
     async def _narrated(self, narrator: Narrator, draft: Draft, fired: tuple[str, ...]) -> Observation:
         count(self._meter, "episodes", [name for name in fired if name not in self._met])

@@ -50,7 +50,7 @@ class EnvironmentSpec:
         if problems := list(self._unanswered(perturbations)):
             raise InputError(*problems)
         if self.kind == "real":
-            from simrl.envs.real import check_real
+            from simrl.envs.backends import check_real
 
             check_real(self.scenario, perturbations)
 
@@ -58,7 +58,7 @@ class EnvironmentSpec:
         """Refuse drawn tasks that the real system cannot answer, or that are too large for a model's context."""
         tasks = list(tasks)
         if self.kind == "real":
-            from simrl.envs.real import check_real_tasks
+            from simrl.envs.backends import check_real_tasks
 
             check_real_tasks(self.scenario, dict.fromkeys(task.id for task in tasks))
         if self._narrating:
@@ -105,7 +105,7 @@ class EnvironmentSpec:
         """How many episodes may run at once, where the environment sets a limit."""
         if self.kind != "real":
             return None
-        from simrl.envs.real import real_capacity
+        from simrl.envs.backends import real_capacity
 
         return real_capacity(self.scenario)
 
@@ -144,7 +144,7 @@ class EnvironmentSpec:
 
     def _backend(self, meter: Meter) -> Backend | None:
         if self.kind == "real":
-            from simrl.envs.real import real_backend
+            from simrl.envs.backends import real_backend
 
             return real_backend(self.scenario, meter)
         return Twin(self.scenario) if self.kind == "grounded" or self.scenario.has_twin else None
@@ -152,7 +152,7 @@ class EnvironmentSpec:
     def _describe_backend(self) -> str:
         if self.kind == "grounded":
             return "grounded: the scenario's twin"
-        from simrl.envs.real import describe_real
+        from simrl.envs.backends import describe_real
 
         return describe_real(self.scenario)
 

@@ -59,7 +59,7 @@ class Faults:
             draft = await self._first_reply(call, drawn)
             if draft.reply and draft.reply.is_error:
                 return draft
-            draft = with_search_effects(draft, drawn, self._task.image)
+            draft = with_search_effects(draft, drawn, self._task.initial_state)
             if paging := _first(drawn, Paginate):
                 page = Page(paging[0], draft.reply)
         if page and (shown := self.pages.show(call.name, page)):

@@ -20,11 +20,11 @@ def link_of(call: Call) -> str:
     return digest(call.name, address(url) if isinstance(url, str) else call.arguments)
 
 
-def with_search_effects(draft: Draft, drawn: Sequence[Fault], image: bytes) -> Draft:
+def with_search_effects(draft: Draft, drawn: Sequence[Fault], snapshot: bytes) -> Draft:
     faults = [fault for fault in drawn if isinstance(fault.perturbation.effect, Withhold | OutdatedPage)]
     if faults and draft.reply:
         text, url = draft.reply.text, draft.call.arguments.get("url")
-        with State(image) as state:
+        with State(snapshot) as state:
             web = Web(state) if has_web(state) else None
             for fault in faults:
                 if isinstance(fault.perturbation.effect, Withhold):

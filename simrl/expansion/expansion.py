@@ -10,14 +10,14 @@ from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem
 from simrl.core.files import MAX_JSON_LINES_BYTES
 from simrl.core.state import SqlError
 from simrl.core.traces import Trace
-from simrl.expansion.breeding import Breeder, Difficulty
+from simrl.expansion.dry_runs import Rehearsal
 from simrl.expansion.plans import Unfit
-from simrl.expansion.rehearsal import Rehearsal
 from simrl.expansion.seeds import Seed, task_seed, with_splits
+from simrl.expansion.synthesis import Breeder, Difficulty
 from simrl.expansion.trace_seeds import grouped, read, trace_seed
 from simrl.expansion.variety import Offspring, measures
+from simrl.scenario.importers.starter import as_yaml
 from simrl.scenario.schema import FORMAT_VERSION, Scenario
-from simrl.scenario.starter import as_yaml
 
 _MAX_CALLS = 10_000
 

@@ -7,8 +7,8 @@ from random import Random
 from typing import Any
 
 from simrl.core.state import State
+from simrl.expansion.dry_runs import Performance, Rehearsal
 from simrl.expansion.plans import UNSUITED, Column, Plan, Unfit, leaves, placeholders
-from simrl.expansion.rehearsal import Performance, Rehearsal
 from simrl.expansion.seeds import Seed
 from simrl.expansion.verifiers import bind, checks_of_change, tolerant
 from simrl.scenario.checks import AnswerCheck, Check, ExpectedAnswer, SqlCheck, UnchangedCheck

@@ -7,8 +7,8 @@ from typing import Any
 from simrl.core.calls import to_json
 from simrl.core.draws import digest
 from simrl.core.state import State
+from simrl.expansion.dry_runs import RUBRIC, Rehearsal
 from simrl.expansion.plans import Column, Plan, Unfit, as_column, generalized, leaves, mentions, placeholders
-from simrl.expansion.rehearsal import RUBRIC, Rehearsal
 from simrl.expansion.solving import MAX_CALLS, find_plan
 from simrl.expansion.states import MAX_VARIED_ROWS, Stock, state_variables, stocks
 from simrl.expansion.variety import plain
@@ -43,7 +43,7 @@ class Seed:
 
 def cells_of(task: Task) -> list[Any]:
     """Each different value in the initial tables."""
-    with State(task.image) as state:
+    with State(task.initial_state) as state:
         return list(dict.fromkeys(cell for cell in leaves(state.tables()) if cell is not None))
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError
+from simrl.expansion.dry_runs import Rehearsal
 from simrl.expansion.plans import Column, Plan, Replies, Unfit, columns_in, mentions
-from simrl.expansion.rehearsal import Rehearsal
 from simrl.scenario.schema import ToolSpec
 from simrl.scenario.tasks import Task
 from simrl.scenario.tools import validator

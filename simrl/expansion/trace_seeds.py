@@ -11,6 +11,7 @@ from simrl.core.errors import Place
 from simrl.core.state import Row, State, quote
 from simrl.core.traces import Trace
 from simrl.envs.world_model.status import reads_as_error
+from simrl.expansion.dry_runs import Rehearsal
 from simrl.expansion.plans import (
     Column,
     Plan,
@@ -23,7 +24,6 @@ from simrl.expansion.plans import (
     placeholders,
     word_pattern,
 )
-from simrl.expansion.rehearsal import Rehearsal
 from simrl.expansion.seeds import Seed, is_common_knowledge, seed_state, stocked
 from simrl.expansion.states import state_variables
 from simrl.expansion.verifiers import bind
@@ -116,7 +116,7 @@ async def trace_seed(rehearsal: Rehearsal, name: str, group: Sequence[Reading]) 
     in_state = state_variables(seed_state(scenario, spec))
     inherited = {key: v for key, v in (first.source.vars if first.source else {}).items() if key in in_state}
     spec = spec.model_copy(update={"vars": inherited})
-    with State(draw_task(scenario, spec, 0).image) as state:
+    with State(draw_task(scenario, spec, 0).initial_state) as state:
         tables = state.tables()
     variables = {
         variable: _source(argument, [reading.values[variable] for reading in group], tables)

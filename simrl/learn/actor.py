@@ -11,11 +11,11 @@ import ray
 from simrl.core.console import err
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, RunFailure
-from simrl.learn.config import RunConfig
-from simrl.learn.placement import TIMEOUT_S, on_node, release_verl_gpus, verl_gpus_held
-from simrl.learn.plan import Plan
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
+from simrl.train.config import RunConfig
+from simrl.train.placement import TIMEOUT_S, on_node, release_verl_gpus, verl_gpus_held
+from simrl.train.plan import Plan
 
 _MOST_THREADS = 16
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
@@ -70,7 +70,7 @@ class LearnerHost:
         return path.exists()
 
     def warm_start(self, episodes: list[Episode], folder: Path) -> Iterator[int]:
-        from simrl.learn.warm_start import warm_start
+        from simrl.tiny.warm_start import warm_start
 
         policy = self._config.policy
         yield from warm_start(episodes, policy.tiny, policy.context, self._config.seed, folder)

@@ -16,8 +16,8 @@ from simrl.learn.lora import merged, with_lora
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.settings import LearnerSettings, PolicySettings
 from simrl.learn.start import Start
-from simrl.models.policy import save_policy, weights_sha256
-from simrl.rollout.lanes import Rollout
+from simrl.models.local.policy import save_policy, weights_sha256
+from simrl.rollout.concurrent import Rollout
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.token_policy import TokenAgent, transformers_policy
 from simrl.scenario.tasks import Task
@@ -26,11 +26,13 @@ CHECKPOINT_VERSION = 1
 
 
 class LocalLearner:
-    def __init__(self, policy: PolicySettings, learner: LearnerSettings, seed: int, lanes: int, device: str) -> None:
+    def __init__(
+        self, policy: PolicySettings, learner: LearnerSettings, seed: int, environments: int, device: str
+    ) -> None:
         self._policy_settings = policy
         self._settings = learner
         self._seed = seed
-        self._lanes = lanes
+        self._environments = environments
         self._device = device
 
     def load(self, source: str, example: Task) -> str:
@@ -77,5 +79,5 @@ class LocalLearner:
         return weights_sha256(folder)
 
     def _roll_out(self, pool: SimulatorPool, tasks: Sequence[Task], seed: int) -> list[Rollout[TokenAgent]]:
-        lanes = pool.lanes(min(self._lanes, len(tasks)))
-        return asyncio.run(self._policy().run(lanes, tasks, seed, lockstep=pool.answers_at_once))
+        environments = pool.environments(min(self._environments, len(tasks)))
+        return asyncio.run(self._policy().run(environments, tasks, seed, lockstep=pool.answers_at_once))

@@ -13,7 +13,7 @@ from torch import Tensor
 from simrl.core.errors import RunFailure
 from simrl.learn.objective import Objective, advantages, is_flat
 from simrl.learn.settings import LearnerSettings
-from simrl.models.policy import sampled_logprobs
+from simrl.models.local.policy import sampled_logprobs
 from simrl.models.sampling import Trajectory
 
 Group = Sequence[tuple[Trajectory, float | None]]

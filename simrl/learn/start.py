@@ -5,7 +5,7 @@ from typing import Self
 
 from simrl.core.errors import InputError
 from simrl.learn.settings import PolicySettings
-from simrl.models.policy import Pretrained, read_pretrained
+from simrl.models.local.policy import Pretrained, read_pretrained
 from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.token_policy import TokenLimits
 from simrl.scenario.tasks import Task

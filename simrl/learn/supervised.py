@@ -8,7 +8,7 @@ import torch
 
 from simrl.core.errors import RunFailure
 from simrl.learn.muon import Muon
-from simrl.models.policy import sampled_logprobs
+from simrl.models.local.policy import sampled_logprobs
 from simrl.models.sampling import Trajectory
 
 _WARM_UP_STEPS = 20

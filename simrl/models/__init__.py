@@ -1,1 +1,1 @@
-"""Language models: clients, samplers and the tiny policy."""
+"""Language models: what may be asked of one, over HTTP or in this process."""

@@ -178,9 +178,9 @@ class ChatModel(Protocol):
 def open_model(settings: ModelSettings) -> ChatModel:
     """Cheap: all users of equal settings in an event loop share connections, bounds, health and budget."""
     if settings.path:
-        from simrl.models.hosted import HostedModel
+        from simrl.models.local.hosted import HostedModel
 
         return HostedModel(settings)
-    from simrl.models.client import SharedModel
+    from simrl.models.clients.client import SharedModel
 
     return SharedModel(settings)

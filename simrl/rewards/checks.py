@@ -48,7 +48,9 @@ def holds(check: SqlCheck | UnchangedCheck | FileCheck | CalledCheck | AnswerChe
             return _sql_holds(check, evidence)
         case UnchangedCheck():
             query, task = check.unchanged, evidence.task
-            return _rows_at_first(task.image, query, to_json(task.vars)) == _counted(evidence.final, query, task.vars)
+            return _rows_at_first(task.initial_state, query, to_json(task.vars)) == _counted(
+                evidence.final, query, task.vars
+            )
         case FileCheck():
             return _file_holds(check, evidence)
         case CalledCheck():
@@ -78,9 +80,9 @@ def _counted(state: State, query: str, values: dict[str, Any]) -> Counter[tuple[
 
 
 @lru_cache(maxsize=32)
-def _rows_at_first(image: bytes, query: str, values_json: str) -> Counter[tuple[Any, ...]]:
+def _rows_at_first(snapshot: bytes, query: str, values_json: str) -> Counter[tuple[Any, ...]]:
     """The same for all rollouts of a group."""
-    with State(image) as initial:
+    with State(snapshot) as initial:
         return _counted(initial, query, json.loads(values_json))
 
 

@@ -17,7 +17,7 @@ Judge = Callable[[RubricCheck, Evidence], Awaitable[bool]]
 async def grade(
     task: Task, final: State, turns: Sequence[Turn], answer: str, shaping: Reward, judge: Judge | None = None
 ) -> Grade:
-    with State(task.image) as initial:
+    with State(task.initial_state) as initial:
         evidence = Evidence(task, initial, final, turns, answer)
         try:
             marks = [await _mark(check, evidence, judge) for check in task.checks]

@@ -14,8 +14,8 @@ from simrl.envs.protocol import Environment
 from simrl.models.chat import ChatModel, Completion, ContextOverflow, Message
 from simrl.models.replies import inert, restored, without_thoughts
 from simrl.models.spending import RoleMeter
+from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.episode import Action
-from simrl.rollout.lanes import run_episodes
 from simrl.scenario.tasks import Task
 
 AGENT_FAILURES = "agent_failures"
@@ -71,7 +71,7 @@ class ChatAgent:
 
 async def run_chat_agents(
     model: ChatModel,
-    lanes: Sequence[Environment],
+    environments: Sequence[Environment],
     tasks: Sequence[Task],
     seed: int,
     on_episode: Callable[[Episode], object],
@@ -79,7 +79,7 @@ async def run_chat_agents(
     def make_agent(index: int, task: Task) -> ChatAgent:
         return ChatAgent(model, task, seed_for(seed, index))
 
-    rollouts = await run_episodes(lanes, tasks, make_agent, on_episode=on_episode)
+    rollouts = await run_episodes(environments, tasks, make_agent, on_episode=on_episode)
     return [replace(episode, counts={**episode.counts, **agent.counts}) for episode, agent in rollouts]
 
 

@@ -14,7 +14,7 @@ from pydantic import PrivateAttr
 
 from simrl.core.errors import RunFailure
 from simrl.models.chat import LaunchSettings, ModelSettings
-from simrl.models.vllm_server import VllmServer
+from simrl.models.clients.vllm_server import VllmServer
 
 _PLACEMENT_TIMEOUT_S = 120
 _STOP_TIMEOUT_S = 30

@@ -21,8 +21,8 @@ from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
-from simrl.rollout.lanes import SimulatorLost
-from simrl.rollout.simulator import Borrower, Method, Refusal, Request, Simulator
+from simrl.rollout.concurrent import SimulatorLost
+from simrl.rollout.worker import Borrower, Method, Refusal, Request, Simulator
 from simrl.scenario.tasks import Task
 
 _RETURN_TIMEOUT_S = 300
@@ -70,12 +70,12 @@ class SimulatorPool:
         actors = tuple(actor.options(**named).remote(spec, share) for named, share in zip(names, shares, strict=True))
         return cls(actors, capacity, spec.answers_at_once, spec.kind == "real")
 
-    def lanes(self, count: int) -> list[Environment]:
+    def environments(self, count: int) -> list[Environment]:
         """Up to `count` lanes, spread evenly over the actors. While they have the pool to themselves, none waits."""
         return [_Lane(self, number) for number in range(min(count, self.capacity or count))]
 
     @asynccontextmanager
-    async def lane(self) -> AsyncIterator[Environment]:
+    async def environment(self) -> AsyncIterator[Environment]:
         """A lane for the length of the block. What it holds is given back, even in the middle of an episode."""
         lane = _Lane(self, next(_turns) % (self.capacity or len(self.actors)))
         try:

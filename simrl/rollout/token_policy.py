@@ -12,8 +12,8 @@ from simrl.core.episode import Episode, Turn
 from simrl.envs.protocol import Environment
 from simrl.models.sampling import Sample, Sampler, SampleRequest, Trajectory
 from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.concurrent import Rollout, run_episodes
 from simrl.rollout.episode import Action
-from simrl.rollout.lanes import Rollout, run_episodes
 from simrl.rollout.tool_calls import parse_action
 from simrl.scenario.tasks import Task
 
@@ -70,32 +70,34 @@ class TokenPolicy:
 
     async def run(
         self,
-        lanes: Sequence[Environment],
+        environments: Sequence[Environment],
         tasks: Sequence[Task],
         seed: int,
         *,
         lockstep: bool,
         on_episode: Callable[[Episode], object] = lambda episode: None,
     ) -> list[Rollout[TokenAgent]]:
-        """In lockstep, a batch waits for every lane, so its make-up never depends on timing and a run repeats
+        """In lockstep, a batch waits for every environment, so its make-up never depends on timing and a run repeats
         to the last bit. Otherwise the sampler takes whoever is ready, and no episode waits for a slow simulator.
         """
-        batcher = _Batcher(self.sampler, len(lanes), lockstep=lockstep)
+        batcher = _Batcher(self.sampler, len(environments), lockstep=lockstep)
 
         def make_agent(index: int, task: Task) -> TokenAgent:
             return TokenAgent(partial(batcher.sample, index), self.chat, self.limits, task, stream(seed, index))
 
         sampling = asyncio.create_task(batcher.work())
         try:
-            return await run_episodes(lanes, tasks, make_agent, on_episode=on_episode, on_lane_end=batcher.leave)
+            return await run_episodes(
+                environments, tasks, make_agent, on_episode=on_episode, on_environment_end=batcher.leave
+            )
         finally:
             sampling.cancel()
 
 
 class _Batcher:
-    def __init__(self, sampler: Sampler, lanes: int, *, lockstep: bool) -> None:
+    def __init__(self, sampler: Sampler, environments: int, *, lockstep: bool) -> None:
         self._sampler = sampler
-        self._lanes = lanes
+        self._environments = environments
         self._lockstep = lockstep
         self._waiting: dict[int, tuple[SampleRequest, asyncio.Future[Sample]]] = {}
         self._ready = asyncio.Event()
@@ -107,7 +109,7 @@ class _Batcher:
         return await future
 
     def leave(self) -> None:
-        self._lanes -= 1
+        self._environments -= 1
         self._wake()
 
     async def work(self) -> None:
@@ -115,17 +117,17 @@ class _Batcher:
             self._ready.clear()
             requests, futures = zip(*(self._waiting.pop(index) for index in sorted(self._waiting)), strict=True)
             try:
-                # In lockstep every lane is waiting, so there is nothing for a thread to overlap with.
+                # In lockstep every environment is waiting, so there is nothing for a thread to overlap with.
                 sample = self._sampler.sample
                 samples = sample(requests) if self._lockstep else await asyncio.to_thread(sample, requests)
             except Exception as error:
-                futures[0].set_exception(error)  # That lane's failure cancels the others.
+                futures[0].set_exception(error)  # That environment's failure cancels the others.
                 return
             for future, result in zip(futures, samples, strict=True):
                 future.set_result(result)
 
     def _wake(self) -> None:
-        if self._waiting and (not self._lockstep or len(self._waiting) == self._lanes):
+        if self._waiting and (not self._lockstep or len(self._waiting) == self._environments):
             self._ready.set()
 
 
@@ -133,8 +135,8 @@ def transformers_policy(
     model: Any, tokenizer: Any, chat: ChatFormat, limits: TokenLimits, temperature: float
 ) -> TokenPolicy:
     """A policy that samples in this process, from the model's weights as they are now."""
-    from simrl.models.policy import stop_ids
-    from simrl.models.sampler import TransformersSampler
+    from simrl.models.local.policy import stop_ids
+    from simrl.models.local.sampler import TransformersSampler
 
     sampler = TransformersSampler(model, {chat.end_of_turn, *stop_ids(model, tokenizer)}, temperature)
     return TokenPolicy(sampler, chat, limits)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, Problem
-from simrl.envs.real import STAND_IN
+from simrl.envs.backends import STAND_IN
 from simrl.runs.store import FILE_NAME, Phase, RunStore
 
 Evaluation = Mapping[tuple[str, str], Sequence[Episode]]

@@ -15,12 +15,12 @@ from simrl.core.files import find_yaml, read_json_lines, read_text
 from simrl.core.json_documents import read_json_values
 from simrl.core.validation import validate
 from simrl.scenario.code import Code, beside
+from simrl.scenario.importers.tables import read_database, read_table, settle_tables
+from simrl.scenario.importers.tools import ToolImport, read_tools
 from simrl.scenario.merging import NAMED_BY, UNREAD, merge, merge_named
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import FORMAT_VERSION, Scenario, TaskSpec, ToolSpec
-from simrl.scenario.table_import import read_database, read_table, settle_tables
 from simrl.scenario.targets import aimed
-from simrl.scenario.tool_import import ToolImport, read_tools
 
 PACK_KEYS = ("version", "description", "perturbations")
 

@@ -67,7 +67,7 @@ def _values(scenario: Scenario, task: Task) -> dict[str, Any]:
     """Plain data only, since a user's template reads it."""
     offered = {tool.name for tool in task.tools}
     active = {None, *(perturbation.name for perturbation in task.perturbations)}
-    with State(task.image) as state:
+    with State(task.initial_state) as state:
         world = overview(state) if offered & {"web_search", "web_extractor"} and has_web(state) else None
         ddl, files = state.schema(), dict(state.files)
         tables = {} if world and not world["whole"] else state.tables()

@@ -178,7 +178,7 @@ def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[
             yield from error.problems
             continue
         offered = {tool.name for tool in task.tools}
-        with State(task.image) as state:
+        with State(task.initial_state) as state:
             for tool in (tool for tool in tools if tool.name in offered):
                 for sql in tool.sql:
                     if cause := _compile(state, sql, sql_names(dict.fromkeys(tool.properties)), "argument"):

@@ -67,9 +67,9 @@ class _Worlds:
     def get(self, theme: Theme, number: int) -> World:
         if (world := self._kept.get((theme.fingerprint, number))) is None:
             world = self._kept[theme.fingerprint, number] = build_world(theme, number)
-            self._bytes += len(world.image)
+            self._bytes += len(world.snapshot)
             while self._bytes > _CACHE_BYTES:
-                self._bytes -= len(self._kept.popitem(last=False)[1].image)
+                self._bytes -= len(self._kept.popitem(last=False)[1].snapshot)
         return world
 
 

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from simrl.core.documents import LocatedDict, located
-from simrl.core.images import build_image
+from simrl.core.snapshots import build_snapshot
 from simrl.core.state import MAX_ROWS, Row
 from simrl.core.validation import Model
 from simrl.scenario.fiction import WorldSpec
@@ -109,7 +109,7 @@ class StateSpec(Model):
         )
 
     def draw(self, values: Mapping[str, Any], rng: Random) -> tuple[bytes, Any]:
-        """An image, and the content that identifies it on any version of SQLite."""
+        """A snapshot, and the content that identifies it on any version of SQLite."""
         tables = {
             name: fill(table.draw(rng) if isinstance(table, GeneratedTable) else table, values)
             for name, table in self.tables.items()
@@ -118,4 +118,4 @@ class StateSpec(Model):
             workspace_path(fill_text(path, values)): content and fill_text(content, values)
             for path, content in self.files.items()
         }
-        return build_image(self.ddl, tables, files), (self.ddl, tables, files)
+        return build_snapshot(self.ddl, tables, files), (self.ddl, tables, files)

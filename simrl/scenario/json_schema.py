@@ -13,10 +13,10 @@ from pydantic_core import core_schema
 
 from simrl.core.files import BUNDLED
 from simrl.scenario.assembly import PACK_KEYS
+from simrl.scenario.importers.tools import ToolImport
 from simrl.scenario.merging import NAMED_BY
 from simrl.scenario.schema import Scenario
 from simrl.scenario.targets import GROUPS
-from simrl.scenario.tool_import import ToolImport
 
 SCHEMA_FILE = BUNDLED / "scenarios" / "scenario.schema.json"
 

@@ -46,7 +46,7 @@ class Task:
     prompt: str
     tools: tuple[Tool, ...]
     vars: dict[str, Any]
-    image: bytes
+    initial_state: bytes
     notes: str
     checks: tuple[Check, ...]
     solution: Script | None
@@ -55,6 +55,13 @@ class Task:
     """Of the prompt and the initial state: two tasks with the same one are the same task."""
     split: Split
     perturbations: tuple[Perturbation, ...]
+    scenario: str = ""
+    """The name of the scenario that it was drawn from."""
+
+    @property
+    def image(self) -> bytes:
+        """The name of `initial_state` in release 0.1."""
+        return self.initial_state
 
     def under(self, perturbations: Iterable[Perturbation], step: int | None = None) -> Self:
         """The same task with these perturbations on, their ramps at a training step or else at their end."""
@@ -103,16 +110,16 @@ def draw_once(
         # The split picks the world, so that no world holds both training and test tasks.
         split = split or ("test" if rng.random() < scenario.holdout else "train")
         world, question = state.world.draw(split, rng)
-        image, content = world.image, (world.theme, world.number)
+        snapshot, content = world.snapshot, (world.theme, world.number)
         values |= {"question": question.text, "subject": question.subject, "columns": question.columns}
         values |= {"theme": world.theme, "world": world.number}
     else:
         try:
-            image, content = built or state.draw(values, rng)
+            snapshot, content = built or state.draw(values, rng)
         except (SqlError, ValueError) as error:
             raise InputError.at((spec if spec.state else scenario).place("state"), f"state: {error}") from None
     if lookups := {name: v for name, v in variables.items() if isinstance(v, Lookup)}:
-        with State(image) as initial:
+        with State(snapshot) as initial:
             for name, lookup in lookups.items():
                 try:
                     values[name] = lookup.draw(initial, values, rng)
@@ -129,18 +136,19 @@ def draw_once(
         prompt=prompt,
         tools=tuple(offer(tool, scenario) for tool in scenario.tools if not spec.tools or tool.name in spec.tools),
         vars=values,
-        image=image,
+        initial_state=snapshot,
         notes=fill_text(state.notes, values).strip(),
-        checks=tuple(_with_gold(check.filled(values), question, image, values) for check in spec.checks),
+        checks=tuple(_with_gold(check.filled(values), question, snapshot, values) for check in spec.checks),
         solution=solution,
         limits=scenario.limits,
         fingerprint=fingerprint,
         split=split or ("test" if uniform("holdout", fingerprint) < scenario.holdout else "train"),
         perturbations=(),
+        scenario=scenario.name,
     ).under(scenario.perturbations_for("perturbed"))
 
 
-def _with_gold(check: Check, question: Question | None, image: bytes, values: dict[str, Any]) -> Check:
+def _with_gold(check: Check, question: Question | None, snapshot: bytes, values: dict[str, Any]) -> Check:
     """A table check with its rows, wherever they come from, and with its defaults filled in."""
     if not isinstance(check, TableCheck):
         return check
@@ -148,7 +156,7 @@ def _with_gold(check: Check, question: Question | None, image: bytes, values: di
         if isinstance(check.table, GoldTable):
             table, rows = check.table, fill(check.table.rows, values)
             if table.sql:
-                with State(image) as initial:
+                with State(snapshot) as initial:
                     rows = initial.query(table.sql, values)
         elif question:
             table, rows = GoldTable.model_construct(), question.gold

@@ -12,8 +12,8 @@ from simrl.envs.world_model.attempt import mentions, scalars
 from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.targets import only_reads
 from simrl.scenario.wire import SCREEN_DOMAINS
-from simrl.worldmodel.likeness import canonical, same_structure, similarity
 from simrl.worldmodel.replay import Replay, real_observation
+from simrl.worldmodel.similarity import canonical, same_structure, similarity
 
 MEASURES = ("exact_match", "structure", "error_agreement", "errors_reproduced", "read_after_write")
 GOOD, POOR = 0.9, 0.5

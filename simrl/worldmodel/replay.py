@@ -20,7 +20,7 @@ from simrl.scenario.hidden_state import WORKSPACE
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task
 from simrl.scenario.tools import offer
-from simrl.worldmodel.likeness import canonical
+from simrl.worldmodel.similarity import canonical
 
 _AT_ONCE = 32
 

@@ -52,7 +52,7 @@ class Transcript:
     @cached_property
     def state(self) -> str:
         """Equal for equal initial states."""
-        with State(self.task.image) as state:
+        with State(self.task.initial_state) as state:
             return digest(repr(state.tables()), repr(sorted(state.files.items())), self.task.notes)
 
     @property
@@ -84,7 +84,7 @@ class Scribe:
         return shown
 
     async def derive_state(self, turns: Sequence[Turn]) -> State:
-        return State(self._task.image)
+        return State(self._task.initial_state)
 
     async def close(self) -> None:
         pass

@@ -33,6 +33,6 @@ def keep(world: World, folder: Path, *, replace: bool) -> Path:
     path = folder / f"{re.sub(r'[^-_0-9A-Za-z]', '_', world.theme)}-{world.number:07d}.sqlite"
     if not path.exists() or replace:
         save_world(world, path)
-    elif path.read_bytes() != world.image:
+    elif path.read_bytes() != world.snapshot:
         raise InputError.at(Place(str(path)), "this file holds something else; choose another --out, or pass --force")
     return path

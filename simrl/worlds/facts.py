@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy
 
 from simrl.core.errors import InputError, Place
-from simrl.core.images import column_type, create_statement
+from simrl.core.snapshots import column_type, create_statement
 from simrl.core.state import Row, SqlError, State, quote
 from simrl.worlds.columns import deal
 from simrl.worlds.theme import Selection, Table, Theme
@@ -73,7 +73,7 @@ def run(state: State, sql: str, place: Place | None) -> list[Row]:
 
 
 def blank_state() -> State:
-    return State(_blank_image())
+    return State(_blank_snapshot())
 
 
 def draw_facts(theme: Theme, state: State, rng: Random) -> Facts:
@@ -198,7 +198,7 @@ def _ddl(layout: tuple[tuple[str, tuple[tuple[Any, ...], ...]], ...]) -> list[st
 
 
 @cache
-def _blank_image() -> bytes:
+def _blank_snapshot() -> bytes:
     """With small pages: a world has a dozen tables, and every task carries a copy of it."""
     with State() as usual, closing(sqlite3.connect(":memory:")) as small:
         small.execute("PRAGMA page_size = 1024")

@@ -36,8 +36,13 @@ class World:
     number: int
     description: str
     questions: tuple[Question, ...]
-    image: bytes
+    snapshot: bytes
     """The whole world as a SQLite database: facts in ordinary tables, and the rest in those named simrl_*."""
+
+    @property
+    def image(self) -> bytes:
+        """The name of `snapshot` in release 0.1."""
+        return self.snapshot
 
 
 def build_world(theme: Theme, number: int) -> World:
@@ -53,22 +58,22 @@ def build_world(theme: Theme, number: int) -> World:
 
 def save_world(world: World, path: Path) -> None:
     with written_whole(path) as scratch:
-        scratch.write_bytes(world.image)
+        scratch.write_bytes(world.snapshot)
 
 
 def read_world(path: Path) -> World:
     place = Place(str(path))
     try:
         with reading(path, MAX_WORLD_BYTES):
-            image = path.read_bytes()
-        with State(image) as state:
+            snapshot = path.read_bytes()
+        with State(snapshot) as state:
             (about,) = state.query("SELECT * FROM simrl_world")
             refuse_newer("world format", about["version"], FORMAT_VERSION, place)
             questions = tuple(map(_question, state.query("SELECT * FROM simrl_questions ORDER BY rowid")))
     except (SqlError, sqlite3.DatabaseError, ValueError, KeyError):
         cause = "this is not a world that simrl built; to use a database of your own, name it in a theme's `database`"
         raise InputError.at(place, cause) from None
-    return World(about["theme"], int(about["number"]), about["description"], questions, image)
+    return World(about["theme"], int(about["number"]), about["description"], questions, snapshot)
 
 
 def _draw(theme: Theme, number: int, rng: Random) -> World:
@@ -83,7 +88,7 @@ def _draw(theme: Theme, number: int, rng: Random) -> World:
             state.define(statement)
         state.insert("simrl_world", [about | {"layout": _layout(theme, pages)}])
         state.insert("simrl_questions", [vars(question) for question in questions])
-        return World(theme.name, number, description, tuple(questions), state.image())
+        return World(theme.name, number, description, tuple(questions), state.snapshot())
 
 
 def _layout(theme: Theme, pages: list[Page]) -> dict[str, Row]:

@@ -21,7 +21,7 @@ DATA, PREDICTIONS, JUDGED = Path("data/mcp_test.jsonl"), Path("results/predictio
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("simrl.models.routing._LONGEST_BACKOFF_S", 0)
+    monkeypatch.setattr("simrl.models.clients.routing._LONGEST_BACKOFF_S", 0)
     with patch.dict(os.environ):
         yield
 

@@ -23,7 +23,7 @@ def careful(request):
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("simrl.models.routing._LONGEST_BACKOFF_S", 0)
+    monkeypatch.setattr("simrl.models.clients.routing._LONGEST_BACKOFF_S", 0)
 
 
 @pytest.fixture

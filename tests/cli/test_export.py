@@ -2,8 +2,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from simrl import InputError, load_scenario
-from simrl.learn.plan import Plan
 from simrl.learn.verl.dataset import LoopSettings, task_of
+from simrl.train.plan import Plan
 from tests.test_run import config
 
 

@@ -1,17 +1,17 @@
 import pytest
 
 from simrl import State
-from simrl.core.images import build_image
+from simrl.core.snapshots import build_snapshot
 from simrl.core.state import SqlError, SqlLimitError
 
 
 def state_of(schema="", **tables):
-    return State(build_image(schema, tables, {}))
+    return State(build_snapshot(schema, tables, {}))
 
 
-def test_copies_of_an_image_share_nothing():
-    image = build_image("", {"t": [{"id": 1}]}, {"a.txt": "x"})
-    with State(image) as first, State(image) as second:
+def test_copies_of_a_snapshot_share_nothing():
+    snapshot = build_snapshot("", {"t": [{"id": 1}]}, {"a.txt": "x"})
+    with State(snapshot) as first, State(snapshot) as second:
         first.query("DELETE FROM t")
         del first.files["a.txt"]
         assert (second.tables(), dict(second.files)) == ({"t": [{"id": 1}]}, {"a.txt": "x"})

@@ -32,8 +32,8 @@ def test_trl_trains_a_policy_on_the_scenarios_calls_and_rewards(tmp_path, monkey
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     pytest.importorskip("trl")
-    from simrl.learn.warm_start import warm_start
-    from simrl.models.policy import weights_sha256
+    from simrl.models.local.policy import weights_sha256
+    from simrl.tiny.warm_start import warm_start
 
     start, trained = tmp_path / "start", tmp_path / "trained"
     list(warm_start(asyncio.run(lessons()), BRIEF, 256, 0, start))

@@ -27,7 +27,7 @@ def test_offspring_vary_and_no_seed_has_any_on_both_sides_of_the_split(expanded)
     sizes = [len(tables_of(task)["issues"]) for task in tasks]
     assert min(sizes) <= 10 and max(sizes) > 20
     assert (big.report["rows"]["least"], big.report["rows"]["most"]) == (min(sizes), max(sizes))
-    assert big.report["distinct"]["states"] == len({task.image for task in tasks}) == 30
+    assert big.report["distinct"]["states"] == len({task.initial_state for task in tasks}) == 30
     assert big.report["test"] == sum(task.split == "test" for task in tasks) > 0
 
     source = TaskSource(load_scenario(big.path), 8)

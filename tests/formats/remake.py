@@ -29,8 +29,8 @@ def run(command, code=0):
 
 def stages():
     """SFT after CPT, on a model far smaller than `--model tiny`."""
-    from simrl.models.policy import save_policy
-    from simrl.worldmodel.tiny import untrained
+    from simrl.models.local.policy import save_policy
+    from simrl.tiny.world_model_training import untrained
     from simrl.worldmodel.transcripts import from_traces
 
     transcripts = asyncio.run(from_traces(load_scenario("scenario.yaml"), read_traces(Path("traces.jsonl"))))

@@ -5,8 +5,8 @@ import torch
 
 from simrl import Grade, InputError, load_scenario, make_task
 from simrl.learn.local import LocalLearner
-from simrl.models.policy import load_policy, save_policy
-from simrl.models.tiny import new_model, train_tokenizer
+from simrl.models.local.policy import load_policy, save_policy
+from simrl.tiny.model import new_model, train_tokenizer
 from tests.test_run import config
 
 pytestmark = pytest.mark.slow
@@ -25,7 +25,7 @@ class PaysForLength:
 class Pool:
     answers_at_once = True
 
-    def lanes(self, count):
+    def environments(self, count):
         return [PaysForLength() for _ in range(count)]
 
 
@@ -40,7 +40,7 @@ def setting(tracker, tmp_path):
 
     def start(*overrides):
         settings = config("scenario=x", f"policy.model={tmp_path / 'base'}", "learner.lr=1e-3", *overrides)
-        learner = LocalLearner(settings.policy, settings.learner, seed=0, lanes=8, device="cpu")
+        learner = LocalLearner(settings.policy, settings.learner, seed=0, environments=8, device="cpu")
         learner.load(settings.policy.model, make_task(scenario))
         return learner
 

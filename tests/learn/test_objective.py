@@ -4,7 +4,7 @@ import torch
 from simrl.learn.objective import advantages
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.settings import LearnerSettings
-from simrl.models.policy import sampled_logprobs
+from simrl.models.local.policy import sampled_logprobs
 from simrl.models.sampling import Trajectory
 from tests.models.test_sampler import make_model
 

@@ -7,9 +7,9 @@ from omegaconf import OmegaConf
 from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED
 from simrl.core.validation import validate
-from simrl.learn.config import WorldModelSettings
 from simrl.models.chat import ModelSettings
-from simrl.models.vllm_server import serve_arguments
+from simrl.models.clients.vllm_server import serve_arguments
+from simrl.train.config import WorldModelSettings
 
 
 def configured(*overrides):

@@ -12,8 +12,8 @@ import pytest
 
 from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure, RunFailure
-from simrl.models import replica
 from simrl.models.chat import ContextOverflow, ModelSettings, open_model
+from simrl.models.clients import replica
 from simrl.models.spending import RoleMeter, check_budget, rates
 from tests.servers import (
     GARBAGE,

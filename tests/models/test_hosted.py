@@ -10,9 +10,9 @@ from simrl.core.validation import validate
 from simrl.learn.supervised import fit, mean_loss
 from simrl.models.chat import ContextOverflow, ModelSettings, open_model
 from simrl.models.conversation import ConversationFormat
-from simrl.models.policy import save_policy
-from simrl.models.sampler import TransformersSampler
-from simrl.models.tiny import new_model, train_phrase_tokenizer
+from simrl.models.local.policy import save_policy
+from simrl.models.local.sampler import TransformersSampler
+from simrl.tiny.model import new_model, train_phrase_tokenizer
 
 pytestmark = pytest.mark.slow
 

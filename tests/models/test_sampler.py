@@ -5,9 +5,9 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from simrl.models.decoding import PaddedDecoder, ResumingDecoder, TinyDecoder, decoder_for
-from simrl.models.policy import sampled_logprobs
-from simrl.models.sampler import TransformersSampler
+from simrl.models.local.decoding import PaddedDecoder, ResumingDecoder, TinyDecoder, decoder_for
+from simrl.models.local.policy import sampled_logprobs
+from simrl.models.local.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
 
 SMALL = {

@@ -5,7 +5,7 @@ from queue import Queue
 import pytest
 
 from simrl.models.chat import LaunchSettings
-from simrl.models.vllm_server import VllmServer
+from simrl.models.clients.vllm_server import VllmServer
 from tests.rollout.launching import fake_vllm
 
 pytestmark = pytest.mark.slow

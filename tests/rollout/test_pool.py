@@ -11,7 +11,7 @@ from simrl import Action, Call, EnvironmentSpec, load_scenario, make_task
 from simrl.core.errors import RunFailure
 from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.rollout.cluster import RaySettings, ray_cluster
-from simrl.rollout.lanes import run_episodes, run_to_end
+from simrl.rollout.concurrent import run_episodes, run_to_end
 from tests.rollout.launching import fake_vllm
 
 pytestmark = pytest.mark.slow
@@ -104,7 +104,7 @@ def test_episodes_whose_actor_dies_go_on_where_they_were(ray, start, tracker):
         agents.append(index)
         return Calls(CLOSES, lambda: len(agents) <= 6 and index == 1 and os.kill(pid, signal.SIGKILL))
 
-    disturbed, calm = (asyncio.run(run_episodes(pool.lanes(4), tasks, agent)) for _ in range(2))
+    disturbed, calm = (asyncio.run(run_episodes(pool.environments(4), tasks, agent)) for _ in range(2))
     assert [episode for episode, _ in disturbed] == [episode for episode, _ in calm]
     assert sorted(agents) == sorted([*range(6)] * 2)
     assert ray.get(pool.actors[1].__ray_call__.remote(lambda _: os.getpid())) != pid
@@ -115,7 +115,7 @@ def test_an_actor_that_is_gone_for_good_stops_the_run(ray, start, tracker):
     pool = start(EnvironmentSpec(scenario), 1)
     ray.kill(pool.actors[0])
     with pytest.raises(RunFailure, match="simulator actor cannot be started"):
-        asyncio.run(run_to_end(pool.lanes(1)[0], lambda: Calls(CLOSES), make_task(scenario)))
+        asyncio.run(run_to_end(pool.environments(1)[0], lambda: Calls(CLOSES), make_task(scenario)))
 
 
 def test_labels_that_no_node_has_are_an_error_and_not_a_wait(ray, tracker):
@@ -142,7 +142,7 @@ def test_episodes_wait_for_a_launched_replica_and_follow_it_to_its_new_url(ray, 
         host, killed = ray.get(model._hosts[0].__ray_call__.remote(lambda _: os.getpid())), []
         pool = start(EnvironmentSpec(scenario, "llm", model), 1)
         tasks = [make_task(scenario, seed=seed) for seed in range(8)]
-        rollouts = asyncio.run(run_episodes(pool.lanes(4), tasks, lambda *_: Calls(calls, kill_the_host)))
+        rollouts = asyncio.run(run_episodes(pool.environments(4), tasks, lambda *_: Calls(calls, kill_the_host)))
     assert [(e.seed, e.status, len(e.turns)) for e, _ in rollouts] == [(seed, "done", 3) for seed in range(8)]
     assert len(servers_started(tmp_path)) == 4  # Each has a worker.
 
@@ -158,7 +158,7 @@ def test_a_real_server_that_dies_costs_no_episode_unless_the_episode_kills_it(st
             agents.append(Calls(calls, lambda: len(agents) == 1 and os.kill(servers_started(tmp_path)[-1], 9)))
             return agents[-1]
 
-        return asyncio.run(run_to_end(pool.lanes(1)[0], agent, task)).episode, len(agents)
+        return asyncio.run(run_to_end(pool.environments(1)[0], agent, task)).episode, len(agents)
 
     repeated, tries = run(ADD, ADD, ADD)
     assert ([turn.observation for turn in repeated.turns], repeated.reward, tries) == (["1", "2", "3"], 1, 1)
@@ -184,8 +184,8 @@ def test_processes_share_a_pool_within_its_capacity_and_reuse_its_servers(ray, s
                 return Action() if turns else Action((Call("add", {}),) * 3)
 
         async def episode():
-            async with pool.lane() as lane:
-                return (await run_to_end(lane, Three, task)).episode
+            async with pool.environment() as environment:
+                return (await run_to_end(environment, Three, task)).episode
 
         async def episodes():
             return await asyncio.gather(*(episode() for _ in range(12)))
@@ -193,25 +193,25 @@ def test_processes_share_a_pool_within_its_capacity_and_reuse_its_servers(ray, s
         return asyncio.run(episodes())
 
     elsewhere = worker.remote(pool)
-    here = asyncio.run(run_episodes(pool.lanes(99), [task] * 60, lambda *_: Calls([ADD] * 3)))
+    here = asyncio.run(run_episodes(pool.environments(99), [task] * 60, lambda *_: Calls([ADD] * 3)))
     episodes = [*ray.get(elsewhere), *(episode for episode, _ in here)]
     assert [[turn.observation for turn in episode.turns] for episode in episodes] == [["1", "2", "3"]] * 72
     assert len(servers_started(tmp_path)) == 3
 
 
-def test_a_lane_comes_back_from_a_borrower_that_is_cancelled_or_dies(ray, start, counter):
+def test_an_environment_comes_back_from_a_borrower_that_is_cancelled_or_dies(ray, start, counter):
     spec = counter(servers=1)
     pool, task = start(spec, 4), make_task(spec.scenario)
 
     @ray.remote(num_cpus=0, max_retries=0)
     def die_in_an_episode(pool):
-        asyncio.run(pool.lanes(1)[0].reset(task))
+        asyncio.run(pool.environments(1)[0].reset(task))
         time.sleep(0.1)
         os._exit(1)
 
     async def hold(held):
-        async with pool.lane() as lane:
-            await lane.reset(task)
+        async with pool.environment() as environment:
+            await environment.reset(task)
             held.set()
             await asyncio.sleep(600)
 
@@ -226,5 +226,5 @@ def test_a_lane_comes_back_from_a_borrower_that_is_cancelled_or_dies(ray, start,
     asyncio.run(cancel_a_holder_and_a_waiter())
     with pytest.raises(ray.exceptions.WorkerCrashedError):
         ray.get(die_in_an_episode.remote(pool), timeout=60)
-    last = run_to_end(pool.lanes(1)[0], lambda: Calls([ADD] * 3), task)
+    last = run_to_end(pool.environments(1)[0], lambda: Calls([ADD] * 3), task)
     assert asyncio.run(asyncio.wait_for(last, 60)).episode.reward == 1

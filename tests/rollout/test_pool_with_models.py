@@ -6,7 +6,7 @@ import pytest
 from simrl import Call, EnvironmentSpec, load_scenario, make_task
 from simrl.core.errors import RunFailure
 from simrl.rollout.cluster import RaySettings, ray_cluster
-from simrl.rollout.lanes import run_episodes
+from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.tasks import Script
 from tests.servers import HANG, error
@@ -36,7 +36,7 @@ def simulate(pools, tracker):
         tasks = [make_task(scenario, seed=seed) for seed in range(GROUPS) for _ in range(GROUP)]
         pool = pools.start(EnvironmentSpec(scenario, "llm", settings), 2)
         try:
-            return [episode for episode, _ in asyncio.run(run_episodes(pool.lanes(len(tasks)), tasks, agent))]
+            return [episode for episode, _ in asyncio.run(run_episodes(pool.environments(len(tasks)), tasks, agent))]
         finally:
             pool.close()
 

@@ -215,7 +215,7 @@ class Slow:
 
 
 @pytest.mark.parametrize(("lockstep", "batches"), [(True, [2]), (False, [1, 1])])
-async def test_a_batch_waits_for_a_slow_lane_only_in_lockstep(tracker, lockstep, batches):
+async def test_a_batch_waits_for_a_slow_environment_only_in_lockstep(tracker, lockstep, batches):
     spec, sizes = EnvironmentSpec(load_scenario(tracker())), []
 
     class Ends:

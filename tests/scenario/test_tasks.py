@@ -30,7 +30,7 @@ def test_the_seed_alone_picks_variables_and_generated_rows(tracker):
     """)
     tasks = [make_task(load_scenario(path), seed=seed) for seed in (1, 1, 2)]
     assert tasks[0] == tasks[1] and tasks[0].fingerprint != tasks[2].fingerprint
-    with State(tasks[0].image) as state:
+    with State(tasks[0].initial_state) as state:
         pets = state.tables()["pets"]
     assert 2 <= len(pets) <= 4 and {pet["age"] for pet in pets} == {tasks[0].vars["n"]}
 
@@ -41,7 +41,7 @@ def test_a_task_overrides_tables_by_name_and_narrows_tools(tracker):
         tasks: [{id: close, tools: [close_issues], state: {tables: {issues: [{id: 9, label: bug, state: open}]}}}]
     """)
     task = make_task(load_scenario(path))
-    with State(task.image) as state:
+    with State(task.initial_state) as state:
         assert (len(state.tables()["issues"]), state.files["a.txt"]) == (1, "shared")
     assert [tool.name for tool in task.tools] == ["close_issues"]
 

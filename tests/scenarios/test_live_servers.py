@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.twin_match import SCENARIOS, compare
 from simrl import Call, EnvironmentSpec, load_scenario, make_task, run_episode
-from simrl.envs.real import check_real, list_tools
+from simrl.envs.backends import check_real, list_tools
 from simrl.rollout.episode import Action
 from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
 from simrl.scenario.tasks import Script
@@ -86,11 +86,11 @@ async def test_eight_writes_in_one_turn_are_all_kept_and_no_episode_sees_another
 
     scenario = official("memory")
 
-    async def lane(prefix):
+    async def environment(prefix):
         async with EnvironmentSpec(scenario, "real").opened() as environment:
             for episode_number in range(2):
                 names = [f"{prefix}{episode_number}{n}" for n in range(8)]
                 episode = await run_episode(environment, Hasty(names), make_task(scenario).under(()))
                 assert [entity["name"] for entity in json.loads(said(episode)[-1])["entities"]] == names
 
-    await asyncio.gather(lane("a"), lane("b"))
+    await asyncio.gather(environment("a"), environment("b"))

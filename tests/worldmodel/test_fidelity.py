@@ -5,8 +5,8 @@ import pytest
 from simrl import EnvironmentSpec, load_scenario
 from simrl.core.traces import read_traces
 from simrl.worldmodel.fidelity import score, summarise, tool_role
-from simrl.worldmodel.likeness import canonical, same_structure
 from simrl.worldmodel.replay import replay_all, task_of
+from simrl.worldmodel.similarity import canonical, same_structure
 from tests.servers import LENGTH_STOP, error, in_turn
 from tests.simulating import BUGS, LIST, close
 

@@ -5,7 +5,7 @@ import pytest
 from simrl import EnvironmentSpec, InputError, load_scenario, make_task, run_episode
 from simrl.core.traces import read_traces, trace_record
 from simrl.rollout.scripted import TeacherAgent
-from simrl.worldmodel.recording import record
+from simrl.tiny.recording import record
 from simrl.worldmodel.transcripts import from_traces, split
 
 

@@ -105,7 +105,7 @@ def test_a_database_of_the_users_own_becomes_a_world_and_is_left_as_it_was(shop)
     answers = {question.subject: question.gold for question in world.questions}
     assert answers["Müller / O'Neil 3x"] == [{"item": "C# kit3", "price": "40"}, {"item": "C++ kit3", "price": "3.5"}]
     assert len(answers) == 29  # One answer would have had an empty cell.
-    with State(world.image) as state:
+    with State(world.snapshot) as state:
         assert list(state.tables()) == ["Supplier", "order items"]
     assert shop.with_name("shop #1.db").read_bytes() == before
 

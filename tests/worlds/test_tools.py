@@ -17,7 +17,7 @@ RESULT = r"\[\d\] https://\S+\nTitle: .+\nSnippet: .+\nDate: \d{4}-\d\d-\d\d"
 
 @pytest.fixture(scope="module")
 def state():
-    with State(bundled_world().image) as state:
+    with State(bundled_world().snapshot) as state:
         yield state
 
 

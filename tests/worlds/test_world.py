@@ -14,7 +14,7 @@ from tests.themes import FULL_SIZE, bundled_world, orchards
 
 
 def rows(world):
-    with State(world.image) as state:
+    with State(world.snapshot) as state:
         return state.tables()
 
 
@@ -70,7 +70,7 @@ def test_a_world_that_breaks_a_constraint_is_drawn_again(write):
 def test_a_distractor_is_wrong_and_no_proof_rests_on_one():
     world = bundled_world()
     prices = {phone["name"]: phone["price"] for phone in rows(world)["phones"]}
-    with State(world.image) as state:
+    with State(world.snapshot) as state:
         rumours = [page for page in Web(state).pages() if page.distractor]
     assert rumours and all(f"${prices[page.subject]} " not in page.text for page in rumours)
     assert not {page.url for page in rumours} & {step.url for q in world.questions for step in q.proof}
@@ -80,7 +80,7 @@ def test_a_distractor_is_wrong_and_no_proof_rests_on_one():
 def test_the_sql_of_a_question_gives_its_answer(theme):
     world = bundled_world(theme)
     with closing(sqlite3.connect(":memory:")) as database:
-        database.deserialize(world.image)
+        database.deserialize(world.snapshot)
         for question in world.questions:
             found = [[str(cell).removesuffix(".0") for cell in row] for row in database.execute(question.sql)]
             assert found == [list(row.values()) for row in question.gold]
@@ -95,7 +95,7 @@ def test_a_newer_world_is_refused_by_its_version(tmp_path):
         read_world(path)
 
 
-@pytest.mark.parametrize("content", [b"", b"not a database", bundled_world("tiny_fleet").image[:5000]], ids=len)
+@pytest.mark.parametrize("content", [b"", b"not a database", bundled_world("tiny_fleet").snapshot[:5000]], ids=len)
 def test_a_file_that_is_no_world_is_refused(tmp_path, content):
     (path := tmp_path / "world.sqlite").write_bytes(content)
     with pytest.raises(InputError, match=r"world\.sqlite:1: this is not a world"):

@@ -10,7 +10,7 @@ from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
 from simrl.core.errors import InputError
 from simrl.core.text import printable_line
-from simrl.envs.real.requirements import blind_checks
+from simrl.envs.backends.requirements import blind_checks
 from simrl.rollout.audit import audit
 from simrl.scenario.loading import load_with_notes
 from simrl.scenario.perturbation import Perturbation

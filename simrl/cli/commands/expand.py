@@ -46,9 +46,9 @@ def command(
 
     States vary, tables grow and goals are composed with no model. Given one, it also rewords the prompts.
     """
-    from simrl.expansion.breeding import Difficulty
     from simrl.expansion.expansion import expand, find_seeds
     from simrl.expansion.rephrasing import rephrased
+    from simrl.expansion.synthesis import Difficulty
 
     if holdout is not None and not 0 <= holdout < 1:
         raise InputError("--holdout is a share from 0 to below 1, such as 0.2")

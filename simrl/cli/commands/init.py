@@ -19,13 +19,13 @@ from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem, Ru
 from simrl.core.files import YAML_SUFFIXES, refuse_existing, write_text
 from simrl.core.traces import Trace, read_traces
 from simrl.core.validation import validate
-from simrl.envs.real import list_tools
+from simrl.envs.backends import list_tools
 from simrl.scenario.consistency import schema_problems
+from simrl.scenario.importers.starter import Starter, doubtful_keywords, tools_in_traces
+from simrl.scenario.importers.tools import read_tools, tools_in
 from simrl.scenario.real import Real
 from simrl.scenario.schema import ToolSpec
-from simrl.scenario.starter import Starter, doubtful_keywords, tools_in_traces
 from simrl.scenario.state_summary import draft_notes
-from simrl.scenario.tool_import import read_tools, tools_in
 
 
 @with_option_groups

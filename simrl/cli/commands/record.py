@@ -27,8 +27,8 @@ from simrl.core.traces import read_traces, trace_record
 from simrl.envs.factory import EnvironmentSpec
 from simrl.models.chat import ModelSettings, open_model
 from simrl.rollout.chat_policy import ChatAgent
+from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.episode import Agent
-from simrl.rollout.lanes import run_episodes
 from simrl.rollout.scripted import ScriptedAgent, TeacherAgent, read_script
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.perturbation import Split
@@ -141,9 +141,9 @@ async def _record(
 
     async with AsyncExitStack() as stack:
         width = min(concurrency, len(tasks), spec.capacity or concurrency)
-        lanes = [await stack.enter_async_context(spec.opened()) for _ in range(width)]
+        environments = [await stack.enter_async_context(spec.opened()) for _ in range(width)]
         await spec.preflight(tasks)
         with progress_bars() as bars:
             bar = bars.add_task("recording", total=len(tasks))
-            await run_episodes(lanes, tasks, lambda _, task: make_agent(task), on_episode=save)
+            await run_episodes(environments, tasks, lambda _, task: make_agent(task), on_episode=save)
     return recorded

@@ -15,7 +15,7 @@ from simrl.core.files import refuse_existing, write_text
 from simrl.core.state import State
 from simrl.core.text import printable
 from simrl.models.chat import ChatModel
-from simrl.scenario.widesearch import scenario_text, widesearch_tasks
+from simrl.scenario.importers.widesearch import scenario_text, widesearch_tasks
 from simrl.worlds.drafting import draft_theme
 from simrl.worlds.loading import load_theme
 from simrl.worlds.world import WORLDS_A_SEED, build_world, read_world
@@ -72,7 +72,7 @@ def show(
         raise InputError("--withhold needs --search")
     is_file = Path(world).suffix in (".sqlite", ".sqlite3", ".db")
     loaded = read_world(Path(world)) if is_file else build_world(load_theme(world), number)
-    with State(loaded.image) as state:
+    with State(loaded.snapshot) as state:
         view: View
         if table is not None:
             view = table_view(state, table)

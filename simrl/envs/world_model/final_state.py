@@ -61,7 +61,7 @@ async def derive_state(
     if not calls or all(
         isinstance(check, AnswerCheck | CalledCheck | RubricCheck | TableCheck) for check in task.checks
     ):
-        return State(task.image)
+        return State(task.initial_state)
     tools, state = (compile_section(scenario, task, name) for name in ("tool_definitions", "initial_state"))
     messages = [
         {"role": "system", "content": _INSTRUCTIONS.format(tools=tools, state=state)},
@@ -77,7 +77,7 @@ def _call(turn: Turn) -> dict[str, Any]:
 
 
 def _applied(changes: Changes, task: Task) -> State:
-    state = State(task.image)
+    state = State(task.initial_state)
     try:
         for statement in changes.sql:
             state.query(restored(statement))

@@ -20,8 +20,8 @@ _MARKED_OLD = re.compile(
 _TOP_CHARS = 400
 
 
-def world_facts(image: bytes, call: Call) -> dict[str, Any]:
-    return _in_world(image, lambda state: facts_for(state, call)) or {}
+def world_facts(snapshot: bytes, call: Call) -> dict[str, Any]:
+    return _in_world(snapshot, lambda state: facts_for(state, call)) or {}
 
 
 def withheld_value(attempt: Attempt) -> str | None:
@@ -38,15 +38,15 @@ def true_to_world(attempt: Attempt) -> str | None:
         return None
     departures = None
     if call.name == "web_search":
-        departures = _in_world(attempt.task.image, lambda state: guards.inventions(state, call, text))
+        departures = _in_world(attempt.task.initial_state, lambda state: guards.inventions(state, call, text))
     elif call.name == "web_extractor" and (url := _url(attempt)):
-        departures = _in_world(attempt.task.image, lambda state: guards.contradictions(state, url, text))
+        departures = _in_world(attempt.task.initial_state, lambda state: guards.contradictions(state, url, text))
     return f"it contradicts the world: {'; '.join(departures[:3])}" if departures else None
 
 
 def leaked(attempt: Attempt) -> list[str]:
     call, text = attempt.draft.call, attempt.text
-    values = _in_world(attempt.task.image, lambda state: guards.withheld_values(state, call, text))
+    values = _in_world(attempt.task.initial_state, lambda state: guards.withheld_values(state, call, text))
     return guards.snippet_figures(call, text) if values is None else guards.leaks(text, values)
 
 
@@ -55,13 +55,17 @@ def is_outdated(attempt: Attempt) -> bool:
     truth, url = attempt.draft.truth, _url(attempt)
     if not _MARKED_OLD.search(attempt.text[:_TOP_CHARS]) or (truth and same_content(attempt.text, truth.text)):
         return False
-    return not _in_world(attempt.task.image, lambda state: guards.states_current_figures(state, url, attempt.text))
+    return not _in_world(
+        attempt.task.initial_state, lambda state: guards.states_current_figures(state, url, attempt.text)
+    )
 
 
 def gives_the_page(attempt: Attempt) -> bool:
     """A page's own words may sound like an error's, so a dead link must also not deliver its figures."""
     url = _url(attempt)
-    return bool(_in_world(attempt.task.image, lambda state: guards.states_current_figures(state, url, attempt.text)))
+    return bool(
+        _in_world(attempt.task.initial_state, lambda state: guards.states_current_figures(state, url, attempt.text))
+    )
 
 
 def _url(attempt: Attempt) -> str:
@@ -69,6 +73,6 @@ def _url(attempt: Attempt) -> str:
     return url if isinstance(url, str) else ""
 
 
-def _in_world(image: bytes, ask: Callable[[State], T]) -> T | None:
-    with State(image) as state:
+def _in_world(snapshot: bytes, ask: Callable[[State], T]) -> T | None:
+    with State(snapshot) as state:
         return ask(state) if has_web(state) else None

@@ -66,7 +66,7 @@ def _public(attempt: Attempt, secret: str) -> Iterator[str]:
         yield from scalars([draft.call.arguments, dict(draft.facts), draft.reply and draft.reply.text])
     yield from (fill_text(p.effect.message, task.vars) for p in task.perturbations if isinstance(p.effect, Refusal))
     yield from (demonstration.observation for demonstration in attempt.scenario.demonstrations)
-    with State(task.image) as state:
+    with State(task.initial_state) as state:
         stored = list(scalars([state.tables(), dict(state.files)]))
     yield from stored
 

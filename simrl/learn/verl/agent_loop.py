@@ -14,7 +14,7 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.learn.verl.dataset import LoopSettings, task_of
 from simrl.learn.verl.policy import EnginePolicy
 from simrl.rollout.chat_format import ChatFormat
-from simrl.rollout.lanes import run_to_end
+from simrl.rollout.concurrent import run_to_end
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.token_policy import TokenLimits
 from simrl.scenario.tasks import Task
@@ -34,8 +34,8 @@ class EpisodeLoop(AgentLoopBase):  # type: ignore[misc]
     ) -> tuple[Episode, list[AgentLoopOutput]]:
         """The episode, and what verl may learn from it: nothing, if the environment failed."""
         policy = EnginePolicy(self.client, self.rollout_config.name, sampling, self.chat, limits)
-        async with pool.lane() as lane:
-            episode, agent = await run_to_end(lane, lambda: policy.agent(task, stream(*draws)), task)
+        async with pool.environment() as environment:
+            episode, agent = await run_to_end(environment, lambda: policy.agent(task, stream(*draws)), task)
         tokens = agent.trajectory
         if episode.grade is None or not any(tokens.mask):
             return episode, []

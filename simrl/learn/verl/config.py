@@ -15,10 +15,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from simrl.core.errors import InputError, suggest
-from simrl.learn.config import RunConfig, is_among
 from simrl.learn.settings import flattened
 from simrl.learn.verl.options import compose_verl, process_environment
 from simrl.learn.verl.ppo import ACTOR, MODEL, ROLLOUT, Job, ppo_options
+from simrl.train.config import RunConfig, is_among
 
 _LABEL = "learner.verl"
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from verl.workers.rollout import base
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry, TokenOutput
 
-from simrl.models.policy import load_policy, stop_ids
-from simrl.models.sampler import TransformersSampler
+from simrl.models.local.policy import load_policy, stop_ids
+from simrl.models.local.sampler import TransformersSampler
 from simrl.models.sampling import Sample, SampleRequest
 
 _GREEDY = 1e-6

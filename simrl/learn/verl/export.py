@@ -8,7 +8,7 @@ from verl.model_merger.fsdp_model_merger import FSDPModelMerger
 from simrl.core.errors import RunFailure
 from simrl.core.files import written_whole
 from simrl.learn.lora import merged
-from simrl.models.policy import load_policy, save_policy
+from simrl.models.local.policy import load_policy, save_policy
 
 
 def export_checkpoint(checkpoint: Path, folder: Path) -> None:

@@ -18,17 +18,17 @@ from simrl.core.episode import Episode
 from simrl.core.errors import Place, refuse_newer
 from simrl.core.files import written_whole
 from simrl.learn.objective import is_flat
-from simrl.learn.plan import Plan
 from simrl.learn.start import Start
+from simrl.learn.verl.buffer import Assignment
 from simrl.learn.verl.config import check_heads, trainer_config
 from simrl.learn.verl.export import export_checkpoint
-from simrl.learn.verl.ledger import Assignment
 from simrl.learn.verl.policy import EnginePolicy
 from simrl.learn.verl.trainer import Trainer
-from simrl.models.policy import weights_sha256
-from simrl.rollout.lanes import run_episodes
+from simrl.models.local.policy import weights_sha256
+from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
+from simrl.train.plan import Plan
 
 CHECKPOINT_VERSION = 1
 _MARK = "simrl.json"
@@ -66,8 +66,10 @@ class VerlLearner:
         start, seed = self._start, seed_for("evaluation", self._config.seed)
         sampling = {name: self._rollout[name] for name in ("temperature", "top_p", "top_k")}
         policy = EnginePolicy(self._trainer.get_llm_client(), self._rollout.name, sampling, start.chat, start.limits)
-        lanes = pool.lanes(min(self._config.pool.episodes, len(tasks)))
-        rollouts = asyncio.run(run_episodes(lanes, tasks, lambda index, task: policy.agent(task, stream(seed, index))))
+        environments = pool.environments(min(self._config.pool.episodes, len(tasks)))
+        rollouts = asyncio.run(
+            run_episodes(environments, tasks, lambda index, task: policy.agent(task, stream(seed, index)))
+        )
         return [rollout.episode for rollout in rollouts]
 
     def train(
@@ -75,12 +77,12 @@ class VerlLearner:
     ) -> tuple[list[Episode], dict[str, float]]:
         config, size = self._config, group_size
         seed = seed_for("training", config.seed, step)
-        lanes = math.ceil(config.pool.episodes / self._rollout.agent.num_workers)
+        environments = math.ceil(config.pool.episodes / self._rollout.agent.num_workers)
         spare = (self._plan.tasks.training(f"refill {step}", config.seed, index, 1)[0] for index in count())
         endless = chain(tasks, (task.under(tasks[0].perturbations) for task in spare))
         self._checkpoint = None
         episodes, figures = self._trainer.train(
-            step, (Assignment(pool, task, self._start.limits, seed, lanes) for task in endless)
+            step, (Assignment(pool, task, self._start.limits, seed, environments) for task in endless)
         )
         rewards = [[episode.reward for episode in episodes[at : at + size]] for at in range(0, len(episodes), size)]
         return episodes, _metrics(figures) | {"learner/flat_groups": fmean(map(is_flat, rewards))}

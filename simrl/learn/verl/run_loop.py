@@ -8,31 +8,31 @@ import ray
 from verl.experimental.agent_loop.agent_loop import AgentLoopOutput, register
 
 from simrl.learn.verl.agent_loop import EpisodeLoop
-from simrl.learn.verl.ledger import LEDGER, Assignment
+from simrl.learn.verl.buffer import BUFFER, Assignment
 
 
 @register("simrl_run")
 class RunLoop(EpisodeLoop):
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
         group, member = int(row["index"]), row["session_id"]
-        given: Assignment = await _ledger().assignment.remote(group)
+        given: Assignment = await _buffer().assignment.remote(group)
         draws = (given.seed, group * self.rollout_config.n + member)
         try:
-            async with _room(given.lanes):
+            async with _room(given.environments):
                 episode, outputs = await self.play(given.pool, given.task, sampling_params, given.limits, draws)
         except Exception as error:
             # verl would log it, and train on as if the episode had never been asked for.
-            await _ledger().record.remote(group, member, error)
+            await _buffer().record.remote(group, member, error)
             return []
-        await _ledger().record.remote(group, member, episode)
+        await _buffer().record.remote(group, member, episode)
         return outputs
 
 
 @cache
-def _ledger() -> Any:
-    return ray.get_actor(LEDGER)
+def _buffer() -> Any:
+    return ray.get_actor(BUFFER)
 
 
 @cache
-def _room(lanes: int) -> asyncio.Semaphore:
-    return asyncio.Semaphore(lanes)
+def _room(environments: int) -> asyncio.Semaphore:
+    return asyncio.Semaphore(environments)

@@ -19,7 +19,7 @@ from verl.utils.skip import SkipManager
 
 from simrl.core.episode import Episode
 from simrl.core.errors import RunFailure
-from simrl.learn.verl.ledger import LEDGER, Assignment, Ledger
+from simrl.learn.verl.buffer import BUFFER, Assignment, RolloutBuffer
 
 _POLL_S = 0.1
 _MOST_REFILLS = 10
@@ -36,7 +36,7 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
     def __init__(self, config: DictConfig) -> None:
         if {"name": "TransferQueueController", "namespace": "transfer_queue"} in ray.util.list_named_actors(True):
             raise RunFailure("another verl job is on this cluster, and the two would share one queue of episodes")
-        self._ledger = ray.remote(Ledger).options(name=LEDGER, num_cpus=0).remote()
+        self._buffer = ray.remote(RolloutBuffer).options(name=BUFFER, num_cpus=0).remote()
         self._awake = False
         tq.init(config.transfer_queue)
         super().__init__(config)
@@ -112,7 +112,7 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
         if len(self._episodes) > _MOST_REFILLS * self.config.data.train_batch_size * self._group_size:
             raise RunFailure(f"algorithm.filter_groups kept too few of {len(self._episodes)} episodes to make a step")
         given = dict(islice(self._assignments, count))
-        ray.get(self._ledger.assign.remote(given))
+        ray.get(self._buffer.assign.remote(given))
         rows: dict[str, list[Any]] = {
             "uid": [uuid4().hex for _ in given],
             "index": list(given),
@@ -129,7 +129,7 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
             # verl would wait for ever on the groups of an agent worker that died.
             ray.get([worker.__ray_ready__.remote() for worker in self.agent_loop_manager.agent_loop_workers])
             time.sleep(_POLL_S)
-        outcomes: list[Any] = ray.get(self._ledger.outcomes.remote())
+        outcomes: list[Any] = ray.get(self._buffer.outcomes.remote())
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome

@@ -11,7 +11,7 @@ from simrl.core.console import progress_bars
 from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure
 from simrl.core.files import locked
 from simrl.models.chat import ChatModel, ModelSettings, open_model
-from simrl.models.routing import Outage
+from simrl.models.clients.routing import Outage
 from simrl.worldmodel.bench.records import read_records
 from simrl.worldmodel.bench.results import ERROR, Results, expected_records, fingerprint
 from simrl.worldmodel.bench.steps import R, Step
@@ -42,7 +42,7 @@ async def run_step(step: Step[R], inputs: Sequence[Path], folder: Path, settings
         domains.add(record.domain)
     fixed = settings.model_dump(include={"temperature", "max_tokens"}) | step.prepare(sorted(domains))
     if settings.path:
-        from simrl.models.policy import weights_sha256
+        from simrl.models.local.policy import weights_sha256
 
         fixed["weights"] = weights_sha256(Path(settings.path))  # Its name is only that of its folder.
 

@@ -11,8 +11,8 @@ from simrl.core.errors import InputError
 from simrl.core.traces import read_traces
 from simrl.models.chat import Message
 from simrl.scenario.schema import Scenario
-from simrl.worldmodel.likeness import canonical
 from simrl.worldmodel.replay import relocated
+from simrl.worldmodel.similarity import canonical
 from simrl.worldmodel.stages.report import SplitRule
 from simrl.worldmodel.stages.settings import StageSettings
 from simrl.worldmodel.transcripts import Transcript, TranscriptTurn, from_traces, split

@@ -11,8 +11,8 @@ from simrl.core.draws import stream
 from simrl.learn.lora import merged, with_lora
 from simrl.learn.settings import usual_rl_lr
 from simrl.models.chat import ModelSettings
-from simrl.models.policy import save_policy
-from simrl.models.sampler import TransformersSampler
+from simrl.models.local.policy import save_policy
+from simrl.models.local.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
 from simrl.worldmodel.stages.data import Query
 from simrl.worldmodel.stages.endpoints import Endpoints

@@ -16,7 +16,7 @@ from simrl.learn.lora import merged, with_lora
 from simrl.learn.supervised import fit, mean_loss
 from simrl.models.chat import ChatModel
 from simrl.models.conversation import ConversationFormat
-from simrl.models.policy import save_generation_config, save_policy
+from simrl.models.local.policy import save_generation_config, save_policy
 from simrl.models.sampling import Trajectory
 from simrl.scenario import wire
 from simrl.worldmodel.stages.data import Query

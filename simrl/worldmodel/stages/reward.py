@@ -7,7 +7,7 @@ from simrl.models.replies import UnusableAnswer
 from simrl.scenario.schema import Domain
 from simrl.scenario.wire import read_observation
 from simrl.worldmodel.bench.judge import Case, judge
-from simrl.worldmodel.likeness import canonical
+from simrl.worldmodel.similarity import canonical
 from simrl.worldmodel.stages.data import Query
 
 BEST = 25

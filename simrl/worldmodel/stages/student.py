@@ -8,10 +8,10 @@ import torch
 
 from simrl.core.errors import InputError
 from simrl.models.conversation import ConversationFormat
-from simrl.models.policy import read_pretrained, save_policy, stop_ids
-from simrl.models.tiny import is_tiny
+from simrl.models.local.policy import read_pretrained, save_policy, stop_ids
+from simrl.tiny.model import is_tiny
+from simrl.tiny.world_model_training import untrained
 from simrl.worldmodel.stages.settings import TINY, StageSettings
-from simrl.worldmodel.tiny import untrained
 from simrl.worldmodel.transcripts import Transcript
 
 _TINY_LAYERS, _TINY_WIDTH = 4, 64

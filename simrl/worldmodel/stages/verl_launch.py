@@ -19,9 +19,9 @@ from simrl.core.console import err
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import remove
 from simrl.core.validation import validate
-from simrl.learn.placement import check_shared
 from simrl.learn.verl.options import process_environment
 from simrl.rollout.cluster import RaySettings, ray_cluster
+from simrl.train.placement import check_shared
 from simrl.worldmodel.stages.stage import Job
 from simrl.worldmodel.stages.verl_config import VerlJob
 

@@ -23,7 +23,7 @@ PHONES = "extends: search_fictional\nstate: {world: {theme: smartphones_2029, tr
 
 @pytest.fixture(scope="module")
 def state():
-    with State(build_world(load_theme("smartphones_2029"), 0).image) as state:
+    with State(build_world(load_theme("smartphones_2029"), 0).snapshot) as state:
         yield state
 
 
@@ -60,7 +60,7 @@ async def test_a_small_world_is_whole_in_the_prompt_and_its_questions_are_not(se
     task, server = make_task(load_scenario("search_fictional")), serve("No results.")
     await simulate("search_fictional", server, ("web_search", {"query": "zzz"}))
     prompt = server.requests[0].messages[0]["content"]
-    with State(task.image) as tiny:
+    with State(task.initial_state) as tiny:
         assert all(page.url in prompt and page.text in prompt for page in Web(tiny).pages())
     assert "## Table boats (9 rows)" in prompt
     assert "List the boats" not in prompt
@@ -181,7 +181,7 @@ async def test_outside_a_world_withholding_is_judged_on_figures(write, serve):
 
 @pytest.mark.parametrize("theme", ["smartphones_2029", "cave_surveys", "company_intranet", "football_league"])
 def test_the_twins_own_replies_pass_every_guard(theme):
-    with State(build_world(load_theme(theme), 1).image) as state:
+    with State(build_world(load_theme(theme), 1).snapshot) as state:
         web, tools = Web(state), SearchTools(state)
         for page in Random(0).sample(web.pages(), 12):
             call = Call("web_search", {"queries": [page.title, "list of all"]})

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from simrl.core.files import BUNDLED
-from simrl.learn.plan import Plan
 from simrl.runs.store import RunStore
+from simrl.train.plan import Plan
 from tests.servers import SMOLLM, error
 from tests.test_run import BRIEF, COMMAND, config, summary_of
 

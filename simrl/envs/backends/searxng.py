@@ -1,0 +1,62 @@
+"""A search through SearXNG's JSON API."""
+
+import re
+
+import aiohttp
+from pydantic import BaseModel, Field, ValidationError
+
+from simrl.core.errors import EnvironmentFailure
+from simrl.envs.backends.extractor import read_up_to
+from simrl.envs.backends.launch import printable, resolve
+from simrl.scenario.real import Secret
+from simrl.worlds.results import Result
+
+_MAX_REPLY_BYTES = 16 * 2**20
+_COMMAND_MARKS = re.compile(r"(?<!\S)[!:<?]+")
+"""Before a word, these pick an engine, a language or a timeout, or send the search to another site."""
+_HINTS = {403: "; add json to search.formats in its settings.yml", 429: "; turn off server.limiter in its settings.yml"}
+
+
+class _Hit(BaseModel):
+    url: str | None = None
+    title: str | None = None
+    content: str | None = None
+    date: str | None = Field(None, alias="publishedDate")
+
+
+class _Reply(BaseModel):
+    results: list[_Hit]
+    unresponsive_engines: list[list[str | None]] = []
+
+
+async def search(instance: str | Secret, query: str, timeout_s: float) -> list[Result]:
+    """Raises `EnvironmentFailure` if the instance is at fault."""
+
+    def failure(what: str) -> EnvironmentFailure:
+        return EnvironmentFailure(f"SearXNG ({printable(instance)}) {what}")
+
+    if not (words := _COMMAND_MARKS.sub("", query).strip()):
+        return []
+    endpoint = resolve(instance).strip().rstrip("/").removesuffix("/search") + "/search"
+    form = {"q": words.encode(errors="replace").decode(), "format": "json"}
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout_s)) as session,
+            session.post(endpoint, data=form, allow_redirects=False) as response,
+        ):
+            if response.status != 200:
+                raise failure(f"answered with HTTP {response.status}{_HINTS.get(response.status, '')}")
+            reply = _Reply.model_validate_json(await read_up_to(response, _MAX_REPLY_BYTES) or b"")
+    except TimeoutError:
+        raise failure(f"gave no answer in {timeout_s:g} s (real.timeout_s)") from None
+    except ValidationError:
+        raise failure("did not answer with search results in JSON; give the instance's base URL") from None
+    except (aiohttp.ClientError, ValueError) as error:
+        raise failure(f"cannot be reached ({type(error).__name__})") from None  # The message may hold a secret URL.
+    # Told that nothing was found, a policy would learn from an outage.
+    if reply.unresponsive_engines and not reply.results:
+        broken = ", ".join(": ".join(filter(None, engine)) for engine in reply.unresponsive_engines)
+        raise failure(f"found nothing, and these engines failed: {broken}")
+    return [
+        Result(hit.url, hit.title or "", hit.content or "", (hit.date or "")[:10]) for hit in reply.results if hit.url
+    ]

@@ -1,0 +1,87 @@
+"""Trying plans on a scenario's twin, with the state in view.
+
+It is quicker than an episode: no schema is checked, no fault drawn, and grading stops at the first failed check.
+Whatever is kept is then played as real episodes too.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from simrl.core.calls import Call
+from simrl.core.episode import Turn
+from simrl.core.state import Row, State
+from simrl.envs.twin import Twin
+from simrl.expansion.plans import Column, Plan, Replies, Unfit, resolved, rows_in
+from simrl.rewards.checks import Evidence, holds, table_mark
+from simrl.scenario.checks import Check, RubricCheck, TableCheck, UnchangedCheck
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Script, Task
+from simrl.scenario.variables import as_text, fill
+
+RUBRIC = "only a judge model could verify its rubric"
+
+
+@dataclass(frozen=True)
+class Performance:
+    """What came of following a plan."""
+
+    script: Script
+    turns: tuple[Turn, ...]
+    replies: Replies
+
+
+class Rehearsal:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.initial = State()
+        self._snapshot = b""
+        self._twin = Twin(scenario)
+
+    async def start(self, task: Task) -> None:
+        if task.initial_state is not self._snapshot:
+            self.initial.close()
+            self.initial, self._snapshot = State(task.initial_state), task.initial_state
+        self._task = task
+        self._turns: list[Turn] = []
+        await self._twin.reset(task)
+
+    async def follow(self, plan: Plan, values: Mapping[str, Any]) -> Performance:
+        """From the state as it is now."""
+        calls: list[Call] = []
+        replies: list[list[Row]] = []
+        first = len(self._turns)
+        for planned in plan.calls:
+            made = resolved(Call(planned.name, fill(planned.arguments, values)), replies)
+            calls += made
+            if len(calls) > self.scenario.limits.calls:
+                raise Unfit("the solution needs more calls than the limit")
+            replies.append([row for call in made for row in rows_in(await self.call(call))])
+        answer = plan.answer.cells(replies) if isinstance(plan.answer, Column) else fill(plan.answer, values)
+        return Performance(Script(tuple(calls), as_text(answer)), tuple(self._turns[first:]), replies)
+
+    async def call(self, call: Call) -> str:
+        if not isinstance(call.arguments, dict):
+            raise Unfit("the arguments of a call are not a mapping")
+        reply = await self._twin.call(call)
+        applied = None if reply.is_error else call.arguments
+        self._turns.append(Turn(call.name, call.arguments, reply.text, reply.is_error, applied=applied))
+        return reply.text
+
+    async def state(self) -> State:
+        return await self._twin.state()
+
+    async def succeeded(self, answer: str) -> bool:
+        evidence = Evidence(self._task, self.initial, await self.state(), self._turns, answer)
+        cheapest_first = sorted(self._task.checks, key=lambda check: isinstance(check, UnchangedCheck))
+        return all(_holds(check, evidence) for check in cheapest_first)
+
+    async def aclose(self) -> None:
+        self.initial.close()
+        await self._twin.close()
+
+
+def _holds(check: Check, evidence: Evidence) -> bool:
+    if isinstance(check, RubricCheck):
+        raise Unfit(RUBRIC)
+    return table_mark(check, evidence.answer)[0] >= 1 if isinstance(check, TableCheck) else holds(check, evidence)

@@ -1,0 +1,43 @@
+"""What passes between a run and its agent loops besides tokens: the tasks, and the episodes that come of them.
+
+verl stores a row's columns with every episode, so a row holds only its number in the rollout buffer.
+"""
+
+from dataclasses import dataclass
+
+from simrl.core.episode import Episode
+from simrl.rollout.pool import SimulatorPool
+from simrl.rollout.token_policy import TokenLimits
+from simrl.scenario.tasks import Task
+
+BUFFER = "simrl-rollout-buffer"
+
+
+@dataclass(frozen=True)
+class Assignment:
+    pool: SimulatorPool
+    task: Task
+    limits: TokenLimits
+    seed: int
+    environments: int
+    """How many episodes each agent worker may run at once."""
+
+
+class RolloutBuffer:
+    """The actor."""
+
+    def __init__(self) -> None:
+        self._assignments: dict[int, Assignment] = {}
+        self._outcomes: dict[tuple[int, int], Episode | Exception] = {}
+
+    def assign(self, assignments: dict[int, Assignment]) -> None:
+        self._assignments, self._outcomes = assignments, {}
+
+    def assignment(self, group: int) -> Assignment:
+        return self._assignments[group]
+
+    def record(self, group: int, member: int, outcome: Episode | Exception) -> None:
+        self._outcomes[group, member] = outcome
+
+    def outcomes(self) -> list[Episode | Exception]:
+        return [self._outcomes[key] for key in sorted(self._outcomes)]

@@ -1,0 +1,117 @@
+"""A model's weights: loading them, scoring tokens with them, and saving them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.utils import logging
+
+from simrl.core.errors import InputError
+from simrl.core.files import is_file, written_whole
+from simrl.models.sampling import Trajectory
+
+# A model this small is faster on one thread.
+_SMALL_MODEL = 5_000_000
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """What is known of a model without loading its weights."""
+
+    source: str
+    """A folder, or a name on the hub."""
+    config: Any
+    generation_config: Any
+    tokenizer: Any
+
+    def context(self, most: int) -> int:
+        return min(most, getattr(self.config.get_text_config(), "max_position_embeddings", most))
+
+    def identity(self) -> str:
+        """A hash of its weights, or its name and commit."""
+        folder = Path(self.source)
+        return weights_sha256(folder) if folder.is_dir() else f"{self.source}@{self.config._commit_hash}"
+
+    def load(self, device: str = "cpu", dtype: str = "float32") -> Any:
+        logging.disable_progress_bar()
+        with _loading(self.source):
+            model: Any = AutoModelForCausalLM.from_pretrained(self.source, dtype=getattr(torch, dtype))
+        if model.num_parameters() < _SMALL_MODEL:
+            torch.set_num_threads(1)
+        # Dropout stays off in training too, or the learner would score tokens under another policy than sampled them.
+        return model.to(device).eval()
+
+
+def read_pretrained(name: str | Path) -> Pretrained:
+    source = str(name)
+    with _loading(source):
+        if (source.startswith(("/", ".")) or Path(source).is_dir()) and not is_file(Path(source, "config.json")):
+            raise OSError("this is not a folder with a config.json")
+        config, tokenizer = AutoConfig.from_pretrained(source), AutoTokenizer.from_pretrained(source)
+        try:
+            generation = GenerationConfig.from_pretrained(source)
+        except OSError:  # A model need not come with one.
+            generation = GenerationConfig.from_model_config(config)
+    return Pretrained(source, config, generation, tokenizer)
+
+
+def load_policy(name: str | Path, device: str = "cpu", dtype: str = "float32") -> tuple[Any, Any]:
+    """The model and tokenizer of a hub name or a folder."""
+    pretrained = read_pretrained(name)
+    return pretrained.load(device, dtype), pretrained.tokenizer
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each format of weights and tokenizers has errors of its own for a damaged file.
+        raise InputError(f"cannot load the model {source!r}: " + str(error).strip().partition("\n")[0]) from None
+
+
+def stop_ids(model: Any, tokenizer: Any) -> set[int]:
+    configured = model.generation_config.eos_token_id
+    return {*(configured if isinstance(configured, list) else [configured]), tokenizer.eos_token_id} - {None}
+
+
+def sampled_logprobs(model: Any, trajectories: Sequence[Trajectory], temperature: float = 1.0) -> Tensor:
+    """The log-probability of each sampled token, trajectory after trajectory, in one flat tensor."""
+    width = max(len(trajectory.ids) for trajectory in trajectories)
+    # Padding comes last, where causal attention keeps it from every real token without a mask.
+    ids = torch.tensor([t.ids + [0] * (width - len(t.ids)) for t in trajectories], device=model.device)
+    sampled = torch.tensor([t.mask + [0] * (width - len(t.ids)) for t in trajectories], device=model.device)[:, 1:] == 1
+    # Most tokens are observations, and their logits would be most of the memory.
+    with model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0][sampled][None]):
+        logits = model(input_ids=ids[:, :-1], use_cache=False).logits[0]
+    return -torch.nn.functional.cross_entropy(logits.float() / temperature, ids[:, 1:][sampled], reduction="none")
+
+
+def save_policy(model: Any, tokenizer: Any, folder: Path) -> None:
+    logging.disable_progress_bar()
+    generation, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        with written_whole(folder) as scratch:
+            model.save_pretrained(scratch)
+            save_generation_config(generation, scratch)
+            tokenizer.save_pretrained(scratch)
+    finally:
+        model.generation_config = generation
+
+
+def save_generation_config(generation: Any, folder: Path) -> None:
+    """transformers refuses to save many that it loads, such as one with a temperature and no `do_sample`."""
+    generation.to_json_file(folder / "generation_config.json")
+
+
+def weights_sha256(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin")):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: total)
+    return total.hexdigest()

@@ -1,0 +1,1 @@
+"""Reading what users already have (tools, tables, task files) into a scenario."""

@@ -1,0 +1,1 @@
+"""The tiny policy and the tiny world model, with which a whole run fits on a laptop."""

@@ -1,0 +1,84 @@
+"""Which tiny world model a run wants, and where it is kept. `simrl.tiny.world_model_training` trains it."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from simrl.core.calls import json_or_text
+from simrl.core.draws import digest
+from simrl.core.errors import InputError
+from simrl.core.files import read_text
+from simrl.core.validation import Model
+from simrl.scenario.compiler import compile_prompt
+from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import make_task
+
+FIDELITY = "fidelity.json"
+_RECIPE = 1
+"""Raised when the same settings would train another model, so that no old one is taken for it."""
+_INSTEAD = "train one on recorded traces with `simrl wm`, and name it in world_model.path"
+
+
+class TinyWorldModelSettings(Model):
+    layers: PositiveInt
+    width: Annotated[PositiveInt, Field(multiple_of=8)]
+    episodes: PositiveInt
+    test_episodes: PositiveInt
+    strays: Annotated[float, Field(ge=0, le=0.9)]
+    steps: NonNegativeInt
+    batch: PositiveInt
+    lr: PositiveFloat
+    seed: Annotated[NonNegativeInt, Field(lt=2**63)]
+    cache: Path
+
+
+@dataclass(frozen=True)
+class TinyWorldModel:
+    scenario: Scenario
+    settings: TinyWorldModelSettings
+    show_state: bool
+    conditions: tuple[tuple[Perturbation, ...], ...]
+    """The perturbations that its episodes are recorded under, each set in turn."""
+
+    def check(self) -> None:
+        scenario = self.scenario
+        if not scenario.has_twin:
+            cause = f"the tiny world model learns from the scenario's twin, and there is none; {_INSTEAD}"
+            raise InputError.at(scenario.place("tools"), cause)
+        if scenario.teacher is None and not any(make_task(scenario, task.id).solution for task in scenario.tasks):
+            cause = f"the tiny world model needs a teacher or a solution to record; give one, or {_INSTEAD}"
+            raise InputError.at(scenario.place("tasks"), cause)
+        for sentence in (p for condition in self.conditions for p in condition if p.effect is None):
+            cause = f"perturbation {sentence.name!r} is only a sentence, which the tiny world model cannot read"
+            raise InputError.at(sentence.place(), f"{cause}; give it an effect")
+
+    @cached_property
+    def folder(self) -> Path:
+        key = digest(
+            _RECIPE,
+            self.scenario.fingerprint(),
+            compile_prompt(self.scenario, make_task(self.scenario), show_state=self.show_state),
+            self.settings.model_dump(exclude={"cache"}),
+            [[perturbation.name for perturbation in condition] for condition in self.conditions],
+        )
+        return (self.settings.cache / f"tiny-{key[:10]}").resolve()
+
+    @property
+    def is_trained(self) -> bool:
+        return (self.folder / FIDELITY).is_file()
+
+    def fidelity(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / FIDELITY).read_text()))
+
+
+def tiny_size(folder: Path) -> tuple[int, int]:
+    """The layers and the width of the tiny model in a folder."""
+    config = json_or_text(read_text(folder / "config.json"))
+    if not isinstance(config, dict) or config.get("model_type") != "qwen3" or config.get("num_attention_heads") != 4:
+        raise InputError(f"{folder} holds no tiny model; a pretrained policy starts from it with policy.model={folder}")
+    return config["num_hidden_layers"], config["hidden_size"]

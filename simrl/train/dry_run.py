@@ -1,0 +1,148 @@
+"""`dry_run=true`: what can be checked without training, and what the run would take."""
+
+import asyncio
+import shutil
+from collections.abc import Iterator
+from itertools import pairwise
+
+from simrl.core.console import out
+from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
+from simrl.models.chat import LaunchSettings, ModelSettings, open_model
+from simrl.rollout.cluster import ray_cluster
+from simrl.tiny.demonstrations import NO_TEACHER
+from simrl.train.estimate import simulator_tokens
+from simrl.train.placement import check_cluster, gpu_demands
+from simrl.train.plan import Plan
+
+_UNCHECKED = "Not checked"
+
+
+def dry_run(plan: Plan) -> None:
+    """A fault is raised, as in a run. What cannot be told from this machine is listed as not checked."""
+    config, unchecked = plan.config, []
+    episodes = config.train.steps * config.train.groups * config.train.group_size
+    out.print(f"Training: {episodes:,} episodes of {plan.scenario.name} in {config.train.steps:,} steps.")
+    distinct = len({task.fingerprint for task in plan.tasks.evaluation})
+    out.print(
+        f"Evaluation: {distinct:,} distinct {plan.tasks.evaluated_on}, in the {plan.evaluation_kind} environment."
+    )
+    for check in (_learner, _gpus, _policy, _environment, _tokens):
+        for topic, finding in check(plan):
+            if topic == _UNCHECKED:
+                unchecked.append(finding)
+            else:
+                out.print(f"{topic}: {finding}.", soft_wrap=True)
+    for finding in unchecked:
+        out.print(f"{_UNCHECKED}: {finding}.", soft_wrap=True, style="yellow")
+    out.print("The dry run found no fault.")
+
+
+def _learner(plan: Plan) -> Iterator[tuple[str, str]]:
+    learner, policy = plan.config.learner, plan.config.policy
+    if learner.kind == "verl":  # The plan has had verl check its config.
+        from simrl.learn.verl.config import missing_libraries
+
+        on_cpu = learner.on_cpu(policy)
+        engine, where = learner.engine_on(cpu=on_cpu), "the CPU" if on_cpu else "GPUs"
+        yield "Learner", f"verl on {where}, sampling with {engine}; verl accepts its config"
+        for library in missing_libraries(plan.config):
+            yield _UNCHECKED, f"{library}, which is not installed here; the run needs it"
+
+
+def _gpus(plan: Plan) -> Iterator[tuple[str, str]]:
+    config = plan.config
+    on_cpu = config.learner.kind == "verl" and config.learner.on_cpu(config.policy)
+    if demands := [demand for demand in gpu_demands(plan) if not (on_cpu and demand.who == "learner")]:
+        yield "GPUs", f"{sum(demand.count * demand.gpus for demand in demands)} ({', '.join(map(str, demands))})"
+    if config.ray.cluster:
+        with ray_cluster(config.ray):
+            check_cluster(plan, run_dir=None)
+        yield "Cluster", f"{config.ray.cluster} is large enough"
+    elif demands:
+        yield _UNCHECKED, "that these GPUs are there, and that the models fit their memory; ray.address names a cluster"
+
+
+def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
+    from simrl.learn.start import Start
+
+    settings = plan.config.policy
+    if settings.source is None:
+        yield "Policy", "the tiny one, trained from scratch"
+        if plan.scenario.teacher is None:
+            yield "Warning", NO_TEACHER.rstrip(".")
+        return
+    try:
+        start = Start.of(settings.source, settings)
+    except InputError as error:
+        if settings.folder:
+            raise
+        yield _UNCHECKED, f"the policy's name, context and attention heads: {str(error).rstrip('.')}"
+        return
+    if plan.config.learner.kind == "verl":
+        from simrl.learn.verl.config import check_heads, trainer_config
+
+        check_heads(trainer_config(plan.config, start.source, start.limits.context), start.config)
+    longest = max(map(start.prompt_tokens, [*plan.tasks.evaluation, *plan.training_tasks(step=1)]))
+    yield "Policy", f"{settings.model}; the longest prompt takes {longest:,} of its {start.limits.context:,} tokens"
+
+
+def _environment(plan: Plan) -> Iterator[tuple[str, str]]:
+    spec = plan.spec(plan.training_kind)
+    yield "Environment", spec.describe()
+    if plan.tiny_world_model and not plan.tiny_world_model.is_trained:
+        yield "World model", "the tiny one, which the run trains first"
+    for role, model in plan.models().items():
+        if model.urls:
+            yield role, f"{asyncio.run(_served(role, model))} answers at {', '.join(model.urls)}"
+        elif model.launch and not shutil.which(model.launch.executable):
+            yield _UNCHECKED, f"the launch of {role}, since {model.launch.executable} is not installed here"
+    if all(model.urls for model in plan.models().values()):
+        asyncio.run(spec.preflight(plan.training_tasks(step=1)))
+    if "real" in (plan.training_kind, plan.evaluation_kind):
+        yield _UNCHECKED, "the real server; `simrl play --env real` tries it"
+
+
+def _tokens(plan: Plan) -> Iterator[tuple[str, str]]:
+    if (model := plan.models().get("world_model")) is None:
+        return
+    context = model.context_length or (_launched_context(model.launch) if model.launch and not model.urls else None)
+    estimates = simulator_tokens(plan)
+    for case, estimate in estimates.items():
+        yield (
+            f"Simulator tokens, {case} ({estimate.calls:.1f} calls an episode)",
+            f"about {_round(estimate.read)} read and {_round(estimate.written)} written, without thoughts, "
+            f"in {_round(estimate.requests)} requests",
+        )
+    needed = [round(estimate.longest) + (model.max_tokens or 0) for estimate in estimates.values()]
+    if context and needed[0] > context and len(needed) > 1:
+        raise InputError(
+            f"a usual episode and world_model.max_tokens take about {needed[0]:,} tokens, and the world model's "
+            f"context is {context:,}; serve a longer one, or lower world_model.max_tokens"
+        )
+    yield "World model's context", f"up to about {needed[-1]:,} tokens{f' of {context:,}' if context else ''}"
+    if model.token_budget and (least := min(e.read + e.written for e in estimates.values())) > model.token_budget:
+        yield "Warning", f"world_model.token_budget would stop the run, which needs about {_round(least)}"
+
+
+async def _served(role: str, settings: ModelSettings) -> str:
+    """Each replica is asked, since a run would quietly go on without one that is down."""
+    for url in settings.urls:
+        model = open_model(settings.model_copy(update={"urls": (url,), "retries": 0, "max_tokens": 1}))
+        try:
+            await model.complete([{"role": "user", "content": "Hello"}], key="dry run")
+            name = await model.name()
+        except EnvironmentFailure as failure:
+            raise RunFailure(f"{role} does not answer: {failure}") from None
+        finally:
+            await model.close()
+    return name
+
+
+def _launched_context(launch: LaunchSettings) -> int | None:
+    words = [word for argument in launch.arguments for word in argument.split("=", 1)]
+    value = dict(pairwise(words)).get("--max-model-len", "")
+    return int(value) if value.isdecimal() else None
+
+
+def _round(count: float) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"
