@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from simrl.core.errors import EnvironmentFailure, RunFailure
-from simrl.models.chat import ChatModel, ModelSettings, open_model
+from simrl.models.chat import ChatModel, ModelSettings
+from simrl.models.opening import open_model
 
 R = TypeVar("R")
 

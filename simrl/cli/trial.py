@@ -14,7 +14,8 @@ from simrl.core.episode import Episode
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
-from simrl.models.chat import ModelSettings, open_model
+from simrl.models.chat import ModelSettings
+from simrl.models.opening import open_model
 from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.chat_policy import run_chat_agents
 from simrl.rollout.token_policy import TokenLimits, transformers_policy

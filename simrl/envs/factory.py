@@ -13,7 +13,8 @@ from simrl.envs.protocol import Backend, Environment, Meter
 from simrl.envs.twin import Twin
 from simrl.envs.world_model.context import check_context
 from simrl.envs.world_model.narrator import WorldModel
-from simrl.models.chat import ModelSettings, open_model
+from simrl.models.chat import ModelSettings
+from simrl.models.opening import open_model
 from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.checks import RubricCheck
 from simrl.scenario.perturbation import Perturbation

@@ -173,14 +173,3 @@ class ChatModel(Protocol):
         """None where the server cannot tell."""
 
     async def close(self) -> None: ...
-
-
-def open_model(settings: ModelSettings) -> ChatModel:
-    """Cheap: all users of equal settings in an event loop share connections, bounds, health and budget."""
-    if settings.path:
-        from simrl.models.local.hosted import HostedModel
-
-        return HostedModel(settings)
-    from simrl.models.clients.client import SharedModel
-
-    return SharedModel(settings)

@@ -19,9 +19,10 @@ from simrl.core.errors import InputError
 from simrl.core.files import written_whole
 from simrl.envs.world_model.attempt import scalars
 from simrl.learn.supervised import fit
-from simrl.models.chat import ModelSettings, open_model
+from simrl.models.chat import ModelSettings
 from simrl.models.conversation import ConversationFormat
 from simrl.models.local.policy import save_policy
+from simrl.models.opening import open_model
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Task
 from simrl.tiny.held_out import exam

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from simrl.core.console import out
 from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
-from simrl.models.chat import LaunchSettings, ModelSettings, open_model
+from simrl.models.chat import LaunchSettings, ModelSettings
+from simrl.models.opening import open_model
 from simrl.rollout.cluster import ray_cluster
 from simrl.tiny.demonstrations import NO_TEACHER
 from simrl.train.estimate import simulator_tokens

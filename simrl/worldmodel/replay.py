@@ -15,7 +15,8 @@ from simrl.envs.protocol import Draft, Environment, Meter
 from simrl.envs.twin import Twin
 from simrl.envs.world_model.narrator import WorldModel
 from simrl.envs.world_model.status import reads_as_error
-from simrl.models.chat import ChatModel, open_model
+from simrl.models.chat import ChatModel
+from simrl.models.opening import open_model
 from simrl.scenario.hidden_state import WORKSPACE
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task

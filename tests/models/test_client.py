@@ -12,8 +12,9 @@ import pytest
 
 from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure, RunFailure
-from simrl.models.chat import ContextOverflow, ModelSettings, open_model
+from simrl.models.chat import ContextOverflow, ModelSettings
 from simrl.models.clients import replica
+from simrl.models.opening import open_model
 from simrl.models.spending import RoleMeter, check_budget, rates
 from tests.servers import (
     GARBAGE,
@@ -249,7 +250,8 @@ async def test_a_key_stays_on_one_replica_in_every_process_and_keys_spread(serve
     assert set(homes) == {"0", "1", "2"}
     program = f"""
 import asyncio
-from simrl.models.chat import ModelSettings, open_model
+from simrl.models.chat import ModelSettings
+from simrl.models.opening import open_model
 async def main():
     model = open_model(ModelSettings(urls={[server.url for server in reversed(servers)]}))
     print(*[(await model.complete([], key=str(key))).text for key in range(40)])
@@ -259,7 +261,7 @@ asyncio.run(main())"""
 
 
 async def test_a_replica_killed_in_mid_run_loses_no_request_and_gets_its_keys_back(serve, ask, monkeypatch):
-    monkeypatch.setattr(replica, "REST_S", 0.2)
+    monkeypatch.setattr(replica, "COOL_DOWN_S", 0.2)
     first, second = serve("first"), serve("second")
     settings, meter = together(first, second, retries=0), Counter()
 
@@ -284,7 +286,7 @@ async def test_a_replica_killed_in_mid_run_loses_no_request_and_gets_its_keys_ba
 
 @pytest.mark.parametrize(("fault", "most"), [(HANG, 1), (error(500), 3), (GARBAGE, 3)])
 async def test_a_broken_replica_is_passed_over(serve, ask, timing_out, monkeypatch, fault, most):
-    monkeypatch.setattr(replica, "REST_S", 1000)
+    monkeypatch.setattr(replica, "COOL_DOWN_S", 1000)
     broken, sound = serve(timing_out(fault)), serve("ok")
     settings = together(broken, sound, timeout_s=60, name="scripted")
     assert {(await ask(settings, key=str(key))).text for key in range(40)} == {"ok"}

@@ -8,10 +8,11 @@ import torch
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.validation import validate
 from simrl.learn.supervised import fit, mean_loss
-from simrl.models.chat import ContextOverflow, ModelSettings, open_model
+from simrl.models.chat import ContextOverflow, ModelSettings
 from simrl.models.conversation import ConversationFormat
 from simrl.models.local.policy import save_policy
 from simrl.models.local.sampler import TransformersSampler
+from simrl.models.opening import open_model
 from simrl.tiny.model import new_model, train_phrase_tokenizer
 
 pytestmark = pytest.mark.slow

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from simrl import load_scenario, make_task
 from simrl.core.calls import Tool
-from simrl.models.chat import open_model
+from simrl.models.opening import open_model
 from simrl.rollout.chat_policy import ChatAgent
 
 

@@ -13,8 +13,9 @@ import pytest
 
 from simrl.core.calls import json_or_text
 from simrl.core.errors import RunFailure
-from simrl.models.chat import ContextOverflow, LaunchSettings, ModelSettings, open_model
+from simrl.models.chat import ContextOverflow, LaunchSettings, ModelSettings
 from simrl.models.clients.vllm_server import VllmServer
+from simrl.models.opening import open_model
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from tests.rollout.launching import fake_vllm
 from tests.servers import small_vllm

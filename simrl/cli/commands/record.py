@@ -25,7 +25,8 @@ from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.core.traces import read_traces, trace_record
 from simrl.envs.factory import EnvironmentSpec
-from simrl.models.chat import ModelSettings, open_model
+from simrl.models.chat import ModelSettings
+from simrl.models.opening import open_model
 from simrl.rollout.chat_policy import ChatAgent
 from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.episode import Agent

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
-from simrl.models.chat import ContextOverflow, ModelSettings, open_model
+from simrl.models.chat import ContextOverflow, ModelSettings
+from simrl.models.opening import open_model
 from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task

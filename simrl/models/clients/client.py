@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
-from simrl.models.clients.replica import Rejection, Replica, Setback
+from simrl.models.clients.bodies import ChatReply, ListedModel, ModelList, TokenCount, chat_request, sampling_fields
+from simrl.models.clients.replica import Rejection, Replica, RetryableError
 from simrl.models.clients.routing import route
-from simrl.models.clients.wire import ChatReply, ListedModel, ModelList, TokenCount, chat_request, sampling_fields
 from simrl.models.spending import charge, charge_tokens, check_budget
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class _Service:
             if "seed" in request:
                 request["seed"] = (request["seed"] + 1) % 2**31  # Or the retry would be the same reply.
             what = "sent null content" if is_null else f"broke off its reply: {choice.finish_reason}"
-            raise Setback(f"{replica.url} {what}")
+            raise RetryableError(f"{replica.url} {what}")
         return completion
 
     def _as_taken(self, request: dict[str, Any]) -> dict[str, Any]:

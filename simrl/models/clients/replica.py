@@ -17,15 +17,15 @@ from pydantic import BaseModel
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.core.text import printable_line
 from simrl.models.chat import ContextOverflow, ModelSettings
+from simrl.models.clients.bodies import error_message
 from simrl.models.clients.keys import find_key, is_openai, without_key, without_traces_of_key
-from simrl.models.clients.wire import error_message
 
 M = TypeVar("M", bound=BaseModel)
 
-REST_S = 5.0
+COOL_DOWN_S = 5.0
 """How long a broken replica is passed over, before one request tries it again."""
 
-_ERRORS_BEFORE_REST = 3
+_ERRORS_BEFORE_COOL_DOWN = 3
 _LONGEST_PAUSE_S = 300
 _CONNECT_TIMEOUT_S = 10
 # Below uvicorn's 5 s, or a request sent just as the server drops an idle connection would look like its death.
@@ -38,7 +38,7 @@ _OVERFLOW = re.compile(
 _QUOTED_REQUEST = re.compile(r""",\s*['"]input['"]:""")
 
 
-class Setback(Exception):
+class RetryableError(Exception):
     """A try failed, and another may not."""
 
     is_final = False
@@ -60,12 +60,12 @@ class Replica:
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._client: openai.AsyncOpenAI | None = None
         self._errors = 0
-        self._rests_until = 0.0
+        self._cools_until = 0.0
         self._paused_until = 0.0
 
     @property
-    def is_resting(self) -> bool:
-        return time.monotonic() < self._rests_until
+    def is_cooling_down(self) -> bool:
+        return time.monotonic() < self._cools_until
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -78,26 +78,26 @@ class Replica:
     async def ask(self, path: str, body: Mapping[str, Any] | None, shape: type[M]) -> M:
         """A POST of `body`, or else a GET. `path` is relative to the base URL."""
         timeout_s = self._settings.timeout_s
-        if self._rests_until:
-            self._rests_until = time.monotonic() + timeout_s  # The others stay away until this one is back.
+        if self._cools_until:
+            self._cools_until = time.monotonic() + timeout_s  # The others stay away until this one is back.
         try:
             async with asyncio.timeout(timeout_s):
                 response = await self._send(str(httpx2.URL(f"{self.url}/").join(path)), body)
         except TimeoutError:
-            raise self._broke(f"gave no answer in {timeout_s:g} s", _ERRORS_BEFORE_REST) from None
+            raise self._broke(f"gave no answer in {timeout_s:g} s", _ERRORS_BEFORE_COOL_DOWN) from None
         except openai.APIConnectionError as error:
             cause = self._quote(str(error.__cause__ or error))
-            raise self._broke(f"cannot be reached: {cause}", _ERRORS_BEFORE_REST) from None
+            raise self._broke(f"cannot be reached: {cause}", _ERRORS_BEFORE_COOL_DOWN) from None
         if not response.is_success:
             failure = self._failure(response)
-            if isinstance(failure, Setback):
+            if isinstance(failure, RetryableError):
                 failure.is_final = response.headers.get("x-should-retry") == "false"
             raise failure
         try:
             reply = shape.model_validate(json.loads(without_key(response.text, self._key)))
         except (ValueError, RecursionError):
             raise self._broke(f"sent what is not an OpenAI reply: {self._quote(response.text)}") from None
-        self._errors, self._rests_until = 0, 0.0
+        self._errors, self._cools_until = 0, 0.0
         return reply
 
     async def close(self) -> None:
@@ -133,11 +133,11 @@ class Replica:
             base_url=self.url, api_key=self._key or "none", max_retries=0, timeout=timeout, http_client=http
         )
 
-    def _broke(self, what: str, errors: int = 1) -> Setback:
+    def _broke(self, what: str, errors: int = 1) -> RetryableError:
         self._errors += errors
-        if self._errors >= _ERRORS_BEFORE_REST:
-            self._rests_until = time.monotonic() + REST_S
-        return Setback(f"{self.url} {what}")
+        if self._errors >= _ERRORS_BEFORE_COOL_DOWN:
+            self._cools_until = time.monotonic() + COOL_DOWN_S
+        return RetryableError(f"{self.url} {what}")
 
     def _failure(self, response: httpx2.Response) -> Exception:
         status = response.status_code
@@ -148,7 +148,7 @@ class Replica:
         if (status >= 500 and status != 501) or status in (408, 409):
             self._pause(response)
             return self._broke(f"answered {status}: {reason}")
-        self._errors, self._rests_until = 0, 0.0
+        self._errors, self._cools_until = 0, 0.0
         what = f"{self.url} answered {status}: {reason}"
         if status in (401, 403):
             variable = self._settings.api_key_env or "OPENAI_API_KEY"
@@ -159,7 +159,7 @@ class Replica:
         if status == 429:
             if (pause := self._pause(response)) > _LONGEST_PAUSE_S:
                 return EnvironmentFailure(f"{what}; it asks for a wait of {pause:.0f} s, which is too long")
-            return Setback(what)
+            return RetryableError(what)
         if status < 400 or status in (404, 405):
             return RunFailure(f"{what}; check the model's name and the base URL, which usually ends in /v1")
         if status == 413 or _OVERFLOW.search(said):

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from simrl.core.draws import digest
 from simrl.core.errors import EnvironmentFailure
-from simrl.models.clients.replica import Replica, Setback
+from simrl.models.clients.replica import Replica, RetryableError
 from simrl.models.spending import charge
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ async def route(
     patience = 2 if retries else 1
 
     def best() -> Replica:
-        return min(ranked, key=lambda replica: (replica.is_resting, failures[replica] // patience))
+        return min(ranked, key=lambda replica: (replica.is_cooling_down, failures[replica] // patience))
 
     while True:
         replica = best()
@@ -48,8 +48,8 @@ async def route(
                 continue  # It broke, or a better one came back, while this request waited.
             try:
                 result = await attempt(replica)
-            except Setback as setback:
-                cause, is_final = str(setback), setback.is_final
+            except RetryableError as error:
+                cause, is_final = str(error), error.is_final
             else:
                 if replica is not ranked[0]:
                     charge(meter, failovers=1)

@@ -10,8 +10,9 @@ from simrl.core.concurrency import together
 from simrl.core.console import progress_bars
 from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure
 from simrl.core.files import locked
-from simrl.models.chat import ChatModel, ModelSettings, open_model
+from simrl.models.chat import ChatModel, ModelSettings
 from simrl.models.clients.routing import Outage
+from simrl.models.opening import open_model
 from simrl.worldmodel.bench.records import read_records
 from simrl.worldmodel.bench.results import ERROR, Results, expected_records, fingerprint
 from simrl.worldmodel.bench.steps import R, Step

@@ -14,8 +14,9 @@ from weakref import WeakValueDictionary
 
 from simrl.core.concurrency import together
 from simrl.core.errors import EnvironmentFailure, InputError, Place, RunFailure, refuse_newer
-from simrl.models.chat import ChatModel, Completion, ContextOverflow, Message, ModelSettings, open_model
-from simrl.models.clients.wire import sampling_fields
+from simrl.models.chat import ChatModel, Completion, ContextOverflow, Message, ModelSettings
+from simrl.models.clients.bodies import sampling_fields
+from simrl.models.opening import open_model
 
 T = TypeVar("T")
 R = TypeVar("R")

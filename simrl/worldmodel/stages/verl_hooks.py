@@ -16,7 +16,8 @@ from simrl.core.errors import EnvironmentFailure
 from simrl.core.files import write_text
 from simrl.learn.verl.agent_loop import EpisodeLoop
 from simrl.learn.verl.policy import EnginePolicy
-from simrl.models.chat import ModelSettings, open_model
+from simrl.models.chat import ModelSettings
+from simrl.models.opening import open_model
 from simrl.models.sampling import SampleRequest
 from simrl.rollout.token_policy import TokenLimits
 from simrl.worldmodel.stages.data import Query

@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from simrl.core.errors import EnvironmentFailure, InputError
-from simrl.models.chat import open_model
+from simrl.models.opening import open_model
 from simrl.models.replies import UnusableAnswer
 from simrl.scenario.schema import Domain
 from simrl.worldmodel.bench.judge import DIMENSIONS, Case, judge, read_evaluation

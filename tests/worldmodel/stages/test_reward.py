@@ -1,7 +1,7 @@
 import pytest
 
 from simrl.core.errors import EnvironmentFailure
-from simrl.models.chat import open_model
+from simrl.models.opening import open_model
 from simrl.worldmodel.stages.reward import Scorer
 from tests.benchmark_records import verdict
 from tests.servers import error
