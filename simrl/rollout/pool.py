@@ -1,16 +1,17 @@
-"""The simulator pool: Ray actors that host environments, apart from the learner.
+"""The simulator pool: Ray actors that host the environments of any number of scenarios, apart from the learner.
 
-The pool is used through *lanes*. A lane is an `Environment` that runs one episode after another, each in an
-environment that one of the actors lends it from `reset` until the episode ends.
+The pool is used through remote environments. Each forwards its calls to a worker in the pool, which lends it an
+environment of the task's scenario from `reset` until the episode ends.
 """
 
 import asyncio
 import itertools
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
@@ -22,13 +23,16 @@ from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.concurrent import SimulatorLost
-from simrl.rollout.worker import Borrower, Method, Refusal, Request, Simulator
+from simrl.rollout.requests import AbandonRequest, Addressed, GradeRequest, Refusal, Request, ResetRequest, StepRequest
+from simrl.rollout.worker import Client, EnvironmentWorker
 from simrl.scenario.tasks import Task
+
+Reply = TypeVar("Reply", bound=Turn | Grade | None)
 
 _RETURN_TIMEOUT_S = 300
 _CLOSE_TIMEOUT_S = 10
 
-_turns = itertools.count(os.getpid())  # So that processes do not all begin at the same actor.
+_numbers = itertools.count(os.getpid())  # So that processes do not all begin at the same actor.
 
 
 @dataclass(frozen=True)
@@ -36,52 +40,72 @@ class SimulatorPool:
     """A small handle on the actors, which any number of processes may use at once."""
 
     actors: tuple[Any, ...]
+    slots: Mapping[str, range]
+    """For each scenario with a limit, a number for each episode that may run at once, over all processes.
+
+    The numbers are dealt to the actors in turn. One more episode waits in its `reset`.
+    """
     capacity: int | None
-    """How many episodes may run at once, over all processes. One more waits in its `reset`."""
+    """The sum of the scenarios' limits, if each has one."""
     answers_at_once: bool
-    is_real: bool
+    real: frozenset[str]
+    """The scenarios that run on their real system."""
+    default_scenario: str
+    """For a task that names none: the pool's scenario, if it has only one."""
 
     @classmethod
     def start(
-        cls, spec: EnvironmentSpec, size: int, labels: Mapping[str, str] | None = None, name: str | None = None
+        cls,
+        specs: EnvironmentSpec | Sequence[EnvironmentSpec],
+        size: int,
+        labels: Mapping[str, str] | None = None,
+        name: str | None = None,
     ) -> Self:
-        """`size` actors, spread over the nodes that have these labels.
+        """`size` actors, spread over the nodes that have these labels. A task runs on the spec of `task.scenario`.
 
         Processes of one job that give the same `name` get the same pool, for where no handle can be passed.
         """
-        labels = dict(labels or {})
-        if not any(node["Alive"] and labels.items() <= node["Labels"].items() for node in ray.nodes()):
-            wanted = ",".join(f"{key}={value}" for key, value in labels.items())
-            raise RunFailure(f"no node has pool.labels; start one with `ray start --labels={wanted}`, or change them")
-        # They take no CPU from Ray: they mostly wait, and must be placeable beside the learner on any machine.
-        actor = ray.remote(
-            num_cpus=0,
-            memory=1,  # An actor that asks for nothing at all is placed at random, whatever its strategy.
-            max_restarts=-1,
-            max_concurrency=100_000,
-            enable_task_events=False,  # Ray would report every call to the head.
-            scheduling_strategy="SPREAD",
-            label_selector=labels,
-        )(Simulator)
-        capacity = spec.capacity
+        specs = [specs] if isinstance(specs, EnvironmentSpec) else list(specs)
+        scenarios = Counter(spec.scenario.name for spec in specs)
+        if repeated := [scenario for scenario, count in scenarios.items() if count > 1]:
+            raise RunFailure(f"a simulator pool tells scenarios apart by name, and two are named {repeated[0]!r}")
+        actor = _worker_class(dict(labels or {}))
+        slots, total = {}, 0
+        for spec in specs:
+            if limit := spec.capacity:
+                slots[spec.scenario.name] = range(total, total := total + limit)
+        capacity = total if len(slots) == len(specs) else None
         size = min(size, capacity or size)
-        shares = [capacity and len(range(number, capacity, size)) for number in range(size)]
-        names = [{"name": f"{name}-{number}", "get_if_exists": True} if name else {} for number in range(size)]
-        actors = tuple(actor.options(**named).remote(spec, share) for named, share in zip(names, shares, strict=True))
-        return cls(actors, capacity, spec.answers_at_once, spec.kind == "real")
+        actors = []
+        for number in range(size):
+            shares = {scenario: sum(slot % size == number for slot in own) for scenario, own in slots.items()}
+            named = {"name": f"{name}-{number}", "get_if_exists": True} if name else {}
+            actors.append(actor.options(**named).remote(specs, shares))
+        return cls(
+            tuple(actors),
+            slots,
+            capacity,
+            answers_at_once=all(spec.answers_at_once for spec in specs),
+            real=frozenset(spec.scenario.name for spec in specs if spec.kind == "real"),
+            default_scenario=specs[0].scenario.name if len(specs) == 1 else "",
+        )
 
     def environments(self, count: int) -> list[Environment]:
-        """Up to `count` lanes, spread evenly over the actors. While they have the pool to themselves, none waits."""
-        return [_Lane(self, number) for number in range(min(count, self.capacity or count))]
+        """Up to `count` remote environments, spread evenly over the actors.
+
+        `run_episodes` keeps them within each scenario's limit, so none waits while they have the pool to themselves.
+        """
+        taken: Counter[int] = Counter()
+        return [_RemoteEnvironment(self, number, taken) for number in range(min(count, self.capacity or count))]
 
     @asynccontextmanager
     async def environment(self) -> AsyncIterator[Environment]:
-        """A lane for the length of the block. What it holds is given back, even in the middle of an episode."""
-        lane = _Lane(self, next(_turns) % (self.capacity or len(self.actors)))
+        """One for the length of the block. What it holds is given back, even in the middle of an episode."""
+        environment = _RemoteEnvironment(self, next(_numbers), Counter())
         try:
-            yield lane
+            yield environment
         finally:
-            await lane.close()
+            await environment.close()
 
     def close(self) -> None:
         try:
@@ -92,65 +116,106 @@ class SimulatorPool:
                 ray.kill(actor)
 
 
-class _Lane:
+def _worker_class(labels: dict[str, str]) -> Any:
+    if not any(node["Alive"] and labels.items() <= node["Labels"].items() for node in ray.nodes()):
+        wanted = ",".join(f"{key}={value}" for key, value in labels.items())
+        raise RunFailure(f"no node has pool.labels; start one with `ray start --labels={wanted}`, or change them")
+    # They take no CPU from Ray: they mostly wait, and must be placeable beside the learner on any machine.
+    return ray.remote(
+        num_cpus=0,
+        memory=1,  # An actor that asks for nothing at all is placed at random, whatever its strategy.
+        max_restarts=-1,
+        max_concurrency=100_000,
+        enable_task_events=False,  # Ray would report every call to the head.
+        scheduling_strategy="SPREAD",
+        label_selector=labels,
+    )(EnvironmentWorker)
+
+
+class _RemoteEnvironment:
     """After a loss it repeats the episode's calls, and if the replies repeat too, the agent never knows."""
 
-    def __init__(self, pool: SimulatorPool, number: int) -> None:
+    def __init__(self, pool: SimulatorPool, number: int, taken: Counter[int]) -> None:
+        """`taken` counts the episodes in each slot, for the remote environments that were made together."""
         self._pool = pool
-        self._actor = pool.actors[number % len(pool.actors)]
+        self._number = number
+        self._taken = taken
         self._name = uuid4().hex
-        self._so_far: list[tuple[Method, Any, Any]] = []
-        self._in_episode = False
+        self._scenario: str | None = None
+        """Of the episode that it is in."""
+        self._slot: int | None = None
+        self._so_far: list[tuple[Request[Turn | Grade | None], Turn | Grade | None]] = []
         self._has_failed = False
 
+    def capacity(self, scenario: str) -> int | None:
+        return len(self._pool.slots.get(scenario, ())) or None
+
     async def reset(self, task: Task) -> None:
-        self._so_far, self._in_episode = [], True
-        await self._ask("reset", task)
+        scenario = task.scenario or self._pool.default_scenario
+        if scenario != self._scenario:
+            await self.close()
+            self._begin(scenario)
+        self._so_far = []
+        await self._ask(ResetRequest(scenario, task))
 
     async def step(self, call: Call) -> Turn:
-        turn: Turn = await self._ask("step", call)
-        return turn
+        return await self._ask(StepRequest(call))
 
     async def grade(self, answer: str) -> Grade:
-        grade: Grade = await self._ask("grade", answer)
-        self._in_episode = self._has_failed = False
+        grade = await self._ask(GradeRequest(answer))
+        self._end()
         return grade
 
     async def close(self) -> None:
-        if self._in_episode:
-            self._in_episode = self._has_failed = False
-            with suppress(SimulatorLost):
-                await self._send("close", None)
-            self._name = uuid4().hex
+        if self._scenario is not None:
+            try:
+                with suppress(SimulatorLost):
+                    await self._send(AbandonRequest())
+            finally:
+                self._end()
+                self._name = uuid4().hex
 
-    async def _ask(self, method: Method, argument: Any) -> Any:
+    def _begin(self, scenario: str) -> None:
+        self._scenario = scenario
+        if slots := self._pool.slots.get(scenario):
+            self._slot = min(slots, key=lambda slot: (self._taken[slot], (slot - self._number) % len(slots)))
+            self._taken[self._slot] += 1
+
+    def _end(self) -> None:
+        if self._slot is not None:
+            self._taken[self._slot] -= 1
+        self._scenario, self._slot, self._has_failed = None, None, False
+
+    async def _ask(self, request: Request[Reply]) -> Reply:
         try:
-            reply = await self._send(method, argument)
+            reply = await self._send(request)
         except SimulatorLost:
             if not (self._pool.answers_at_once and await self._replay()):
                 raise
-            reply = await self._send(method, argument)
-        self._so_far.append((method, argument, reply))
+            reply = await self._send(request)
+        self._so_far.append((request, reply))
         return reply
 
     async def _replay(self) -> bool:
-        for method, argument, before in self._so_far:
-            now = await self._send(method, argument)
-            if before and replace(now, counts=before.counts) != before:
+        for request, before in self._so_far:
+            now = await self._send(request)
+            if before and now and replace(now, counts=before.counts) != before:
                 return False
         return True
 
-    async def _send(self, method: Method, argument: Any) -> Any:
-        reply = await _Mailbox.of(self._pool, self._actor).ask((self._name, method, argument))
+    async def _send(self, request: Request[Reply]) -> Reply:
+        actors = self._pool.actors
+        actor = actors[(self._number if self._slot is None else self._slot) % len(actors)]
+        reply = await _Mailbox.of(self._pool, actor).ask((self._name, request))
         if isinstance(reply, EnvironmentFailure):
             # A server that dies once is bad luck. One that dies twice in an episode is killed by the episode.
-            self._has_failed = self._pool.is_real and not self._has_failed
+            self._has_failed = self._scenario in self._pool.real and not self._has_failed
             if self._has_failed:
                 raise SimulatorLost(str(reply))
-            self._in_episode = False
+            self._end()
         if isinstance(reply, Exception):
             raise reply
-        return reply
+        return cast(Reply, reply)  # The worker returns what `request.apply` did.
 
 
 class _Mailbox:
@@ -162,8 +227,8 @@ class _Mailbox:
     def __init__(self, pool: SimulatorPool, actor: Any) -> None:
         self._actor = actor
         self._batched = pool.answers_at_once
-        self._borrower = Borrower(ray.put(None)) if pool.capacity else None
-        self._waiting: list[Request] = []
+        self._client = Client(ray.put(None)) if pool.slots else None
+        self._waiting: list[Addressed] = []
         self._delivery: asyncio.Task[list[Any]] | None = None
 
     @classmethod
@@ -173,8 +238,8 @@ class _Mailbox:
             mailboxes[actor] = cls(pool, actor)
         return mailboxes[actor]
 
-    async def ask(self, request: Request) -> Any:
-        if self._batched or request[1] == "reset":
+    async def ask(self, request: Addressed) -> Any:
+        if self._batched or isinstance(request[1], ResetRequest):
             if self._delivery is None:
                 self._delivery = asyncio.create_task(self._deliver_waiting())
             position = len(self._waiting)
@@ -188,9 +253,9 @@ class _Mailbox:
         requests, self._waiting, self._delivery = self._waiting, [], None
         return await self._deliver(requests)
 
-    async def _deliver(self, requests: list[Request]) -> list[Any]:
+    async def _deliver(self, requests: list[Addressed]) -> list[Any]:
         try:
-            replies: list[Any] = await self._actor.serve.remote(requests, self._borrower)
+            replies: list[Any] = await self._actor.serve.remote(requests, self._client)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from error
         except ray.exceptions.RayError as error:  # The actor died, or a large reply did with its node.

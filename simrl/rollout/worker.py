@@ -1,143 +1,183 @@
-"""An actor of the simulator pool. It lends an environment to a lane for the length of one episode."""
+"""An actor of the simulator pool. It lends an environment to a remote environment for the length of one episode."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
-from typing import Any, Literal
+from typing import Any
 
 import ray
 
-from simrl.core.errors import EnvironmentFailure
+from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
+from simrl.models.chat import ModelSettings
 from simrl.rollout.concurrent import SimulatorLost
 from simrl.rollout.launch import Launched, Replicas
+from simrl.rollout.requests import AbandonRequest, Addressed, GradeRequest, Refusal, Request, ResetRequest
 
-Method = Literal["reset", "step", "grade", "close"]
-Request = tuple[str, Method, Any]
-"""The lane's name, and what it asks."""
-
-_ROLL_CALL_S = 1
-
-
-class Refusal(Enum):
-    FULL = "full"
-    """Ask again alone. To wait in a batch would hold up the very episodes that are to make room."""
+_HEARTBEAT_S = 1
+MOST_IDLE = 32
+"""How many idle environments of other scenarios a worker keeps when it has to build one more."""
 
 
 @dataclass(frozen=True)
-class Borrower:
-    """A process with lanes. Ray's objects die with the process that made them, so this one tells if it is alive."""
+class Client:
+    """A process that uses the pool. Ray's objects die with the process that made them, so one tells if it is alive."""
 
-    pulse: "ray.ObjectRef[None]"
+    heartbeat: "ray.ObjectRef[None]"
 
     async def is_dead(self) -> bool:
         try:
-            await self.pulse
+            await self.heartbeat
         except ray.exceptions.ObjectLostError:
             return True
         return False
 
 
 @dataclass
-class _Place:
-    """Room for one episode. Its environment serves the next one too, unless a model has moved."""
+class _Served:
+    """One scenario, as this worker serves it."""
 
     spec: EnvironmentSpec
-    environment: Environment
-    borrower: Borrower | None = None
+    replicas: dict[str, Replicas]
+    """Of its launched models, by the spec's field."""
+    room: asyncio.Semaphore | None
+
+    @property
+    def is_full(self) -> bool:
+        return self.room is not None and self.room.locked()
+
+    def current_spec(self) -> EnvironmentSpec:
+        """A new one once a launched model has moved to another URL."""
+        for field, replicas in self.replicas.items():
+            replicas.glance()
+            if getattr(self.spec, field) is not replicas.settings:
+                self.spec = replace(self.spec, **{field: replicas.settings})  # type: ignore[arg-type]
+        return self.spec
 
 
-class Simulator:
-    def __init__(self, spec: EnvironmentSpec, capacity: int | None) -> None:
-        self._spec = spec
-        models = {"world_model": spec.world_model, "judge": spec.judge}
-        self._replicas = {role: Replicas(model) for role, model in models.items() if isinstance(model, Launched)}
-        self._room = asyncio.Semaphore(capacity) if capacity else None
-        self._free: list[_Place] = []
-        self._lent: dict[str, _Place] = {}
+@dataclass(eq=False)
+class _Lease:
+    """Room for one episode. Its environment is built at the first reset, and serves the next episode too."""
+
+    served: _Served
+    built: tuple[EnvironmentSpec, Environment] | None = None
+    client: Client | None = None
+
+
+class EnvironmentWorker:
+    def __init__(self, specs: Sequence[EnvironmentSpec], capacities: Mapping[str, int]) -> None:
+        """`capacities` has this worker's share of each scenario that limits how many episodes run at once."""
+        self._replicas: dict[tuple[str, ...], Replicas] = {}
+        self._served = {spec.scenario.name: self._to_serve(spec, capacities.get(spec.scenario.name)) for spec in specs}
+        self._idle: list[_Lease] = []
+        """The longest idle comes first."""
+        self._lent: dict[str, _Lease] = {}
         self._working: dict[str, asyncio.Task[Any]] = {}
-        self._closed: set[str] = set()
-        self._roll_call: asyncio.Task[None] | None = None
+        self._abandoned: set[str] = set()
+        self._closing: set[asyncio.Task[None]] = set()
+        self._watching: asyncio.Task[None] | None = None
 
-    async def serve(self, requests: list[Request], borrower: Borrower | None) -> list[Any]:
+    async def serve(self, requests: Sequence[Addressed], client: Client | None) -> list[object]:
+        """For each request its reply, a `Refusal`, or an exception. Raised, one would fail the rest of its batch."""
         alone = len(requests) == 1
-        return await asyncio.gather(*(self._serve(request, borrower, may_wait=alone) for request in requests))
+        return await asyncio.gather(*(self._serve(*request, client, may_wait=alone) for request in requests))
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._interrupt, list(self._working)))
-        places, self._free, self._lent = [*self._free, *self._lent.values()], [], {}
-        await asyncio.gather(*(place.environment.close() for place in places))
+        leases, self._idle, self._lent = [*self._idle, *self._lent.values()], [], {}
+        await asyncio.gather(*map(self._close_environment, leases), *self._closing)
 
-    async def _serve(self, request: Request, borrower: Borrower | None, *, may_wait: bool) -> Any:
-        """Failures are returned. Raised, one would fail the other requests of its batch."""
-        lane, method, argument = request
-        await self._interrupt(lane)
-        if method == "close":
-            self._closed.add(lane)
-            return self._take_back(lane)
-        if lane in self._closed:  # Ray does not keep the order of an async actor's calls.
+    def _to_serve(self, spec: EnvironmentSpec, capacity: int | None) -> _Served:
+        models: dict[str, ModelSettings | None] = {"world_model": spec.world_model, "judge": spec.judge}
+        replicas = {
+            field: self._replicas.setdefault(model.urls, Replicas(model))
+            for field, model in models.items()
+            if isinstance(model, Launched)
+        }
+        return _Served(spec, replicas, None if capacity is None else asyncio.Semaphore(capacity))
+
+    async def _serve(self, name: str, request: Request[object], client: Client | None, *, may_wait: bool) -> object:
+        await self._interrupt(name)
+        if isinstance(request, AbandonRequest):
+            self._abandoned.add(name)
+            self._take_back(name)
+            return None
+        if name in self._abandoned:  # Ray does not keep the order of an async actor's calls.
             return SimulatorLost("the episode was given up")
-        if lane not in self._lent and method != "reset":
-            return SimulatorLost("a simulator actor restarted in the middle of an episode")
-        if lane not in self._lent and self._room and self._room.locked() and not may_wait:
-            return Refusal.FULL
-        self._working[lane] = asyncio.current_task()  # type: ignore[assignment]
+        wanted = None
+        if name not in self._lent:
+            if not isinstance(request, ResetRequest):
+                return SimulatorLost("a simulator actor restarted in the middle of an episode")
+            if (wanted := self._served.get(request.scenario)) is None:
+                return RunFailure(f"task {request.task.id!r}: the simulator pool has no scenario {request.scenario!r}")
+            if wanted.is_full and not may_wait:
+                return Refusal.FULL
+        self._working[name] = asyncio.current_task()  # type: ignore[assignment]
         try:
-            if lane not in self._lent:
-                await self._lend(lane, borrower)
-            reply = await self._answer(self._lent[lane], method, argument)
+            if wanted:
+                await self._lend(name, wanted, client)
+            reply = await self._answer(self._lent[name], request)
         except asyncio.CancelledError:
             return SimulatorLost("the episode was given up")
         finally:
-            del self._working[lane]
-        if method == "grade" or isinstance(reply, Exception):
-            self._take_back(lane)
+            del self._working[name]
+        if isinstance(request, GradeRequest) or isinstance(reply, Exception):
+            self._take_back(name)
         return reply
 
-    async def _answer(self, place: _Place, method: Method, argument: Any) -> Any:
-        if method == "reset" and place.spec is not (spec := self._current_spec()):
-            outdated, place.spec, place.environment = place.environment, spec, spec.build()
-            await outdated.close()
+    async def _answer(self, lease: _Lease, request: Request[object]) -> object:
+        served = lease.served
+        if isinstance(request, ResetRequest) and lease.built and lease.built[0] is not served.current_spec():
+            await self._close_environment(lease)
+        if lease.built is None:
+            lease.built = served.current_spec(), served.spec.build()
+        spec, environment = lease.built
         try:
-            return await getattr(place.environment, method)(argument)
+            return await request.apply(environment)
         except EnvironmentFailure as failure:
-            outages = [await replicas.waited_out_an_outage() for replicas in self._replicas.values()]
-            if any(outages) or place.spec is not self._current_spec():
+            outages = [await replicas.waited_out_an_outage() for replicas in served.replicas.values()]
+            if any(outages) or spec is not served.current_spec():
                 return SimulatorLost(f"a model's replicas were down: {failure}")
             return failure
 
-    def _current_spec(self) -> EnvironmentSpec:
-        for role, replicas in self._replicas.items():
-            replicas.glance()
-            if getattr(self._spec, role) is not replicas.settings:
-                self._spec = replace(self._spec, **{role: replicas.settings})  # type: ignore[arg-type]
-        return self._spec
-
-    async def _interrupt(self, lane: str) -> None:
-        """A lane asks one thing at a time, so it has given up on what is still being done for it."""
-        while work := self._working.get(lane):
+    async def _interrupt(self, name: str) -> None:
+        """A remote environment asks one thing at a time, so it has given up on what is still being done for it."""
+        while work := self._working.get(name):
             work.cancel()
             await asyncio.wait([work])
 
-    async def _lend(self, lane: str, borrower: Borrower | None) -> None:
-        if self._room:
-            self._roll_call = self._roll_call or asyncio.create_task(self._take_back_from_the_dead(self._room))
-            await self._room.acquire()
-        self._lent[lane] = self._free.pop() if self._free else _Place(self._spec, self._spec.build())
-        self._lent[lane].borrower = borrower
+    async def _lend(self, name: str, served: _Served, client: Client | None) -> None:
+        if served.room:
+            self._watching = self._watching or asyncio.create_task(self._take_back_from_the_dead())
+            await served.room.acquire()
+        idle = next((lease for lease in reversed(self._idle) if lease.served is served), None)
+        self._lent[name] = idle or _Lease(served)
+        self._lent[name].client = client
+        if idle:
+            self._idle.remove(idle)
+        elif len(self._idle) > MOST_IDLE:
+            await self._close_environment(self._idle.pop(0))
 
-    def _take_back(self, lane: str) -> None:
-        if place := self._lent.pop(lane, None):
-            self._free.append(place)
-            if self._room:
-                self._room.release()
+    def _take_back(self, name: str) -> None:
+        if lease := self._lent.pop(name, None):
+            self._idle.append(lease)
+            if lease.served.room:
+                lease.served.room.release()
 
-    async def _take_back_from_the_dead(self, room: asyncio.Semaphore) -> None:
+    async def _close_environment(self, lease: _Lease) -> None:
+        """It finishes even if the episode that waits for it is interrupted, so that no server is left running."""
+        if lease.built:
+            closing, lease.built = asyncio.create_task(lease.built[1].close()), None
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
+            await asyncio.shield(closing)
+
+    async def _take_back_from_the_dead(self) -> None:
         while True:
-            await asyncio.sleep(_ROLL_CALL_S)
-            for borrower in {place.borrower for place in self._lent.values() if place.borrower and room.locked()}:
-                if await borrower.is_dead():
-                    for lane in [lane for lane, place in self._lent.items() if place.borrower == borrower]:
-                        await self._interrupt(lane)
-                        self._take_back(lane)
+            await asyncio.sleep(_HEARTBEAT_S)
+            for client in {lease.client for lease in self._lent.values() if lease.client and lease.served.is_full}:
+                if await client.is_dead():
+                    for name in [name for name, lease in self._lent.items() if lease.client == client]:
+                        await self._interrupt(name)
+                        self._take_back(name)

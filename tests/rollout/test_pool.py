@@ -4,6 +4,7 @@ import pickle
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
 import pytest
 
@@ -199,7 +200,7 @@ def test_processes_share_a_pool_within_its_capacity_and_reuse_its_servers(ray, s
     assert len(servers_started(tmp_path)) == 3
 
 
-def test_an_environment_comes_back_from_a_borrower_that_is_cancelled_or_dies(ray, start, counter):
+def test_an_environment_comes_back_from_a_client_that_is_cancelled_or_dies(ray, start, counter):
     spec = counter(servers=1)
     pool, task = start(spec, 4), make_task(spec.scenario)
 
@@ -219,8 +220,8 @@ def test_an_environment_comes_back_from_a_borrower_that_is_cancelled_or_dies(ray
         held = asyncio.Event()
         both = [asyncio.create_task(hold(held)) for _ in range(2)]
         await held.wait()
-        for borrower in both:
-            borrower.cancel()
+        for client in both:
+            client.cancel()
         await asyncio.wait(both)
 
     asyncio.run(cancel_a_holder_and_a_waiter())
@@ -228,3 +229,37 @@ def test_an_environment_comes_back_from_a_borrower_that_is_cancelled_or_dies(ray
         ray.get(die_in_an_episode.remote(pool), timeout=60)
     last = run_to_end(pool.environments(1)[0], lambda: Calls([ADD] * 3), task)
     assert asyncio.run(asyncio.wait_for(last, 60)).episode.reward == 1
+
+
+def test_one_pool_serves_scenarios_of_different_kinds_each_within_its_own_capacity(start, counter, tracker, tmp_path):
+    real, twin = counter(servers=3), EnvironmentSpec(load_scenario(tracker()))
+    pool = start([real, twin], 2)
+    tasks = [make_task(spec.scenario, seed=seed) for spec in (real, twin) for seed in range(7)]
+    environments = pool.environments(8)
+
+    async def in_lockstep():
+        """No episode goes on until every environment has begun one."""
+        arrived, everyone = [], asyncio.Condition()
+
+        class Waits(Calls):
+            async def act(self, turns):
+                if not self.made:
+                    arrived.append(self)
+                    async with everyone:
+                        everyone.notify_all()
+                        await everyone.wait_for(lambda: len(arrived) >= len(environments))
+                return await super().act(turns)
+
+        def agent(_, task):
+            return Waits([ADD] * 3 if task.scenario == "counter" else CLOSES[:1])
+
+        return await asyncio.wait_for(run_episodes(environments, tasks, agent), 120)
+
+    episodes = [episode for episode, _ in asyncio.run(in_lockstep())]
+    assert [[turn.observation for turn in episode.turns] for episode in episodes[:7]] == [["1", "2", "3"]] * 7
+    assert [(episode.status, episode.turns[0].valid) for episode in episodes[7:]] == [("done", True)] * 7
+    assert len(servers_started(tmp_path)) == 3
+    with pytest.raises(RunFailure, match="has no scenario 'other'"):
+        asyncio.run(environments[0].reset(replace(tasks[0], scenario="other")))
+    with pytest.raises(RunFailure, match="two are named 'counter'"):
+        start([real, real], 1)
