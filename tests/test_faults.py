@@ -188,13 +188,14 @@ with exit_on_error(), claim(Path("run"), {}, 1), ray_cluster(RaySettings()):
 
     from simrl.rollout.launch import launched
     from simrl.rollout.pool import SimulatorPool
+    from simrl.rollout.requests import ResetRequest
 
     scenario = load_scenario("mcp_perturb")
     launch = LaunchSettings(model="works", executable=sys.argv[1], gpus=0, env={"PID_FILE": "/dev/null"})
     pool = SimulatorPool.start(EnvironmentSpec(scenario, "real"), 1)
     with closing(pool), launched(ModelSettings(launch=launch)):
         actor = pool.actors[0]
-        ray.get(actor.serve.remote([("an environment", "reset", make_task(scenario))], None))
+        ray.get(actor.serve.remote([("an environment", ResetRequest(scenario.name, make_task(scenario)))], None))
         ray.wait([a_steps_episodes := actor.__ray_call__.remote(lambda _: bytes(2**20))])
         print("up", flush=True)
         ray.get(actor.__ray_call__.options(max_task_retries=-1).remote(lambda _: time.sleep(600)))

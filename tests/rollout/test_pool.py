@@ -257,7 +257,7 @@ def test_one_pool_serves_scenarios_of_different_kinds_each_within_its_own_capaci
 
     episodes = [episode for episode, _ in asyncio.run(in_lockstep())]
     assert [[turn.observation for turn in episode.turns] for episode in episodes[:7]] == [["1", "2", "3"]] * 7
-    assert [(episode.status, episode.turns[0].valid) for episode in episodes[7:]] == [("done", True)] * 7
+    assert [(episode.status, episode.turns[0].executed) for episode in episodes[7:]] == [("done", True)] * 7
     assert len(servers_started(tmp_path)) == 3
     with pytest.raises(RunFailure, match="has no scenario 'other'"):
         asyncio.run(environments[0].reset(replace(tasks[0], scenario="other")))
