@@ -19,7 +19,7 @@ NO_TEACHER = (
 )
 
 
-def check_teachable(scenario: Scenario, tasks: list[Task]) -> None:
+def check_demonstrable(scenario: Scenario, tasks: list[Task]) -> None:
     if scenario.teacher is None and not any(task.solution for task in tasks):
         raise InputError.at(
             scenario.place("tasks"),
@@ -28,7 +28,7 @@ def check_teachable(scenario: Scenario, tasks: list[Task]) -> None:
         )
 
 
-async def teach(spec: EnvironmentSpec, tasks: list[Task]) -> list[Episode]:
+async def demonstrations(spec: EnvironmentSpec, tasks: list[Task]) -> list[Episode]:
     """On the twin where there is one, whatever the arm, so that all arms start from the same weights."""
     scenario, episodes = spec.scenario, []
     if scenario.has_twin:
@@ -67,3 +67,6 @@ class Ungraded:
 
     async def close(self) -> None:
         await self.environment.close()
+
+
+teach, check_teachable = demonstrations, check_demonstrable

@@ -10,7 +10,6 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
 END = "<|end|>"
-_WIDEST = 256
 _SPECIAL = [END, "<|system|>", "<|user|>", "<|assistant|>", "<|tool|>"]
 
 # It is too small to read tool schemas, so the template leaves them out: it learns its tools from examples.
@@ -25,11 +24,6 @@ _TEMPLATE = r"""
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|assistant|>' }}{% endif %}
 """.strip()
-
-
-def is_tiny(config: Any) -> bool:
-    """Of a model's transformers config. Such a model is at its best on a CPU, in float32."""
-    return bool(config.get_text_config().hidden_size <= _WIDEST)
 
 
 def train_tokenizer(texts: Iterable[str], values: Collection[str], size: int) -> Any:
@@ -120,7 +114,7 @@ def new_reader(tokenizer: Any, layers: int, width: int, context: int) -> Any:
     model = new_model(tokenizer, layers, width, context, attention_bias=True, rope_parameters=rope)
     for number, layer in enumerate(model.model.layers):
         for norm in (layer.self_attn.q_norm, layer.self_attn.k_norm):
-            norm.weight.data.fill_(1.5 if number else 2.5)  # Sharper attention than the usual gain of 1.
+            norm.weight.data.fill_(1.5 if number else 2.5)  # Sharper attention than the default gain of 1.
     if layers == 1:  # No other layer could look further back.
         return model
     # A constant query that is a constant key turned back by n positions matches best n tokens ago.

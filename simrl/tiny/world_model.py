@@ -1,24 +1,30 @@
 """Which tiny world model a run wants, and where it is kept. `simrl.tiny.world_model_training` trains it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from simrl.core.calls import json_or_text
+from simrl.core.console import err
 from simrl.core.draws import digest
 from simrl.core.errors import InputError
 from simrl.core.files import read_text
 from simrl.core.validation import Model
+from simrl.envs.factory import Kind
+from simrl.learn.settings import PolicySettings
 from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import make_task
 
 FIDELITY = "fidelity.json"
+FROM_WORLD_MODEL = "world_model"
+"""As `policy.tiny.start`, it stands for the folder of the run's own world model."""
 _RECIPE = 1
 """Raised when the same settings would train another model, so that no old one is taken for it."""
 _INSTEAD = "train one on recorded traces with `simrl wm`, and name it in world_model.path"
@@ -44,6 +50,31 @@ class TinyWorldModel:
     show_state: bool
     conditions: tuple[tuple[Perturbation, ...], ...]
     """The perturbations that its episodes are recorded under, each set in turn."""
+
+    @classmethod
+    def wanted(
+        cls,
+        scenarios: Sequence[Scenario],
+        settings: TinyWorldModelSettings | None,
+        policy: PolicySettings,
+        *,
+        show_state: bool,
+        training_kind: Kind,
+        evaluation_kind: Kind,
+    ) -> Self | None:
+        """The tiny world model, where a run has a use for one. It may not be trained yet."""
+        in_words = any(p.effect is None for scenario in scenarios for p in scenario.perturbations)
+        if not (settings and (training_kind == "llm" or in_words or policy.tiny.start == FROM_WORLD_MODEL)):
+            return None
+        scenario, *others = scenarios
+        if others:
+            raise InputError(f"world_model=tiny learns one scenario, and this run has {len(scenarios)}; {_INSTEAD}")
+        perturbed = scenario.perturbations_for("perturbed")
+        recorded = [perturbed, perturbed, perturbed, ()]
+        # Without a real system the world model also scores the policy, so it must learn the test perturbations too.
+        if evaluation_kind == "llm" or in_words:
+            recorded += [scenario.perturbations_for("heldout"), *((p,) for p in scenario.perturbations)]
+        return cls(scenario, settings, show_state, tuple(recorded))
 
     def check(self) -> None:
         scenario = self.scenario
@@ -71,6 +102,15 @@ class TinyWorldModel:
     @property
     def is_trained(self) -> bool:
         return (self.folder / FIDELITY).is_file()
+
+    def provide(self) -> dict[str, Any]:
+        """Train it unless `folder` holds it already, and return its fidelity on held-out episodes."""
+        err.print(f"World model: {self.folder}", soft_wrap=True)
+        if not self.is_trained:
+            from simrl.tiny.world_model_training import provide  # It loads torch.
+
+            provide(self)
+        return self.fidelity()
 
     def fidelity(self) -> dict[str, Any]:
         return dict(json.loads((self.folder / FIDELITY).read_text()))

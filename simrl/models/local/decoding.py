@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from simrl.tiny.model import is_tiny
+from simrl.models.local.policy import is_tiny
 
 _PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "smollm3"}
 _SPARE_POSITIONS = 32

@@ -20,11 +20,10 @@ import torch
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
 from simrl.models.conversation import ConversationFormat
-from simrl.models.local.policy import read_pretrained, stop_ids
+from simrl.models.local.policy import is_tiny, read_pretrained, stop_ids
 from simrl.models.local.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
 from simrl.models.spending import charge, charge_tokens, check_budget
-from simrl.tiny.model import is_tiny
 
 _MAX_TOKENS = 1024
 """In a reply, where neither the settings nor the folder say."""
@@ -46,7 +45,7 @@ class _Host:
         saved = read_pretrained(settings.path)
         on_gpu = torch.cuda.is_available() and not is_tiny(saved.config)
         model, tokenizer = saved.load("cuda", "bfloat16") if on_gpu else saved.load(), saved.tokenizer
-        config, usual = model.config.get_text_config(), model.generation_config
+        config, defaults = model.config.get_text_config(), model.generation_config
         thinking = {} if settings.thinking is None else {"enable_thinking": settings.thinking}
         self.format = ConversationFormat(tokenizer, thinking)
         self.context: int | None = settings.context_length or getattr(config, "max_position_embeddings", None)
@@ -55,11 +54,11 @@ class _Host:
         self._sampler = TransformersSampler(
             model,
             {self.format.end_of_turn, *stop_ids(model, tokenizer)},
-            (usual.temperature or 1.0) if settings.temperature is None else settings.temperature,
+            (defaults.temperature or 1.0) if settings.temperature is None else settings.temperature,
             top_k=settings.top_k,
             top_p=settings.top_p,
         )
-        self._max_tokens = settings.max_tokens or usual.max_new_tokens or _MAX_TOKENS
+        self._max_tokens = settings.max_tokens or defaults.max_new_tokens or _MAX_TOKENS
         self._most_rows = settings.concurrency
         self._most_tokens = _KV_BYTES // (2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize)
         self._recent: OrderedDict[tuple[int, ...], tuple[tuple[int, ...], Any]] = OrderedDict()

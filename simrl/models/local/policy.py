@@ -18,6 +18,7 @@ from simrl.models.sampling import Trajectory
 
 # A model this small is faster on one thread.
 _SMALL_MODEL = 5_000_000
+_WIDEST_TINY = 256
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ def _loading(source: str) -> Iterator[None]:
         yield
     except Exception as error:  # Each format of weights and tokenizers has errors of its own for a damaged file.
         raise InputError(f"cannot load the model {source!r}: " + str(error).strip().partition("\n")[0]) from None
+
+
+def is_tiny(config: Any) -> bool:
+    """Of a model's transformers config. Such a model is at its best on a CPU, in float32."""
+    return bool(config.get_text_config().hidden_size <= _WIDEST_TINY)
 
 
 def stop_ids(model: Any, tokenizer: Any) -> set[int]:
