@@ -56,9 +56,9 @@ class Objective:
         )
 
     def __call__(
-        self, logprobs: Tensor, old: Tensor, reference: Tensor | None, lengths: list[int], gains: list[float]
+        self, logprobs: Tensor, old: Tensor, reference: Tensor | None, lengths: list[int], advantages: list[float]
     ) -> tuple[Tensor, dict[str, float]]:
-        """The tensors are flat, with `lengths` tokens for each episode; `gains` are the episodes' advantages."""
+        """The tensors are flat, with `lengths` tokens for each episode. Each episode has one of the `advantages`."""
 
         def by_episode(flat: Tensor) -> Tensor:
             return pad_sequence(list(torch.split(flat, lengths)), batch_first=True)
@@ -67,15 +67,15 @@ class Objective:
         loss, report = self._policy_loss(
             old_log_prob=by_episode(old),
             log_prob=by_episode(logprobs),
-            advantages=torch.tensor(gains, device=old.device)[:, None] * mask,
+            advantages=torch.tensor(advantages, device=old.device)[:, None] * mask,
             response_mask=mask,
             loss_agg_mode=self._aggregation,
             config=self._config,
         )
         totals = self._config.global_batch_info
-        figures = {"clipped": report["actor/pg_clipfrac"] * len(old) / totals["batch_num_tokens"]}
+        metrics = {"clipped": report["actor/pg_clipfrac"] * len(old) / totals["batch_num_tokens"]}
         if reference is not None:
             divergence = by_episode(core_algos.kl_penalty(logprobs, reference, "low_var_kl"))
             kl = core_algos.agg_loss(divergence, mask, self._aggregation, **totals)
-            loss, figures["kl"] = loss + self._kl * kl, kl.item()
-        return loss, figures | {"loss": loss.item()}
+            loss, metrics["kl"] = loss + self._kl * kl, kl.item()
+        return loss, metrics | {"loss": loss.item()}

@@ -35,9 +35,9 @@ class PolicyOptimizer:
     def update(self, groups: Sequence[Group], step: int) -> dict[str, float]:
         rewards = [[reward for _, reward in group] for group in groups]
         examples = [
-            (trajectory, gain)
-            for group, gains in zip(groups, advantages(rewards), strict=True)
-            for (trajectory, reward), gain in zip(group, gains, strict=True)
+            (trajectory, advantage)
+            for group, own_advantages in zip(groups, advantages(rewards), strict=True)
+            for (trajectory, reward), advantage in zip(group, own_advantages, strict=True)
             if reward is not None and any(trajectory.mask)
         ]
         metrics = {"flat_groups": fmean(map(is_flat, rewards)), "lr": self._lr * self._settings.lr_factor(step)}
@@ -82,9 +82,9 @@ class PolicyOptimizer:
             reference = self._reference_logprobs(trajectories) if self._settings.kl else None
             new = self._logprobs(self._model, trajectories)
             old = before.setdefault(index, new.detach())
-            loss, figures = objective(new, old, reference, [sum(t.mask) for t in trajectories], [g for _, g in batch])
+            loss, metrics = objective(new, old, reference, [sum(t.mask) for t in trajectories], [a for _, a in batch])
             torch.autograd.backward(loss)
-            totals.update(figures)
+            totals.update(metrics)
         norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._settings.max_grad_norm)
         if not norm.isfinite():
             raise RunFailure("the gradient is not finite; lower the learning rate, or train in float32")

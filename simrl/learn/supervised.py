@@ -1,46 +1,74 @@
 """Masked next-token training of any Hugging Face causal model: a policy's warm start, and a world model's stages."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
 from random import Random
 from typing import Any, Literal
 
 import torch
 
 from simrl.core.errors import RunFailure
+from simrl.learn.lora import merged, with_lora
 from simrl.learn.muon import Muon
-from simrl.models.local.policy import sampled_logprobs
+from simrl.models.local.policy import Pretrained, sampled_logprobs, save_policy
 from simrl.models.sampling import Trajectory
 
 _WARM_UP_STEPS = 20
 
 
-def fit(
-    model: Any,
-    examples: Sequence[Trajectory],
-    *,
-    steps: int,
-    batch: int,
-    lr: float,
-    seed: int,
-    optimizer: Literal["adamw", "muon"] = "adamw",
-    micro_batch_tokens: int | None = None,
+@dataclass(frozen=True)
+class SupervisedSettings:
+    steps: int
+    batch: int
+    lr: float
+    seed: int
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """Muon is for a model that starts from random weights, which it trains several times faster."""
+    micro_batch_tokens: int | None = None
+    lora_rank: int = 0
+    device: str = "cpu"
+    dtype: str = "float32"
+
+
+def fine_tune(
+    start: Pretrained, examples: Sequence[Trajectory], settings: SupervisedSettings, folder: Path
 ) -> Iterator[float]:
+    """Train a model on the examples, yielding each step's loss, and then save it in `folder`."""
+    model = start.load(settings.device, settings.dtype)
+    if settings.lora_rank:
+        model = with_lora(model, settings.lora_rank, settings.seed)
+    yield from fit(model, examples, settings)
+    model = merged(model)
+    make_room_for_replies(model.generation_config, examples)
+    save_policy(model, start.tokenizer, folder)
+
+
+def make_room_for_replies(generation_config: Any, examples: Sequence[Trajectory]) -> None:
+    """The limit that a model came with may leave no room for the replies that it has learned."""
+    if generation_config.max_new_tokens:
+        replies = (sum(reply) for example in examples for learned, reply in groupby(example.mask) if learned)
+        generation_config.max_new_tokens = max(generation_config.max_new_tokens, 2 * max(replies))
+
+
+def fit(model: Any, examples: Sequence[Trajectory], settings: SupervisedSettings) -> Iterator[float]:
     """Train the weights that require a gradient on the tokens whose mask is 1, yielding each step's loss.
 
-    The rate rises over the first steps and falls to nothing over the second half. Muon is for a model that
-    starts from random weights, which it trains several times faster.
+    The rate rises over the first steps and falls to nothing over the second half.
     """
+    steps, batch, lr = settings.steps, settings.batch, settings.lr
     if not (examples := [example for example in examples if any(example.mask)]):
         raise RunFailure("there is no token to train on")
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    optimizers = _optimizers(weights, lr, optimizer)
+    optimizers = _optimizers(weights, lr, settings.optimizer)
     # One divisor for all batches, or the tokens of short examples would count for more than those of long ones.
     tokens_a_batch = batch * sum(sum(example.mask) for example in examples) / len(examples)
-    batches = _batches(examples, batch, Random(seed))
+    batches = _batches(examples, batch, Random(settings.seed))
     for step in range(steps):
         model.zero_grad()
         loss = 0.0
-        for part in _parts(next(batches), micro_batch_tokens):
+        for part in _parts(next(batches), settings.micro_batch_tokens):
             share = -sampled_logprobs(model, part).sum() / tokens_a_batch
             torch.autograd.backward(share)
             loss += share.item()

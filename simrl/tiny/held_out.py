@@ -1,4 +1,4 @@
-"""How often a world model writes exactly the recorded reply, for reads, writes and faults apart."""
+"""How often a world model writes the recorded reply, for reads, writes and faults apart."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -10,10 +10,11 @@ from simrl.models.chat import ChatModel, ContextOverflow
 from simrl.scenario.schema import Scenario
 from simrl.scenario.wire import read_observation
 from simrl.worldmodel.fidelity import tool_role
+from simrl.worldmodel.similarity import exact_match
 from simrl.worldmodel.transcripts import Transcript, TranscriptTurn
 
 
-async def exam(
+async def evaluate_held_out(
     model: ChatModel, scenario: Scenario, train: Sequence[Transcript], test: Sequence[Transcript]
 ) -> dict[str, Any]:
     """Each turn is predicted once, unguarded, after the true turns before it.
@@ -30,9 +31,9 @@ async def exam(
     predictions = await asyncio.gather(*(_predictions(model, transcript) for transcript in test))
     for transcript, predicted in zip(test, predictions, strict=True):
         for turn, text in zip(transcript.turns, predicted, strict=True):
-            truth, usual = turn.observation.text, commonest.get((turn.call.name, *turn.perturbations))
+            truth, baseline = turn.observation.text, commonest.get((turn.call.name, *turn.perturbations))
             for kind in ("all", _kind(turn, scenario)):
-                marks[kind].append((text == truth.rstrip(), usual == truth))
+                marks[kind].append((exact_match(text, truth), exact_match(baseline, truth)))
     return {"unseen": unseen} | {
         kind: {"turns": len(made), "exact_match": fmean(m for m, _ in made), "baseline": fmean(b for _, b in made)}
         for kind, made in marks.items()

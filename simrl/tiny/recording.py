@@ -14,7 +14,7 @@ from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Script, Task
 from simrl.tiny.demonstrations import Ungraded
-from simrl.worldmodel.transcripts import Scribe, Transcript
+from simrl.worldmodel.transcripts import Recorder, Transcript
 
 _REMEMBERED_CALLS = 200
 
@@ -28,7 +28,7 @@ async def record(
     on_episode: Callable[[], object] = lambda: None,
 ) -> list[Transcript]:
     """Before each of the agent's moves, a stray call comes with the chance `strays`, and after it maybe another."""
-    scribe, transcripts, failure = Scribe(scenario, show_state=show_state), [], "no call was valid"
+    recorder, transcripts, failure = Recorder(scenario, show_state=show_state), [], "no call was valid"
     others: deque[Call] = deque(maxlen=_REMEMBERED_CALLS)
     try:
         for task in tasks:
@@ -36,15 +36,15 @@ async def record(
                 TeacherAgent(scenario.teacher, task) if scenario.teacher else ScriptedAgent(task.solution or Script())
             )
             straying = _Straying(agent, others, strays, stream("strays", task.id, task.seed))
-            episode = await run_episode(Ungraded(scribe.environment), straying, task)
+            episode = await run_episode(Ungraded(recorder.environment), straying, task)
             others.extend(straying.meant)
             if episode.failure:
                 failure = episode.failure
-            elif (transcript := scribe.transcript()).turns:
+            elif (transcript := recorder.transcript()).turns:
                 transcripts.append(transcript)
             on_episode()
     finally:
-        await scribe.environment.close()
+        await recorder.environment.close()
     if not transcripts:
         raise RunFailure(f"there is nothing to train the world model on: {failure}")
     return transcripts

@@ -13,7 +13,7 @@ from simrl.core.calls import Call
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError
 from simrl.learn.settings import TinySettings
-from simrl.learn.supervised import fit
+from simrl.learn.supervised import SupervisedSettings, fit
 from simrl.models.local.policy import load_policy, save_policy
 from simrl.models.sampling import Trajectory
 from simrl.rollout.chat_format import ChatFormat
@@ -36,12 +36,10 @@ def warm_start(
         raise InputError(f"no example fits in policy.context={context} tokens; raise it, or set policy.model=")
 
     if settings.start:
-        model = _heir(Path(settings.start), tokenizer, settings, context)
+        model = _from_parent(Path(settings.start), tokenizer, settings, context)
     else:
         model = new_model(tokenizer, settings.layers, settings.width, context)
-    losses = fit(
-        model, examples, steps=settings.steps, batch=settings.batch, lr=settings.lr, seed=seed, optimizer="muon"
-    )
+    losses = fit(model, examples, SupervisedSettings(settings.steps, settings.batch, settings.lr, seed, "muon"))
     for step, _ in enumerate(losses):
         if step % 20 == 0:
             yield step
@@ -50,7 +48,7 @@ def warm_start(
     save_policy(model, tokenizer, folder)
 
 
-def _heir(folder: Path, tokenizer: Any, settings: TinySettings, context: int) -> Any:
+def _from_parent(folder: Path, tokenizer: Any, settings: TinySettings, context: int) -> Any:
     """It has every layer of another tiny model, and its embedding of each token that both vocabularies hold."""
     parent, its_tokenizer = load_policy(folder)
     architecture = {key: getattr(parent.config, key) for key in ("attention_bias", "rope_parameters")}

@@ -1,4 +1,4 @@
-"""The tiny world model: recorded on a scenario's twin, trained from random weights, examined and cached."""
+"""The tiny world model: recorded on a scenario's twin, trained from random weights, evaluated and cached."""
 
 import asyncio
 import fcntl
@@ -6,10 +6,9 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import cycle, groupby
+from itertools import cycle
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import torch
 from rich.progress import Progress
@@ -18,35 +17,41 @@ from simrl.core.console import progress_bars
 from simrl.core.errors import InputError
 from simrl.core.files import written_whole
 from simrl.envs.world_model.attempt import scalars
-from simrl.learn.supervised import fit
+from simrl.learn.supervised import SupervisedSettings, fine_tune
 from simrl.models.chat import ModelSettings
 from simrl.models.conversation import ConversationFormat
-from simrl.models.local.policy import save_policy
+from simrl.models.local.policy import read_pretrained, save_policy
 from simrl.models.opening import open_model
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Task
-from simrl.tiny.held_out import exam
+from simrl.tiny.held_out import evaluate_held_out
 from simrl.tiny.model import new_reader, train_phrase_tokenizer
 from simrl.tiny.recording import record
-from simrl.tiny.world_model import FIDELITY, TinyWorldModel
+from simrl.tiny.world_model import FIDELITY, TinyWorldModel, TinyWorldModelSettings
 from simrl.worldmodel.transcripts import Transcript
 
 _CONTEXT = 4096
 _VOCABULARY = 2000
 _TOKENIZER_SAMPLE = 2000
 """Transcripts that the tokenizer is made from."""
-_EXAM_STRAYS = 0.25
-"""Not a setting, so that models that were trained differently sit the same exam."""
+_TEST_STRAYS = 0.25
+"""Not a setting, so that models that were trained differently are tested on the same episodes."""
 _FEW_WORDS = 16
 """An argument with no more different words than this is learned by heart, and one with more is copied."""
 
 
-def untrained(transcripts: Sequence[Transcript], layers: int, width: int) -> tuple[Any, Any]:
-    """A model with random weights, and a tokenizer made for conversations like these."""
+def save_untrained(
+    transcripts: Sequence[Transcript], seed: int, folder: Path, layers: int = 4, width: int = 64
+) -> None:
+    """Save a model with random weights, and a tokenizer made for conversations like these."""
+    torch.manual_seed(seed)
     sample = transcripts[:_TOKENIZER_SAMPLE]
     texts = (message["content"] for transcript in sample for message in transcript.messages())
     tokenizer = train_phrase_tokenizer(texts, _copied_words(sample), _VOCABULARY)
-    return new_reader(tokenizer, layers, width, _CONTEXT), tokenizer
+    model = new_reader(tokenizer, layers, width, _CONTEXT)
+    replies = {turn.reply for transcript in transcripts for turn in transcript.turns}
+    model.generation_config.max_new_tokens = 2 * max(len(tokenizer.encode(reply)) + 1 for reply in replies)
+    save_policy(model, tokenizer, folder)
 
 
 def provide(wanted: TinyWorldModel) -> None:
@@ -77,10 +82,10 @@ def _make(wanted: TinyWorldModel, folder: Path, bars: Progress) -> None:
         )
 
     train = recorded(_training_tasks(source, settings.seed, settings.episodes), settings.strays)
-    test = recorded(source.evaluation, _EXAM_STRAYS)
-    _train(wanted, train, folder, bars)
+    test = recorded(source.evaluation, _TEST_STRAYS)
+    _train(settings, train, folder, bars)
     model = open_model(ModelSettings(path=str(folder), temperature=0))
-    fidelity = asyncio.run(exam(model, wanted.scenario, train, test))
+    fidelity = asyncio.run(evaluate_held_out(model, wanted.scenario, train, test))
     (folder / FIDELITY).write_text(json.dumps(fidelity, indent=2) + "\n")
 
 
@@ -90,33 +95,22 @@ def _training_tasks(source: TaskSource, seed: int, count: int) -> Iterator[Task]
         yield from source.training("world model", seed, start, min(100, count - start))
 
 
-def _train(wanted: TinyWorldModel, transcripts: Sequence[Transcript], folder: Path, bars: Progress) -> None:
-    settings = wanted.settings
+def _train(settings: TinyWorldModelSettings, transcripts: Sequence[Transcript], folder: Path, bars: Progress) -> None:
+    """As `simrl wm cpt --model tiny --no-masking` does."""
     bar = bars.add_task("training the world model", total=settings.steps)
-    torch.set_num_threads(1)
-    torch.manual_seed(settings.seed)
-    model, tokenizer = untrained(transcripts, settings.layers, settings.width)
-    conversations = ConversationFormat(tokenizer)
+    save_untrained(transcripts, settings.seed, folder, settings.layers, settings.width)
+    start = read_pretrained(folder)
+    conversations = ConversationFormat(start.tokenizer)
     examples = [conversations.example(transcript.messages()) for transcript in transcripts]
     if not (examples := [example for example in examples if len(example.ids) <= _CONTEXT]):
         raise InputError(
             f"no episode fits in the tiny world model's {_CONTEXT} tokens; train a pretrained one with `simrl wm`"
         )
     recent: deque[float] = deque(maxlen=100)
-    for loss in fit(
-        model,
-        examples,
-        steps=settings.steps,
-        batch=settings.batch,
-        lr=settings.lr,
-        seed=settings.seed,
-        optimizer="muon",
-    ):
+    training = SupervisedSettings(settings.steps, settings.batch, settings.lr, settings.seed, "muon")
+    for loss in fine_tune(start, examples, training, folder):
         recent.append(loss)
         bars.update(bar, advance=1, description=f"training the world model, loss {fmean(recent):.3f}")
-    replies = (list(reply) for example in examples for learned, reply in groupby(example.mask) if learned)
-    model.generation_config.max_new_tokens = 2 * max(map(len, replies))
-    save_policy(model, tokenizer, folder)
 
 
 def _copied_words(transcripts: Sequence[Transcript]) -> set[str]:

@@ -13,7 +13,7 @@ from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.targets import only_reads
 from simrl.scenario.wire import SCREEN_DOMAINS
 from simrl.worldmodel.replay import Replay, real_observation
-from simrl.worldmodel.similarity import canonical, same_structure, similarity
+from simrl.worldmodel.similarity import exact_match, same_structure, similarity
 
 MEASURES = ("exact_match", "structure", "error_agreement", "errors_reproduced", "read_after_write")
 GOOD, POOR = 0.9, 0.5
@@ -68,7 +68,7 @@ def summarise(scores: Sequence[Score], worst: int) -> dict[str, Any]:
 
 
 def _marks(simulated: Observation | None, real: Observation, written: set[str] | None) -> dict[str, bool | None]:
-    exact = simulated is not None and canonical(simulated.text) == canonical(real.text)
+    exact = exact_match(simulated.text if simulated else None, real.text)
     # Where the texts are one, a different status could only be a wrong guess at the unmarked real one.
     agrees = exact or (simulated is not None and simulated.is_error == real.is_error)
     remembers = exact

@@ -35,6 +35,11 @@ def canonical(text: str) -> str:
     return json.dumps(body, sort_keys=True, ensure_ascii=False)
 
 
+def exact_match(simulated: str | None, real: str) -> bool:
+    """The same reply, but for timestamps, hashes and the layout of JSON. None stands for no reply."""
+    return simulated is not None and canonical(simulated) == canonical(real)
+
+
 def same_structure(simulated: str, real: str) -> bool:
     """JSON with the same keys and types, or text whose lines mostly follow the same patterns."""
     one, other = (json_or_text(canonical(text)) for text in (simulated, real))

@@ -61,7 +61,7 @@ class Transcript:
         return digest(self.state, [(turn.call.name, turn.call.arguments) for turn in self.turns])
 
 
-class Scribe:
+class Recorder:
     """A narrator that writes down what a world model would be asked, and answers with `given` or as the twin does."""
 
     every_turn = True
@@ -119,7 +119,7 @@ async def from_traces(
     scenario: Scenario, traces: Sequence[Trace], perturbations: Sequence[Perturbation] = ()
 ) -> list[Transcript]:
     """`perturbations` are those that were on, where a trace does not say. Traces with no valid call are left out."""
-    scribe, transcripts, problems = Scribe(scenario), [], []
+    recorder, transcripts, problems = Recorder(scenario), [], []
     try:
         for trace in traces:
             task = task_of(trace, scenario, None, None)
@@ -128,12 +128,12 @@ async def from_traces(
             if own and all(exchange.call.name in own for exchange in trace.exchanges):
                 task = replace(task, tools=tuple(tool for tool in task.tools if tool.name in own))
             task = task.under(perturbations) if trace.perturbations is None else task
-            transcripts.append(await scribe.replay(task, trace.exchanges))
-            if unshown := scribe.first_unshown_fault():
+            transcripts.append(await recorder.replay(task, trace.exchanges))
+            if unshown := recorder.first_unshown_fault():
                 cause = f"{unshown}, but the reply does not show it; name the condition that this was recorded under"
                 problems.append(Problem(cause, trace.place))
     finally:
-        await scribe.environment.close()
+        await recorder.environment.close()
     if problems:
         raise InputError(*problems[:20])
     return [transcript for transcript in transcripts if transcript.turns]

@@ -29,12 +29,11 @@ def run(command, code=0):
 
 def stages():
     """SFT after CPT, on a model far smaller than `--model tiny`."""
-    from simrl.models.local.policy import save_policy
-    from simrl.tiny.world_model_training import untrained
+    from simrl.tiny.world_model_training import save_untrained
     from simrl.worldmodel.transcripts import from_traces
 
     transcripts = asyncio.run(from_traces(load_scenario("scenario.yaml"), read_traces(Path("traces.jsonl"))))
-    save_policy(*untrained(transcripts, layers=1, width=8), Path("wm/start"))
+    save_untrained(transcripts, 0, Path("wm/start"), layers=1, width=8)
     shared = "scenario.yaml --traces traces.jsonl --steps 2 --batch 2"
     run(f"simrl wm cpt {shared} --model wm/start --out wm/cpt --split-by state --holdout 0.5 --no-masking")
     with (

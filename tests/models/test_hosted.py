@@ -7,7 +7,7 @@ import torch
 
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.validation import validate
-from simrl.learn.supervised import fit, mean_loss
+from simrl.learn.supervised import SupervisedSettings, fit, mean_loss
 from simrl.models.chat import ContextOverflow, ModelSettings
 from simrl.models.conversation import ConversationFormat
 from simrl.models.local.policy import save_policy
@@ -39,7 +39,7 @@ def untrained():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     model, tokenizer, examples = untrained()
-    list(fit(model, examples, steps=100, batch=8, lr=0.02, seed=0, optimizer="muon"))
+    list(fit(model, examples, SupervisedSettings(steps=100, batch=8, lr=0.02, seed=0, optimizer="muon")))
     save_policy(model, tokenizer, path := tmp_path_factory.mktemp("hosted") / "counter")
     return str(path)
 
@@ -62,7 +62,13 @@ def test_micro_batches_change_nothing_but_memory():
     def loss_after(micro_batch_tokens):
         model, _, examples = untrained()
         before = mean_loss(model, examples)
-        list(fit(model, examples, steps=5, batch=4, lr=0.02, seed=0, micro_batch_tokens=micro_batch_tokens))
+        list(
+            fit(
+                model,
+                examples,
+                SupervisedSettings(steps=5, batch=4, lr=0.02, seed=0, micro_batch_tokens=micro_batch_tokens),
+            )
+        )
         after = mean_loss(model, examples)
         assert after < before
         return after

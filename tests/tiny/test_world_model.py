@@ -8,7 +8,6 @@ from safetensors.numpy import load_file
 
 from simrl import InputError
 from simrl.run import run
-from simrl.tiny.world_model_training import provide
 from simrl.train.plan import Plan
 from tests.test_run import config, summary_of
 
@@ -60,8 +59,8 @@ def test_one_world_model_is_trained_writes_the_observations_and_starts_a_policy(
     assert child[key] == pytest.approx(parent[key], abs=0.5) and abs(parent[key]).max() > 3
     assert "controlled/from_world_model" in capsys.readouterr().out.partition("world models, %")[2]
 
-    with patch("simrl.tiny.world_model_training.fit", side_effect=AssertionError("it was trained again")):
-        provide(Plan.of(tiny(tmp_path / "echo.yaml", *SMALL)).tiny_world_model)
+    with patch("simrl.tiny.world_model_training.fine_tune", side_effect=AssertionError("it was trained again")):
+        assert Plan.of(tiny(tmp_path / "echo.yaml", *SMALL)).tiny_world_model.provide() == fidelity
 
 
 def test_a_dry_run_trains_nothing(write, tmp_path):

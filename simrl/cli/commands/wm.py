@@ -82,10 +82,11 @@ class StageOptions:
     def job(self, scenario: str) -> Iterator["Job"]:
         settings, loaded = self.settings(), load_scenario(scenario, self.perturbations or ())
         check_destination(settings.out, force=settings.force)
-        from simrl.worldmodel.stages.stage import Job  # After the checks, since it loads torch.
+        from simrl.tiny.world_model_training import save_untrained  # After the checks, since these load torch.
+        from simrl.worldmodel.stages.stage import Job
 
         with locked(settings.work):
-            yield Job.of(loaded, settings)
+            yield Job.of(loaded, settings, save_untrained)
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,10 @@ def is_tiny(config: Any) -> bool:
     return bool(config.get_text_config().hidden_size <= _WIDEST_TINY)
 
 
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
 def stop_ids(model: Any, tokenizer: Any) -> set[int]:
     configured = model.generation_config.eos_token_id
     return {*(configured if isinstance(configured, list) else [configured]), tokenizer.eos_token_id} - {None}

@@ -89,9 +89,9 @@ def _interval(parts: Sequence[_Sums]) -> Interval | None:
         return None
     mean = fsum(scores) / int(turns.sum())
     # The mean over turns is a ratio. Linearised, it is a plain mean of one figure for each trajectory.
-    figures = mean + (scores - mean * turns) / turns.mean()
+    linearised = mean + (scores - mean * turns) / turns.mean()
     span = HIGHEST - LOWEST
-    bounds = estimate((figures[np.newaxis] - LOWEST) / span)
+    bounds = estimate((linearised[np.newaxis] - LOWEST) / span)
     assert bounds is not None
     return {"mean": (mean - LOWEST) / span * 100, "low": bounds.low * 100, "high": bounds.high * 100}
 

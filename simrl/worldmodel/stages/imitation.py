@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,11 +12,10 @@ from simrl.core.calls import to_json
 from simrl.core.console import progress_bars
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import write_text
-from simrl.learn.lora import merged, with_lora
-from simrl.learn.supervised import fit, mean_loss
+from simrl.learn.supervised import SupervisedSettings, fine_tune, make_room_for_replies, mean_loss
 from simrl.models.chat import ChatModel
 from simrl.models.conversation import ConversationFormat
-from simrl.models.local.policy import save_generation_config, save_policy
+from simrl.models.local.policy import save_generation_config
 from simrl.models.sampling import Trajectory
 from simrl.scenario import wire
 from simrl.worldmodel.stages.data import Query
@@ -43,8 +42,8 @@ class Imitation:
         self._steps = job.steps(len(train), _TINY_STEPS[name])
         # Muon takes a higher rate, and only the local learner has it.
         self._by_muon = job.student.is_new and job.settings.learner == "local"
-        usual = 1e-2 if self._by_muon else 2e-3 if job.student.is_tiny else 1e-4 if job.settings.lora_rank else 1e-5
-        self._lr = job.settings.lr or usual
+        default = 1e-2 if self._by_muon else 2e-3 if job.student.is_tiny else 1e-4 if job.settings.lora_rank else 1e-5
+        self._lr = job.settings.lr or default
         self._verl = imitation_job(job, train, self._steps, self._lr) if job.settings.learner == "verl" else None
         self.settings: dict[str, Any] = {"steps": self._steps, "lr": self._lr}
         self.data: dict[str, Any] = {"train_examples": len(train), "test_examples": len(test)}
@@ -54,36 +53,18 @@ class Imitation:
         return Measurement({"loss": mean_loss(model, self._test, self._job.settings.micro_batch_tokens)})
 
     def train(self, folder: Path) -> None:
+        job, student = self._job, self._job.student
         if self._verl:
-            train_with_verl(self._job, self._verl, folder)
-        else:
-            self._train_here(folder)
-        self._make_room_for_replies(folder)
-
-    def _train_here(self, folder: Path) -> None:
-        settings, model = self._job.settings, self._job.student.load()
-        if settings.lora_rank:
-            model = with_lora(model, settings.lora_rank, settings.seed)
-        losses = fit(
-            model,
-            self.examples,
-            steps=self._steps,
-            batch=settings.batch,
-            lr=self._lr,
-            seed=settings.seed,
-            optimizer="muon" if self._by_muon else "adamw",
-            micro_batch_tokens=settings.micro_batch_tokens,
-        )
-        self._job.follow(({"loss": loss} for loss in losses), self._steps, "loss")
-        save_policy(merged(model), self._job.student.tokenizer, folder)
-
-    def _make_room_for_replies(self, folder: Path) -> None:
-        """A limit that the starting model came with may leave no room for reasoning."""
-        generation = copy(self._job.student.start.generation_config)
-        if generation.max_new_tokens:
-            replies = (sum(reply) for example in self.examples for learned, reply in groupby(example.mask) if learned)
-            generation.max_new_tokens = max(generation.max_new_tokens, 2 * max(replies))
+            train_with_verl(job, self._verl, folder)
+            make_room_for_replies(generation := copy(student.start.generation_config), self.examples)
             save_generation_config(generation, folder)
+            return
+        shared = job.settings.model_dump(include={"batch", "seed", "micro_batch_tokens", "lora_rank", "dtype"})
+        settings = SupervisedSettings(
+            self._steps, lr=self._lr, optimizer="muon" if self._by_muon else "adamw", device=student.device, **shared
+        )
+        losses = fine_tune(student.start, self.examples, settings, folder)
+        job.follow(({"loss": loss} for loss in losses), self._steps, "loss")
 
 
 def cpt(job: Job, *, masking: bool) -> Imitation:

@@ -7,7 +7,7 @@ from simrl.models.replies import UnusableAnswer
 from simrl.scenario.schema import Domain
 from simrl.scenario.wire import read_observation
 from simrl.worldmodel.bench.judge import Case, judge
-from simrl.worldmodel.similarity import canonical
+from simrl.worldmodel.similarity import exact_match
 from simrl.worldmodel.stages.data import Query
 
 BEST = 25
@@ -39,7 +39,7 @@ class Scorer:
         """`reply` is all that was written, or None if that was cut off. An outage raises `EnvironmentFailure`."""
         prediction = None if reply is None else read_observation(reply)
         truth = read_observation(query.reply) or ""
-        exact = prediction is not None and canonical(prediction) == canonical(truth)
+        exact = exact_match(prediction, truth)
         if self.model is None:
             return Score(exact)
         if prediction is None:

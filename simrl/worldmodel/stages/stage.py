@@ -22,7 +22,7 @@ from simrl.worldmodel.stages.data import Data, Query, load_data, queries
 from simrl.worldmodel.stages.report import Report, SplitRule, check_destination, read_report
 from simrl.worldmodel.stages.reward import BEST
 from simrl.worldmodel.stages.settings import TINY, StageName, StageSettings
-from simrl.worldmodel.stages.student import Student
+from simrl.worldmodel.stages.student import NewModel, Student
 
 _RECORDED = {"learner", "batch", "lora_rank", "seed", "dtype", "verl"}
 
@@ -36,10 +36,10 @@ class Job:
     earlier: Report | None
 
     @classmethod
-    def of(cls, scenario: Scenario, settings: StageSettings) -> Self:
+    def of(cls, scenario: Scenario, settings: StageSettings, new_model: NewModel) -> Self:
         earlier = None if settings.model == TINY else read_report(Path(settings.model))
         data = load_data(scenario, settings, _inherited(earlier, scenario, settings) if earlier else None)
-        return cls(scenario, settings, data, Student(settings, data.train), earlier)
+        return cls(scenario, settings, data, Student(settings, data.train, new_model), earlier)
 
     def queries(self, most: int, fits: Callable[[Query], bool]) -> tuple[list[Query], list[Query]]:
         """For training and for testing: up to `most` turns of each trajectory, among those that fit."""

@@ -1,29 +1,28 @@
 """The model that a stage trains: where it is, how it reads a conversation, and on what it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from simrl.core.errors import InputError
 from simrl.models.conversation import ConversationFormat
-from simrl.models.local.policy import read_pretrained, save_policy, stop_ids
-from simrl.tiny.model import is_tiny
-from simrl.tiny.world_model_training import untrained
+from simrl.models.local.policy import has_gpu, is_tiny, read_pretrained, stop_ids
 from simrl.worldmodel.stages.settings import TINY, StageSettings
 from simrl.worldmodel.transcripts import Transcript
 
-_TINY_LAYERS, _TINY_WIDTH = 4, 64
+NewModel = Callable[[Sequence[Transcript], int, Path], None]
+"""It saves what `--model tiny` starts from, given the training transcripts, a seed and a folder."""
 _REPLY_TOKENS = 2048
 
 
 class Student:
     """It holds no weights, so that verl can have the GPUs to itself."""
 
-    def __init__(self, settings: StageSettings, train: Sequence[Transcript]) -> None:
+    def __init__(self, settings: StageSettings, train: Sequence[Transcript], new_model: NewModel) -> None:
         self.is_new = settings.model == TINY
-        self.source = str(_new_tiny(settings, train)) if self.is_new else _located(settings.model)
+        self.source = str(settings.work / "start") if self.is_new else _located(settings.model)
+        if self.is_new:
+            new_model(train, settings.seed, Path(self.source))
         self.start = start = read_pretrained(self.source)
         self.tokenizer = start.tokenizer
         self.is_tiny = is_tiny(start.config)
@@ -47,23 +46,14 @@ def opens_thought(conversations: ConversationFormat) -> bool:
     return conversations.decode(opening.ids).rstrip().endswith("<think>")
 
 
-def _new_tiny(settings: StageSettings, train: Sequence[Transcript]) -> Path:
-    torch.manual_seed(settings.seed)
-    model, tokenizer = untrained(train, _TINY_LAYERS, _TINY_WIDTH)
-    replies = {turn.reply for transcript in train for turn in transcript.turns}
-    model.generation_config.max_new_tokens = 2 * max(len(tokenizer.encode(reply)) + 1 for reply in replies)
-    save_policy(model, tokenizer, folder := settings.work / "start")
-    return folder
-
-
 def _located(model: str) -> str:
     """verl's workers have another working folder."""
     return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
 def _device(settings: StageSettings, tiny: bool) -> str:
-    if settings.device == "cuda" and not torch.cuda.is_available():
+    if settings.device == "cuda" and not has_gpu():
         raise InputError("--device cuda: torch sees no GPU here")
     if settings.device != "auto":
         return settings.device
-    return "cuda" if torch.cuda.is_available() and not tiny else "cpu"
+    return "cuda" if has_gpu() and not tiny else "cpu"

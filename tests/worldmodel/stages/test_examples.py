@@ -26,23 +26,25 @@ _OPENS_A_THOUGHT = "{%- if add_generation_prompt %}<think>\n{% endif %}"
 
 @pytest.fixture(scope="module")
 def job(world, tmp_path_factory):
+    from simrl.tiny.world_model_training import save_untrained
     from simrl.worldmodel.stages.stage import Job
 
     folder = tmp_path_factory.mktemp("examples")
     traces = save(folder / "traces.jsonl", load(world[2])[:40])
     settings = StageSettings(model="tiny", traces=[traces], out=folder / "model", holdout=0.3, batch=4)
-    return Job.of(load_scenario(world[0]), settings)
+    return Job.of(load_scenario(world[0]), settings, save_untrained)
 
 
 @pytest.fixture(scope="module")
 def thinker(job):
     """The same job, with a model whose chat template opens a thought itself."""
+    from simrl.tiny.world_model_training import save_untrained
     from simrl.worldmodel.stages.stage import Job
 
     folder = shutil.copytree(job.student.source, job.settings.work / "thinker")
     with (folder / "chat_template.jinja").open("a") as template:
         template.write(_OPENS_A_THOUGHT)
-    return Job.of(job.scenario, job.settings.model_copy(update={"model": str(folder)}))
+    return Job.of(job.scenario, job.settings.model_copy(update={"model": str(folder)}), save_untrained)
 
 
 def under_verl(job, **settings):
