@@ -28,6 +28,22 @@ class Turn:
     structured: dict[str, Any] | None = None
     counts: Mapping[str, float] = field(default_factory=dict)
     """What the turn spent, by name: real calls, simulator tokens and so on."""
+    time: float = 0
+    """Virtual seconds from the episode's start to the call's end."""
+
+
+@dataclass(frozen=True)
+class Message:
+    """Words in an episode, other than its prompt and its final answer."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
+    after: int = 0
+    """How many calls came before it."""
+    time: float = 0
+
+
+Event = Turn | Message
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,22 @@ class Episode:
     """Each perturbation that fired, on a turn that failed too."""
     counts: Mapping[str, float] = field(default_factory=dict)
     """The sum over all turns and the grading."""
+    messages: tuple[Message, ...] = ()
+    scenario: str = ""
+    fingerprint: str = ""
+    """The task's. Episodes with the same one are repeats of one task."""
+    group: str | None = None
+    """In training, the id of the group that it was sampled in."""
+    policy_version: int | None = None
+    """In a run, how many training steps lay behind the policy that played it."""
+
+    @property
+    def events(self) -> list[Event]:
+        """All that happened between the prompt and the answer, in order."""
+        events: list[Event] = list(self.turns)
+        for message in reversed(self.messages):
+            events.insert(message.after, message)
+        return events
 
     @property
     def reward(self) -> float | None:

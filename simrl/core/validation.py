@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import Enum, auto
 from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
@@ -28,6 +29,21 @@ Name = Annotated[
     StringConstraints(min_length=1),
     BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int),
 ]
+
+
+class Affects(Enum):
+    """On a setting's field, how much of a run it bears on. A field with no mark bears on all of it."""
+
+    NOTHING = auto()
+    """An operational setting: where and how fast a run goes. It may change when the run resumes."""
+    TRAINING = auto()
+    """Neither the starting policy nor its score."""
+    MODELS = auto()
+    """Only what a world model or a judge answers."""
+
+
+_T = TypeVar("_T")
+Operational = Annotated[_T, Affects.NOTHING]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from pydantic import (
 from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.files import is_file
-from simrl.core.validation import Model, Name
+from simrl.core.validation import Model, Name, Operational
 
 Message = Mapping[str, Any]
 
@@ -30,26 +30,26 @@ class LaunchSettings(Model):
 
     model: Name
     """A name on the model hub, or a folder that every node can read."""
-    replicas: PositiveInt = 1
-    gpus: NonNegativeInt = 1
+    replicas: Operational[PositiveInt] = 1
+    gpus: Operational[NonNegativeInt] = 1
     """For each replica, and so its tensor-parallel size. 0 is for a CPU build of vLLM."""
-    executable: Name = "vllm"
+    executable: Operational[Name] = "vllm"
     arguments: tuple[Name, ...] = ()
     """Further arguments of `vllm serve`."""
-    env: dict[str, Name] = Field(default_factory=dict)
-    startup_timeout_s: PositiveFloat = 1800
+    env: Operational[dict[str, Name]] = Field(default_factory=dict)
+    startup_timeout_s: Operational[PositiveFloat] = 1800
 
 
 class ModelSettings(Model):
     """Where a model is and how to sample it. A sampling setting left at None is the server's to choose."""
 
-    urls: tuple[str, ...] = ()
+    urls: Operational[tuple[str, ...]] = ()
     """The base URL of each replica. With any, nothing is launched."""
     path: Name | None = None
     """A Hugging Face folder, which each process that asks the model loads and runs itself."""
     name: Name | None = None
     """By default, the one that `/models` lists."""
-    api_key_env: str | None = None
+    api_key_env: Operational[str | None] = None
     """The environment variable that holds the key."""
 
     temperature: NonNegativeFloat | None = None
@@ -60,14 +60,14 @@ class ModelSettings(Model):
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Further fields of every request, for what only one provider knows."""
 
-    timeout_s: PositiveFloat = 600
+    timeout_s: Operational[PositiveFloat] = 600
     """For one request, not counting its wait for a turn."""
-    retries: NonNegativeInt = 5
-    backoff_s: NonNegativeFloat = 0.25
+    retries: Operational[NonNegativeInt] = 5
+    backoff_s: Operational[NonNegativeFloat] = 0.25
     """The wait before the first retry, which doubles with each further one."""
-    concurrency: PositiveInt = 256
+    concurrency: Operational[PositiveInt] = 256
     """Requests in flight to each replica, from each process."""
-    token_budget: PositiveInt | None = None
+    token_budget: Operational[PositiveInt | None] = None
     """Prompt and completion tokens together."""
     context_length: PositiveInt | None = None
     """By default, what the server reports."""

@@ -65,4 +65,6 @@ async def run_episode(environment: Environment, agent: Agent, task: Task) -> Epi
         failure=str(failure) if failure else None,
         perturbations=tuple(dict.fromkeys(fired)),
         counts=dict(counts),
+        scenario=task.scenario,
+        fingerprint=task.fingerprint,
     )

@@ -1,6 +1,5 @@
 """The run store: one SQLite file with a run's config, its metrics and every episode."""
 
-import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import TypeAdapter
 from sqlalchemy import (
     JSON,
     URL,
@@ -27,15 +25,18 @@ from sqlalchemy import (
     delete,
     func,
     insert,
+    inspect,
     select,
+    update,
 )
 from sqlalchemy.exc import DBAPIError
 
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure, refuse_newer
 from simrl.core.files import written_whole
+from simrl.runs.records import from_format_1, from_record, to_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "run.sqlite"
 _LOCK_WAIT_S = 120
 
@@ -59,15 +60,19 @@ EPISODES = Table(
     Column("environment", Text, nullable=False),
     Column("condition", Text, nullable=False),
     Column("position", Integer, nullable=False),
-    # The next four are in `record` too; they are here for people who query the file.
+    # These are in `record` too; they are here for people who query the file.
     Column("task", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("reward", Float),
     Column("success", Boolean),
+    Column("scenario", Text),
+    Column("group_id", Text),
+    Column("policy_version", Integer),
     Column("record", Text, nullable=False),
     Index("episodes_by_batch", "phase", "environment", "condition", "step"),
 )
-_EPISODE = TypeAdapter(Episode)
+_ADDED_IN_FORMAT_2 = ("scenario", "group_id", "policy_version")
+_AS_READ = [EPISODES.c[name] for name in ("id", "phase", "step", "position", "record")]
 
 
 @dataclass(frozen=True)
@@ -91,12 +96,15 @@ class RunStore:
         self._engine = _engine(self.path)
         try:
             with self._engine.connect() as connection:
-                version = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+                version, tables = _version(connection), inspect(connection).get_table_names()
         except DBAPIError as error:
             raise InputError.at(Place(str(self.path)), f"cannot read the run: {error.orig}") from None
         if version == 0:
             raise InputError.at(Place(str(self.path)), "this database is not a run store")
         refuse_newer("run format", version, FORMAT_VERSION, Place(str(self.path)))
+        if missing := sorted(_SCHEMA.tables.keys() - tables):
+            cause = f"this is run format {version}, but it is damaged: it has no table {missing[0]!r}"
+            raise InputError.at(Place(str(self.path)), cause)
 
     @classmethod
     def create(cls, run_dir: Path, facts: Mapping[str, Any]) -> Self:
@@ -106,9 +114,23 @@ class RunStore:
             _put_facts(connection, facts)
         return cls(run_dir)
 
+    def upgrade(self, scenario: str) -> None:
+        """Rewrite a run of format 1, which is on this scenario, before more is added to it. All of it or none."""
+        with _transaction(self._engine) as connection:
+            if _version(connection) == FORMAT_VERSION:
+                return
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver would begin only after the ALTERs.
+            for name in _ADDED_IN_FORMAT_2:
+                connection.exec_driver_sql(f"ALTER TABLE episodes ADD COLUMN {name} {EPISODES.c[name].type}")
+            facts = _facts(connection)
+            for row in connection.execute(select(*_AS_READ)).all():
+                columns = _columns(from_format_1(row, facts, scenario))
+                connection.execute(update(EPISODES).where(EPISODES.c.id == row.id), columns)
+            connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
+
     def facts(self) -> dict[str, Any]:
         with _transaction(self._engine) as connection:
-            return {row.name: row.value for row in connection.execute(select(FACTS))}
+            return _facts(connection)
 
     def put_facts(self, **facts: Any) -> None:
         with _transaction(self._engine) as connection:
@@ -117,18 +139,7 @@ class RunStore:
     def add(self, batch: Batch, metrics: Mapping[str, float] | None = None) -> None:
         """All of it or none."""
         labels = {key: getattr(batch, key) for key in ("phase", "step", "environment", "condition")}
-        rows = [
-            labels
-            | {
-                "position": position,
-                "task": episode.task,
-                "status": episode.status,
-                "reward": episode.reward,
-                "success": episode.grade and episode.grade.success,
-                "record": json.dumps(episode, default=vars),
-            }
-            for position, episode in enumerate(batch.episodes)
-        ]
+        rows = [labels | {"position": position} | _columns(episode) for position, episode in enumerate(batch.episodes)]
         with _transaction(self._engine) as connection:
             connection.execute(insert(EPISODES), rows)
             if metrics:
@@ -142,12 +153,14 @@ class RunStore:
         with _transaction(self._engine) as connection:
             keys = connection.execute(query if step is None else query.where(EPISODES.c.step == step)).all()
         for key in keys:
-            records = select(EPISODES.c.record).where(
-                *(label == value for label, value in zip(labels, key, strict=True))
-            )
+            query = select(*_AS_READ).where(*(label == value for label, value in zip(labels, key, strict=True)))
             with _transaction(self._engine) as connection:
-                texts = connection.scalars(records.order_by(EPISODES.c.position)).all()
-            episodes = [_EPISODE.validate_python(json.loads(text)) for text in texts]
+                rows = connection.execute(query.order_by(EPISODES.c.position)).all()
+                if _version(connection) == 1:
+                    facts = _facts(connection)
+                    episodes = [from_format_1(row, facts) for row in rows]
+                else:
+                    episodes = [from_record(row.record) for row in rows]
             yield Batch(key.phase, key.step, key.environment, key.condition, episodes)
 
     def metrics(self) -> dict[int, dict[str, float]]:
@@ -184,6 +197,27 @@ def _engine(path: Path) -> Engine:
     # A step must not fail because someone is reading the run.
     url = URL.create("sqlite", database=str(path))
     return create_engine(url, poolclass=NullPool, connect_args={"timeout": _LOCK_WAIT_S})
+
+
+def _version(connection: Connection) -> int:
+    return int(connection.exec_driver_sql("PRAGMA user_version").scalar_one())
+
+
+def _columns(episode: Episode) -> dict[str, Any]:
+    return {
+        "task": episode.task,
+        "status": episode.status,
+        "reward": episode.reward,
+        "success": episode.grade and episode.grade.success,
+        "scenario": episode.scenario,
+        "group_id": episode.group,
+        "policy_version": episode.policy_version,
+        "record": to_record(episode),
+    }
+
+
+def _facts(connection: Connection) -> dict[str, Any]:
+    return {row.name: row.value for row in connection.execute(select(FACTS))}
 
 
 def _put_facts(connection: Connection, facts: Mapping[str, Any]) -> None:

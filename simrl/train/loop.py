@@ -36,6 +36,7 @@ _MOST_DEATHS = 3
 
 def train(plan: Plan, folder: RunFolder, sibling: RunFolder | None = None) -> dict[str, Any]:
     """Run to the end, on a Ray that is already up. A `sibling` is another arm of the same seed, to start from."""
+    folder.store.upgrade(plan.scenario.name)
     folder.store.put_facts(config=plan.config.model_dump(mode="json"))
     if plan.config.learner.kind == "verl":
         from simrl.learn.verl.config import check_libraries
