@@ -7,18 +7,13 @@ drops earlier thoughts cannot change the context that a token was sampled in.
 import json
 import re
 from collections.abc import Sequence
-from datetime import date
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
-from jinja2 import TemplateError
-
 from simrl.core.calls import Tool, to_json
-from simrl.core.errors import InputError
+from simrl.models.chat_format import ASSISTANT, REPLY, USER, ChatFormat, TemplateRefusal
 from simrl.rollout.tool_calls import CLOSE, OPEN
 
-_REPLY = "simrl-reply-5f1c9a"
-_TODAY = date(2026, 1, 1)
 _SEAM = "simrl-seam-5f1c9a"
 
 _TOOL_GUIDE = f"""You can use the tools below. To call one, write:
@@ -30,31 +25,19 @@ Its reply comes back in <tool_response> tags. When the task is done, answer with
 """
 
 
-class ChatFormat:
+class PolicyFormat(ChatFormat):
     def __init__(self, tokenizer: Any, template_options: dict[str, Any] | None = None) -> None:
-        if not tokenizer.chat_template:
-            raise InputError(f"{tokenizer.name_or_path} has no chat template; use a chat or instruct model")
-        self._tokenizer = tokenizer
-        template = tokenizer.get_chat_template(tools=[{}])
-        # Some templates print today's date, and a run that is resumed tomorrow must see the same prompts.
-        self._options = {"chat_template": template, "strftime_now": _TODAY.strftime} | (template_options or {})
+        template = tokenizer.chat_template and tokenizer.get_chat_template(tools=[{}])
+        super().__init__(tokenizer, {"chat_template": template} | (template_options or {}))
+        self.stop_ids = frozenset({self.end_of_turn})
+        """The tokens with which the template ends a turn."""
         # A template with no notion of tools, or another notation for them, is taught Hermes's by a system prompt.
         self._knows_tools = OPEN in template
-        added = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
-        self._added_token = re.compile("|".join(f"{re.escape(t[0])}(?={re.escape(t[1:])})" for t in added) or "(?!)")
-        # The rollouts of a group share their prompt, and much of what they write and read.
+        first_characters = (f"{re.escape(t[0])}(?={re.escape(t[1:])})" for t in self.added_tokens)
+        self._added_token = re.compile("|".join(first_characters) or "(?!)")
+        # The rollouts of a group share their prompt, and much of what they read.
         self._render_prompt = lru_cache(maxsize=64)(self._prompt)
         self._render_results = lru_cache(maxsize=1024)(self._results)
-        self._decode = lru_cache(maxsize=256)(
-            partial(tokenizer.decode, skip_special_tokens=False, clean_up_tokenization_spaces=False)
-        )
-
-        exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}]
-        closing = self._encode(self._render(exchange, add_generation_prompt=False).partition(_REPLY)[2].lstrip(" "))
-        self.end_of_turn: int = (
-            closing[0] if closing and closing[0] in tokenizer.added_tokens_decoder else tokenizer.eos_token_id
-        )
-        self.opens_thought = self._render(exchange[:1]).rstrip().endswith("<think>")
 
     def prompt(self, text: str, tools: Sequence[Tool]) -> list[int]:
         """From the start to the first token that the model writes."""
@@ -64,18 +47,15 @@ class ChatFormat:
         """From the end of the model's text, its end-of-turn token included, to the next token that it writes."""
         return self._render_results(tuple(observations))
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(self._decode(tuple(ids)))
-
     def _prompt(self, text: str, functions_json: str) -> list[int]:
         text, functions = self._inert(text), self._inert(json.loads(functions_json))
         if self._knows_tools:
-            return self._encode(self._render([{"role": "user", "content": text}], tools=functions))
+            return self._encode(self.render([{"role": "user", "content": text}], tools=functions))
         guide = _TOOL_GUIDE + "\n".join(to_json(function["function"]) for function in functions)
         try:
-            return self._encode(self._render([{"role": "system", "content": guide}, {"role": "user", "content": text}]))
-        except TemplateError:  # It has no system role.
-            return self._encode(self._render([{"role": "user", "content": f"{guide}\n\n{text}"}]))
+            return self._encode(self.render([{"role": "system", "content": guide}, {"role": "user", "content": text}]))
+        except TemplateRefusal:  # It has no system role.
+            return self._encode(self.render([{"role": "user", "content": f"{guide}\n\n{text}"}]))
 
     def _results(self, observations: tuple[str, ...]) -> tuple[int, ...]:
         # The tags around a result are plain text to many tokenizers, so a seam would not hide them.
@@ -84,12 +64,8 @@ class ChatFormat:
             replies = [{"role": "tool", "content": text} for text in texts]
         else:
             replies = [{"role": "user", "content": "\n".join(f"<tool_response>\n{t}\n</tool_response>" for t in texts)}]
-        messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}, *replies]
-        return tuple(self._encode(self._render(messages).partition(_REPLY)[2]))
-
-    def _render(self, messages: list[dict[str, str]], **options: Any) -> str:
-        options = {"add_generation_prompt": True} | self._options | options
-        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
+        messages = [USER, ASSISTANT, *replies]
+        return tuple(self._encode(self.render(messages).partition(REPLY)[2]))
 
     def _inert(self, value: Any) -> Any:
         """Put a seam inside anything that spells a control token. `_encode` cuts there, so it stays text."""
@@ -102,4 +78,4 @@ class ChatFormat:
         return value
 
     def _encode(self, text: str) -> list[int]:
-        return [token for part in text.split(_SEAM) for token in self._tokenizer.encode(part, add_special_tokens=False)]
+        return [token for part in text.split(_SEAM) for token in self.encode(part)]
