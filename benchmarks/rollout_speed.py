@@ -23,8 +23,8 @@ from peers import python_with
 from rollout_work import CONTEXT, EPISODES, LOGPROB, SPEC, measure, qwen_like_tokenizer, training_steps
 
 from simrl.models.sampling import Sample
-from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.cluster import RaySettings, ray_cluster
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.token_policy import TokenLimits, TokenPolicy
 
 VERIFIERS = "verifiers==0.3.1", "renderers==0.1.10"
@@ -46,8 +46,8 @@ class Simrl:
         self._environments = environments
 
     async def roll_out(self, parts):
-        # A new ChatFormat, or this scenario's few prompts and replies would be remembered from earlier steps.
-        policy = TokenPolicy(MockSampler(parts), ChatFormat(self._tokenizer), TokenLimits(CONTEXT, CONTEXT))
+        # A new PolicyFormat, or this scenario's few prompts and replies would be remembered from earlier steps.
+        policy = TokenPolicy(MockSampler(parts), PolicyFormat(self._tokenizer), TokenLimits(CONTEXT, CONTEXT))
         return await policy.run(self._environments, [part.task for part in parts], 0, lockstep=True)
 
     def outcome(self, rollout):

@@ -26,7 +26,7 @@ from measuring import describe_load, measured
 from simrl import Call, EnvironmentSpec, load_scenario, make_task, run_episode
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.models.local.sampler import TransformersSampler
-from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.rollout.token_policy import TokenLimits, TokenPolicy
 from simrl.rollout.tool_calls import format_call
@@ -102,7 +102,7 @@ def prepare(size, tokenizer):
 
     def step():
         sampler = DictatedSampler(model, tokenizer.eos_token_id, scripts)
-        policy = TokenPolicy(sampler, ChatFormat(tokenizer), TokenLimits(CONFIG.policy.context, 100))
+        policy = TokenPolicy(sampler, PolicyFormat(tokenizer), TokenLimits(CONFIG.policy.context, 100))
         rollouts = run(policy.run([EnvironmentSpec(scenario).build() for _ in tasks], tasks, 0, lockstep=True))
         assert all(episode.status == "done" and len(episode.turns) == size.turns for episode, _ in rollouts)
         # Made-up rewards, so that no group is flat and every episode is trained on.

@@ -16,8 +16,8 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.models.chat import ModelSettings
 from simrl.models.opening import open_model
-from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.chat_policy import run_chat_agents
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.token_policy import TokenLimits, transformers_policy
 from simrl.scenario.tasks import Task
 
@@ -59,7 +59,7 @@ async def checkpoint_candidate(
     saved = read_pretrained(trained if trained.is_dir() else source)
     model = saved.load(device, "float32" if device == "cpu" else "bfloat16")
     limits = TokenLimits(saved.context(_CHECKPOINT_CONTEXT), max_tokens or _CHECKPOINT_TURN_TOKENS)
-    policy = transformers_policy(model, saved.tokenizer, ChatFormat(saved.tokenizer), limits, temperature or 1.0)
+    policy = transformers_policy(model, saved.tokenizer, PolicyFormat(saved.tokenizer), limits, temperature or 1.0)
 
     async def run(
         environments: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode

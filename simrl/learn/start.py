@@ -6,7 +6,7 @@ from typing import Self
 from simrl.core.errors import InputError
 from simrl.learn.settings import PolicySettings
 from simrl.models.local.policy import Pretrained, read_pretrained
-from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.token_policy import TokenLimits
 from simrl.scenario.tasks import Task
 
@@ -15,7 +15,7 @@ TURN_TOKENS = 1024
 
 @dataclass(frozen=True)
 class Start(Pretrained):
-    chat: ChatFormat
+    chat: PolicyFormat
     limits: TokenLimits
 
     @classmethod
@@ -23,7 +23,7 @@ class Start(Pretrained):
         model = read_pretrained(source)
         usual = TURN_TOKENS if settings.model else model.generation_config.max_new_tokens
         limits = TokenLimits(model.context(settings.context), settings.turn_tokens or usual)
-        return cls(**vars(model), chat=ChatFormat(model.tokenizer, settings.template), limits=limits)
+        return cls(**vars(model), chat=PolicyFormat(model.tokenizer, settings.template), limits=limits)
 
     def prompt_tokens(self, task: Task) -> int:
         """Raises InputError if they leave no room."""

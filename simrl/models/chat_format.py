@@ -118,7 +118,9 @@ class ChatFormat:
         marker = REPLY
         while any(marker in m["content"] for m in messages if m["role"] != "assistant"):
             marker += "0"
-        return self.render([{**m, "content": marker} if m["role"] == "assistant" else m for m in messages]).split(marker)
+        return self.render([{**m, "content": marker} if m["role"] == "assistant" else m for m in messages]).split(
+            marker
+        )
 
 
 def _add(tokens: Trajectory, ids: Sequence[int], learned: bool) -> None:

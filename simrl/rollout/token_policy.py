@@ -11,9 +11,9 @@ from simrl.core.draws import stream
 from simrl.core.episode import Episode, Turn
 from simrl.envs.protocol import Environment
 from simrl.models.sampling import Sample, Sampler, SampleRequest, Trajectory
-from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.concurrent import Rollout, run_episodes
 from simrl.rollout.episode import Action
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.tool_calls import parse_action
 from simrl.scenario.tasks import Task
 
@@ -28,7 +28,7 @@ class TokenAgent:
     def __init__(
         self,
         sample: Callable[[SampleRequest], Awaitable[Sample]],
-        chat: ChatFormat,
+        chat: PolicyFormat,
         limits: TokenLimits,
         task: Task,
         rng: Random,
@@ -65,7 +65,7 @@ class TokenAgent:
 @dataclass(frozen=True)
 class TokenPolicy:
     sampler: Sampler
-    chat: ChatFormat
+    chat: PolicyFormat
     limits: TokenLimits
 
     async def run(
@@ -132,7 +132,7 @@ class _Batcher:
 
 
 def transformers_policy(
-    model: Any, tokenizer: Any, chat: ChatFormat, limits: TokenLimits, temperature: float
+    model: Any, tokenizer: Any, chat: PolicyFormat, limits: TokenLimits, temperature: float
 ) -> TokenPolicy:
     """A policy that samples in this process, from the model's weights as they are now."""
     from simrl.models.local.policy import stop_ids

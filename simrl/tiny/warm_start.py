@@ -16,7 +16,7 @@ from simrl.learn.settings import TinySettings
 from simrl.learn.supervised import SupervisedSettings, fit
 from simrl.models.local.policy import load_policy, save_policy
 from simrl.models.sampling import Trajectory
-from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.tool_calls import format_call
 from simrl.scenario.variables import as_text
 from simrl.tiny.model import new_model, train_tokenizer
@@ -30,7 +30,7 @@ def warm_start(
     torch.manual_seed(seed)
     texts = (text for episode in episodes for pair in _exchanges(episode) for text in pair)
     tokenizer = train_tokenizer(texts, _copied_words(episodes, settings.vocabulary // 4), settings.vocabulary)
-    chat = ChatFormat(tokenizer)
+    chat = PolicyFormat(tokenizer)
     examples = [_as_trajectory(episode, chat, tokenizer) for episode in episodes]
     if not (examples := [example for example in examples if len(example.ids) <= context]):
         raise InputError(f"no example fits in policy.context={context} tokens; raise it, or set policy.model=")
@@ -69,7 +69,7 @@ def _exchanges(episode: Episode) -> list[tuple[str, str]]:
     return list(zip(read, [*written, episode.answer] if episode.status == "done" else written, strict=False))
 
 
-def _as_trajectory(episode: Episode, chat: ChatFormat, tokenizer: Any) -> Trajectory:
+def _as_trajectory(episode: Episode, chat: PolicyFormat, tokenizer: Any) -> Trajectory:
     trajectory = Trajectory.starting(chat.prompt(episode.prompt, ()))
     for turn, (read, written) in enumerate(_exchanges(episode)):
         if turn:

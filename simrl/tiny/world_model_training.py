@@ -19,7 +19,7 @@ from simrl.core.files import written_whole
 from simrl.envs.world_model.attempt import scalars
 from simrl.learn.supervised import SupervisedSettings, fine_tune
 from simrl.models.chat import ModelSettings
-from simrl.models.conversation import ConversationFormat
+from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import read_pretrained, save_policy
 from simrl.models.opening import open_model
 from simrl.scenario.splits import TaskSource
@@ -100,7 +100,7 @@ def _train(settings: TinyWorldModelSettings, transcripts: Sequence[Transcript], 
     bar = bars.add_task("training the world model", total=settings.steps)
     save_untrained(transcripts, settings.seed, folder, settings.layers, settings.width)
     start = read_pretrained(folder)
-    conversations = ConversationFormat(start.tokenizer)
+    conversations = ChatFormat(start.tokenizer)
     examples = [conversations.example(transcript.messages()) for transcript in transcripts]
     if not (examples := [example for example in examples if len(example.ids) <= _CONTEXT]):
         raise InputError(

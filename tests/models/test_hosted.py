@@ -9,7 +9,7 @@ from simrl.core.errors import InputError, RunFailure
 from simrl.core.validation import validate
 from simrl.learn.supervised import SupervisedSettings, fit, mean_loss
 from simrl.models.chat import ContextOverflow, ModelSettings
-from simrl.models.conversation import ConversationFormat
+from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import save_policy
 from simrl.models.local.sampler import TransformersSampler
 from simrl.models.opening import open_model
@@ -33,7 +33,7 @@ CHATS = [chat(first, second) for first in range(4) for second in range(4)]
 def untrained():
     torch.manual_seed(0)
     tokenizer = train_phrase_tokenizer((m["content"] for messages in CHATS for m in messages), (), 400)
-    return new_model(tokenizer, 1, 32, 64), tokenizer, [ConversationFormat(tokenizer).example(c) for c in CHATS]
+    return new_model(tokenizer, 1, 32, 64), tokenizer, [ChatFormat(tokenizer).example(c) for c in CHATS]
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +51,8 @@ def test_a_recurring_phrase_is_one_token_and_any_other_text_survives():
 
 
 def test_an_example_continues_the_prompt_and_learns_only_the_chosen_replies():
-    conversations = ConversationFormat(untrained()[1])
-    example, prompt = conversations.example(chat(1, 2, 3), {0, 2}), conversations.prompt(chat(1, 2, 3)[:-1])
+    conversations = ChatFormat(untrained()[1])
+    example, prompt = conversations.example(chat(1, 2, 3), {0, 2}), conversations.conversation(chat(1, 2, 3)[:-1])
     assert example.ids[: len(prompt.ids)] == prompt.ids
     learned = [token for token, on in zip(example.ids, example.mask, strict=True) if on]
     assert conversations.decode(learned) == "It is 2.<|end|>It is 4.<|end|>"

@@ -13,8 +13,8 @@ from simrl.core.validation import validate
 from simrl.envs.factory import EnvironmentSpec
 from simrl.learn.verl.dataset import LoopSettings, task_of
 from simrl.learn.verl.policy import EnginePolicy
-from simrl.rollout.chat_format import ChatFormat
 from simrl.rollout.concurrent import run_to_end
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.token_policy import TokenLimits
 from simrl.scenario.tasks import Task
@@ -79,8 +79,8 @@ def _frozen(settings: Any) -> str:
 
 
 @cache
-def _chat_format(tokenizer: Any, options: str) -> ChatFormat:
-    return ChatFormat(tokenizer, json.loads(options))
+def _chat_format(tokenizer: Any, options: str) -> PolicyFormat:
+    return PolicyFormat(tokenizer, json.loads(options))
 
 
 @cache

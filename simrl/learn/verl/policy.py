@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from simrl.models.sampling import Sample, SampleRequest
-from simrl.rollout.chat_format import ChatFormat
+from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.token_policy import TokenAgent, TokenLimits
 from simrl.scenario.tasks import Task
 
@@ -18,7 +18,7 @@ class EnginePolicy:
     """verl's `LLMServerClient`."""
     engine: str
     sampling: dict[str, Any]
-    chat: ChatFormat
+    chat: PolicyFormat
     limits: TokenLimits
     versions: list[int | None] = field(default_factory=list)
     """The steps whose weights have answered, by which verl tells how stale an episode is."""

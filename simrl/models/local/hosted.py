@@ -19,7 +19,7 @@ import torch
 
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
-from simrl.models.conversation import ConversationFormat
+from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import is_tiny, read_pretrained, stop_ids
 from simrl.models.local.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
@@ -47,7 +47,7 @@ class _Host:
         model, tokenizer = saved.load("cuda", "bfloat16") if on_gpu else saved.load(), saved.tokenizer
         config, defaults = model.config.get_text_config(), model.generation_config
         thinking = {} if settings.thinking is None else {"enable_thinking": settings.thinking}
-        self.format = ConversationFormat(tokenizer, thinking)
+        self.format = ChatFormat(tokenizer, thinking)
         self.context: int | None = settings.context_length or getattr(config, "max_position_embeddings", None)
         self.spent: Counter[str] = Counter()
         self.waiting: WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue] = WeakKeyDictionary()
@@ -172,7 +172,7 @@ class HostedModel:
             raise RunFailure(f"the model in {self._folder} is hosted in process, where it makes no tool calls")
         host = self._host
         check_budget(self._settings, host.spent)
-        prompt = host.format.prompt(messages)
+        prompt = host.format.conversation(messages)
         if host.context and len(prompt.ids) >= host.context:
             raise ContextOverflow(f"the messages take {len(prompt.ids):,} tokens, and the context is {host.context:,}")
         queue = host.waiting.setdefault(asyncio.get_running_loop(), _Queue())
@@ -191,7 +191,7 @@ class HostedModel:
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
         # Some templates refuse a conversation in which no user speaks.
-        return len(self._host.format.prompt([*messages, {"role": "user", "content": ""}]).ids)
+        return len(self._host.format.conversation([*messages, {"role": "user", "content": ""}]).ids)
 
     async def close(self) -> None:
         self._loaded = None

@@ -112,7 +112,7 @@ class Gspo:
         return list(zip(trajectories, scores, strict=True))
 
     def _prompt(self, query: Query) -> tuple[int, ...]:
-        return tuple(self._job.student.format.prompt(query.messages).ids)
+        return tuple(self._job.student.format.conversation(query.messages).ids)
 
 
 def _figures(scores: Sequence[Score | None]) -> dict[str, float]:

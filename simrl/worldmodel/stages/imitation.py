@@ -14,7 +14,7 @@ from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import write_text
 from simrl.learn.supervised import SupervisedSettings, fine_tune, make_room_for_replies, mean_loss
 from simrl.models.chat import ChatModel
-from simrl.models.conversation import ConversationFormat
+from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import save_generation_config
 from simrl.models.sampling import Trajectory
 from simrl.scenario import wire
@@ -25,7 +25,6 @@ from simrl.worldmodel.stages.rejection import Choice, choose
 from simrl.worldmodel.stages.reward import RULE_ALONE, Scorer
 from simrl.worldmodel.stages.settings import SftSettings, StageName
 from simrl.worldmodel.stages.stage import Job, Measurement
-from simrl.worldmodel.stages.student import opens_thought
 from simrl.worldmodel.stages.verl_config import imitation_job
 from simrl.worldmodel.stages.verl_launch import train_with_verl
 from simrl.worldmodel.transcripts import Transcript
@@ -69,8 +68,8 @@ class Imitation:
 
 def cpt(job: Job, *, masking: bool) -> Imitation:
     """On whole trajectories, with no reasoning."""
-    conversations = ConversationFormat(job.student.tokenizer, {"enable_thinking": False})
-    closing = "</think>\n\n" if opens_thought(conversations) else ""
+    conversations = ChatFormat(job.student.tokenizer, {"enable_thinking": False})
+    closing = "</think>\n\n" if conversations.opens_thought else ""
 
     def example(transcript: Transcript, counts: Counter[str], *, tested: bool = False) -> Trajectory | None:
         """Up to the last turn that carries loss and fits."""

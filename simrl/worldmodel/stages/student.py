@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from simrl.core.errors import InputError
-from simrl.models.conversation import ConversationFormat
+from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import has_gpu, is_tiny, read_pretrained, stop_ids
 from simrl.worldmodel.stages.settings import TINY, StageSettings
 from simrl.worldmodel.transcripts import Transcript
@@ -27,8 +27,8 @@ class Student:
         self.tokenizer = start.tokenizer
         self.is_tiny = is_tiny(start.config)
         self.context = start.context(settings.context)
-        self.format = ConversationFormat(self.tokenizer)
-        self.opening = "<think>" if opens_thought(self.format) else ""
+        self.format = ChatFormat(self.tokenizer)
+        self.opening = "<think>" if self.format.opens_thought else ""
         """Put before a reply when it is read, or one that never leaves its thought would pass for an answer."""
         self.reply_tokens: int = start.generation_config.max_new_tokens or min(_REPLY_TOKENS, self.context // 2)
         self.stop_ids = {self.format.end_of_turn, *stop_ids(start, self.tokenizer)}
@@ -38,12 +38,6 @@ class Student:
     def load(self, folder: Path | None = None) -> Any:
         """The starting weights, or those in a folder."""
         return (read_pretrained(folder) if folder else self.start).load(self.device, self._dtype)
-
-
-def opens_thought(conversations: ConversationFormat) -> bool:
-    """Whether the chat template writes `<think>` itself, so that a reply starts inside a thought."""
-    opening = conversations.prompt([{"role": "user", "content": "?"}])
-    return conversations.decode(opening.ids).rstrip().endswith("<think>")
 
 
 def _located(model: str) -> str:

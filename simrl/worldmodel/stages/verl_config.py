@@ -109,7 +109,7 @@ def gspo_job(
     engine = settings.verl.get(f"{ROLLOUT}.name", learner.engine_on(cpu=on_cpu))
     if engine not in ("vllm", "sglang", "transformers") or not find_spec(engine):
         raise InputError(f"verl samples with vllm or sglang, and {engine} is not installed; see docs/clusters.md")
-    prompts = [student.format.prompt(query.messages).ids for query in queries]
+    prompts = [student.format.conversation(query.messages).ids for query in queries]
     judged_by = judge and (judge.name, judge.path, prompt)
     folder = _folder(job, prompts, [query.reply for query in queries], steps, lr, own.model_dump(), judged_by)
     scoring = {
