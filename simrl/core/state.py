@@ -13,7 +13,10 @@ from functools import cached_property, lru_cache
 from operator import length_hint
 from typing import Any, Self
 
+import psutil
+
 from simrl.core.calls import to_json
+from simrl.core.sql_functions import SeededFunctions
 
 Row = dict[str, Any]
 
@@ -21,6 +24,8 @@ MAX_SQL_STEPS = 50_000_000
 """SQLite instructions for one statement, about a second. A count, so that a slow machine gets the same result."""
 MAX_SQL_SECONDS = 10
 """Of processor time, for the statement whose steps are few and slow."""
+MAX_SQL_MEMORY = 512 * 2**20
+"""For what one statement sorts, queues and writes. The rows that it gives have limits of their own."""
 MAX_ROWS = 1_000_000
 MAX_VALUE_BYTES = 16 * 2**20
 MAX_RESULT_BYTES = 256 * 2**20
@@ -35,7 +40,11 @@ _EXPLAINED = {
 }
 # ATTACH is SQL's only way to a file: VACUUM INTO goes through it too.
 _OURS_ALONE = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT, sqlite3.SQLITE_PRAGMA}
-_STEPS_A_TICK = 1_000
+_STEPS_A_TICK = 200
+"""Few enough that a statement which copies the largest values cannot get far past `MAX_SQL_MEMORY`."""
+_SECONDS_A_MEMORY_CHECK = 0.005
+_ROW_BYTES, _CELL_BYTES = 256, 128
+"""What Python needs at most to hold a row and a cell, besides their text."""
 _PAGE_BYTES = 4096
 _NOT_ALWAYS_JSON = {bytes, float}
 _HARMLESS_PRAGMAS = {"data_version", "defer_foreign_keys", "foreign_key_check", "page_size", "table_info"}
@@ -51,10 +60,17 @@ class SqlLimitError(SqlError):
 
 
 class State:
-    def __init__(self, snapshot: bytes = b"") -> None:
+    def __init__(self, snapshot: bytes = b"", seed: int = 0) -> None:
+        """`seed` decides what `random()` and `randomblob()` give."""
         self._snapshot = snapshot
+        self._functions = SeededFunctions(seed)
         self._in_control = False
-        self._steps, self._deadline, self._overrun = 0, 0.0, ""
+        self._budget = _Budget()
+
+    @property
+    def used_seed(self) -> bool:
+        """Whether any statement so far asked for a random value."""
+        return self._functions.draws > 0
 
     def query(self, sql: str, values: Mapping[str, Any] | None = None, /) -> list[Row]:
         """Run one statement. `:name` is bound from `values`, lists and mappings as JSON."""
@@ -79,6 +95,7 @@ class State:
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
         """All or nothing; without `commit`, always nothing."""
+        draws = self._functions.draws
         self._control("BEGIN")
         try:
             yield
@@ -87,6 +104,11 @@ class State:
         finally:
             if self._sqlite.in_transaction:
                 self._control("ROLLBACK")
+                self._functions.draws = draws
+
+    def ignore_foreign_keys(self) -> None:
+        """For a state that is only partly built."""
+        self._control("PRAGMA foreign_keys = OFF")
 
     @property
     def files(self) -> "Files":
@@ -107,6 +129,7 @@ class State:
     def close(self) -> None:
         if "_sqlite" in vars(self):
             self._sqlite.close()
+            self._functions.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,6 +148,7 @@ class State:
             database.execute("CREATE TABLE simrl_files (path TEXT PRIMARY KEY, content TEXT) WITHOUT ROWID")
         database.executescript("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        self._functions.install(database)
         database.set_authorizer(self._authorize)
         database.set_progress_handler(self._tick, _STEPS_A_TICK)
         return database
@@ -136,13 +160,16 @@ class State:
         )
 
     def _run(self, sql: str, values: dict[str, Any] | list[tuple[Any, ...]]) -> list[Row]:
-        self._steps, self._deadline, self._overrun = 0, 0.0, ""
+        self._budget = budget = _Budget()
         cursor = self._sqlite.cursor()
         try:
-            return _rows(cursor.executemany(sql, values) if isinstance(values, list) else cursor.execute(sql, values))
+            if isinstance(values, list):
+                budget.memory = MAX_STATE_BYTES * 2  # These rows are given, and so already within their own limits.
+                return _rows(cursor.executemany(sql, values), budget)
+            return _rows(cursor.execute(sql, values), budget)
         except (sqlite3.Error, OverflowError, UnicodeEncodeError) as error:
-            if self._overrun:
-                raise SqlLimitError(f"the statement ran past the limit of {self._overrun}") from None
+            if budget.overrun:
+                raise SqlLimitError(f"the statement ran past the limit of {budget.overrun}") from None
             raise SqlError(_EXPLAINED.get(str(error), str(error))) from None
         finally:
             cursor.close()
@@ -167,15 +194,34 @@ class State:
         return sqlite3.SQLITE_OK if is_harmless else sqlite3.SQLITE_DENY
 
     def _tick(self) -> bool:
-        """Whether to stop the statement. Most never get here, and so never read the clock."""
+        return self._budget.is_spent()
+
+
+class _Budget:
+    """What one statement may use. Most end before their first tick, and so never read the clock."""
+
+    def __init__(self) -> None:
+        self.memory = MAX_SQL_MEMORY
+        self.overrun = ""
+        self._steps = 0
+        self._started = self._memory_checked = 0.0
+        self._memory_at_first = 0
+
+    def is_spent(self) -> bool:
         self._steps += _STEPS_A_TICK
         now = time.thread_time()
-        self._deadline = self._deadline or now + MAX_SQL_SECONDS
+        self._started = self._started or now
         if self._steps > MAX_SQL_STEPS:
-            self._overrun = f"{MAX_SQL_STEPS:,} steps"
-        elif now > self._deadline:
-            self._overrun = f"{MAX_SQL_SECONDS} s"
-        return bool(self._overrun)
+            self.overrun = f"{MAX_SQL_STEPS:,} steps"
+        elif now - self._started > MAX_SQL_SECONDS:
+            self.overrun = f"{MAX_SQL_SECONDS} s"
+        elif now - (self._memory_checked or self._started) > _SECONDS_A_MEMORY_CHECK:
+            # SQLite's own heap limit is one for the whole process, and SQL can only ever lower it.
+            self._memory_checked, resident = now, psutil.Process().memory_info().rss
+            self._memory_at_first = self._memory_at_first or resident
+            if resident - self._memory_at_first > self.memory:
+                self.overrun = f"{MAX_SQL_MEMORY >> 20} MiB of memory"
+        return bool(self.overrun)
 
 
 class Files(MutableMapping[str, str | None]):
@@ -211,7 +257,7 @@ def _inside(path: Any) -> str:
     return path
 
 
-def _rows(cursor: sqlite3.Cursor) -> list[Row]:
+def _rows(cursor: sqlite3.Cursor, budget: _Budget) -> list[Row]:
     if cursor.description is None:
         return []
     columns = [description[0] for description in cursor.description]
@@ -220,7 +266,9 @@ def _rows(cursor: sqlite3.Cursor) -> list[Row]:
     rows: list[Row] = []
     size = 0
     for cells in cursor:
-        size += sum(map(length_hint, cells))  # Of text and bytes; a number counts as nothing.
+        length = sum(map(length_hint, cells))  # Of text and bytes; a number counts as nothing.
+        size += length
+        budget.memory += _ROW_BYTES + _CELL_BYTES * len(cells) + 4 * length  # A character may take four bytes.
         if size > MAX_RESULT_BYTES:
             raise SqlLimitError(f"the statement gave more than {MAX_RESULT_BYTES >> 20} MiB")
         if len(rows) == MAX_ROWS:

@@ -19,7 +19,7 @@ class Twin:
 
     async def reset(self, task: Task) -> None:
         self._state.close()
-        self._state, self._instance = State(task.initial_state), None
+        self._state, self._instance = State(task.initial_state, task.seed), None
 
     async def call(self, call: Call) -> Observation:
         return self._answer(call, commit=True)

@@ -8,13 +8,14 @@ from typing import Any
 
 from simrl.core.state import State
 from simrl.expansion.dry_runs import Performance, Rehearsal
-from simrl.expansion.plans import UNSUITED, Column, Plan, Unfit, leaves, placeholders
+from simrl.expansion.plans import UNSUITED, Column, Plan, Unfit, leaves
 from simrl.expansion.seeds import Seed
 from simrl.expansion.verifiers import bind, checks_of_change, tolerant
 from simrl.scenario.checks import AnswerCheck, Check, ExpectedAnswer, SqlCheck, UnchangedCheck
+from simrl.scenario.hidden_state import DrawnState
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Script, Task, draw_once, state_of
-from simrl.scenario.variables import Lookup, TooFewRows
+from simrl.scenario.variables import Lookup, TooFewRows, placeholders
 
 INTERFERENCE = "one goal gets in the way of another"
 UNSOLVED = "the solution fails on the new state"
@@ -33,7 +34,7 @@ class Goal:
 
 
 async def draw_goals(
-    rehearsal: Rehearsal, drafts: Sequence[tuple[Seed, TaskSpec]], built: tuple[bytes, Any], rng: Random
+    rehearsal: Rehearsal, drafts: Sequence[tuple[Seed, TaskSpec]], built: DrawnState, rng: Random
 ) -> list[Goal]:
     """Each seed comes with the wording that its goal is to have. All are drawn on the state `built`."""
     tasks: list[Task] = []
@@ -73,7 +74,7 @@ async def joined(rehearsal: Rehearsal, goals: Sequence[Goal]) -> Task:
     return task
 
 
-def _draw(scenario: Scenario, spec: TaskSpec, built: tuple[bytes, Any], earlier: Sequence[Task], rng: Random) -> Task:
+def _draw(scenario: Scenario, spec: TaskSpec, built: DrawnState, earlier: Sequence[Task], rng: Random) -> Task:
     """If it can, one that is about other things than the earlier goals, since that is less often in their way."""
     found, reason = None, UNSUITED
     for _ in range(_DRAWS):
@@ -121,7 +122,7 @@ async def _is_undisturbed(goal: Goal, rehearsal: Rehearsal) -> bool:
     scenario, values, state = rehearsal.scenario, goal.task.vars, await rehearsal.state()
     for name, lookup in (scenario.vars | goal.spec.vars).items():
         if isinstance(lookup, Lookup):
-            rows = lookup.model_copy(update={"pick": "all", "at_least": 0}).draw(state, values, Random(0))
+            rows = lookup.rows(state, values)
             if values[name] not in ([rows] if lookup.pick == "all" else rows):
                 return False
     try:

@@ -130,10 +130,6 @@ def leaves(data: Any) -> Iterator[Any]:
         yield data
 
 
-def placeholders(text: str) -> set[str]:
-    return set(re.findall(r"\{(\w+)\}", text))
-
-
 def word_pattern(value: Any) -> str:
     """Finds the value as whole words: 12 is not in 112, nor in 12.5."""
     return rf"(?<![\w{{])(?<!\d\.){re.escape(as_text(value))}(?![\w}}]|\.\d)"

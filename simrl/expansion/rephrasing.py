@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from simrl.core.concurrency import together
 from simrl.core.text import printable
-from simrl.expansion.plans import Unfit, leaves, mentions, placeholders
+from simrl.expansion.plans import Unfit, leaves, mentions
 from simrl.expansion.seeds import Seed, cells_of
 from simrl.expansion.variety import likeness
 from simrl.models.chat import ChatModel
 from simrl.models.replies import UnusableAnswer, ask, inert
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import draw_task
-from simrl.scenario.variables import Choice
+from simrl.scenario.variables import Choice, placeholders
 
 _SAME_WORDING = 0.8
 _VOICES = (

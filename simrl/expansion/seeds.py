@@ -8,7 +8,7 @@ from simrl.core.calls import to_json
 from simrl.core.draws import digest
 from simrl.core.state import State
 from simrl.expansion.dry_runs import RUBRIC, Rehearsal
-from simrl.expansion.plans import Column, Plan, Unfit, as_column, generalized, leaves, mentions, placeholders
+from simrl.expansion.plans import Column, Plan, Unfit, as_column, generalized, leaves, mentions
 from simrl.expansion.solving import MAX_CALLS, find_plan
 from simrl.expansion.states import MAX_VARIED_ROWS, Stock, state_variables, stocks
 from simrl.expansion.variety import plain
@@ -17,7 +17,7 @@ from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.perturbation import Split
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Task, draw_task, state_of
-from simrl.scenario.variables import Lookup
+from simrl.scenario.variables import Lookup, placeholders
 
 _TRIAL_DRAWS = 5
 

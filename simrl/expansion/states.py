@@ -13,13 +13,13 @@ from typing import Any
 
 from simrl.core.calls import to_json
 from simrl.core.state import Row, SqlError, State, quote
-from simrl.expansion.plans import Unfit, placeholders
+from simrl.expansion.plans import Unfit
 from simrl.expansion.variety import Content, content_of
 from simrl.expansion.verifiers import is_now
-from simrl.scenario.hidden_state import GeneratedTable, StateSpec
+from simrl.scenario.hidden_state import DrawnState, GeneratedTable, StateSpec
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import state_of
-from simrl.scenario.variables import Choice
+from simrl.scenario.variables import Choice, placeholders
 
 MAX_VARIED_ROWS = 200
 """Each environment carries its own copy of a varied table, so a larger given one stays in the source."""
@@ -45,7 +45,7 @@ class NewState:
     """A task's `state`, with nothing left to draw."""
     values: dict[str, Any]
     """Of the variables that the state uses, which all goals on it must share."""
-    built: tuple[bytes, Any]
+    built: DrawnState
     content: Content
     rows: int
     """In the tables that were varied."""

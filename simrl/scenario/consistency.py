@@ -16,10 +16,8 @@ from simrl.scenario.schema import CallStep, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import writes
 from simrl.scenario.tasks import Task, draw_task, is_fixed
 from simrl.scenario.tools import Keys, method_name, schema_faults, sql_names
-from simrl.scenario.variables import Lookup
 
 _ALWAYS_DRAWN = 100
-_UNSEEDED = re.compile(r"\brandom(blob)?\([^)]*\)|'now'|\bCURRENT_(TIMESTAMP|TIME|DATE)\b", re.IGNORECASE)
 _SCHEMA_MARKS = {"type", "properties", "additionalProperties", "$ref", "$schema", "allOf", "anyOf", "oneOf"}
 
 
@@ -57,19 +55,6 @@ def inconsistencies(
         yield from _code_problems(scenario.twin, sound)
     if run_sql:
         yield from _task_problems(scenario, sound, known)
-
-
-def unrepeatable_sql(scenario: Scenario) -> Iterator[Problem]:
-    """SQL that the seed does not decide, so that the rollouts of a group differ by luck."""
-    found = [(sql, tool.place("sql")) for tool in scenario.tools for sql in tool.sql]
-    holders: tuple[Scenario | TaskSpec, ...] = (scenario, *scenario.tasks)
-    for holder in holders:
-        found += [(lookup.sql, lookup.place()) for lookup in holder.vars.values() if isinstance(lookup, Lookup)]
-        found += [(holder.state.ddl, holder.state.place("schema"))] if holder.state and holder.state.ddl else []
-    for sql, place in found:
-        if chance := _UNSEEDED.search(sql):
-            cause = f"{chance[0]} does not follow the seed, so episodes will not repeat; keep the value in the state"
-            yield Problem(cause, place)
 
 
 def schema_problems(tool: ToolSpec) -> Iterator[Problem]:

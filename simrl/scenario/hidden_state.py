@@ -1,10 +1,13 @@
 """The `state` of a scenario or a task: tables, given or generated, files and notes; or a fictional world."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from random import Random
+from threading import Lock
 from typing import Annotated, Any, Self
 
+from cachetools import LRUCache, cached
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -15,14 +18,17 @@ from pydantic import (
     model_validator,
 )
 
+from simrl.core.calls import to_json
 from simrl.core.documents import LocatedDict, located
-from simrl.core.snapshots import build_snapshot
+from simrl.core.snapshots import Built, FixedRows, build_state
 from simrl.core.state import MAX_ROWS, Row
 from simrl.core.validation import Model
 from simrl.scenario.fiction import WorldSpec
-from simrl.scenario.variables import Choice, expand_choice, fill, fill_text
+from simrl.scenario.fingerprints import Description, content_digest, describe, describe_state, in_order
+from simrl.scenario.variables import Choice, expand_choice, fill, fill_text, placeholders
 
 WORKSPACE = "/workspace"
+_LARGE_TABLE = 200
 
 
 def workspace_path(path: str) -> str:
@@ -74,6 +80,14 @@ Table = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class DrawnState:
+    snapshot: bytes
+    description: Description
+    """The same for every order that the rows could have been drawn in."""
+    as_drawn: Description
+
+
 class StateSpec(Model):
     ddl: str = Field("", alias="schema")
     tables: dict[str, Table] = Field(default_factory=dict)
@@ -108,14 +122,65 @@ class StateSpec(Model):
             }
         )
 
-    def draw(self, values: Mapping[str, Any], rng: Random) -> tuple[bytes, Any]:
-        """A snapshot, and the content that identifies it on any version of SQLite."""
-        tables = {
-            name: fill(table.draw(rng) if isinstance(table, GeneratedTable) else table, values)
-            for name, table in self.tables.items()
-        }
+    def draw(self, values: Mapping[str, Any], rng: Random, seed: int = 0) -> DrawnState:
+        """`rng` draws the generated tables, and `seed` is for the schema's `random()`."""
+        tables: dict[str, list[Row]] = {}
+        ordered: dict[str, list[Row]] = {}
+        for name, table in self.tables.items():
+            if isinstance(table, list) and (fixed := _fixed_rows(table, values)):
+                tables[name] = fixed
+                continue
+            tables[name] = rows = fill(table.draw(rng) if isinstance(table, GeneratedTable) else table, values)
+            if isinstance(table, list) and _could_swap(table, rows):
+                ordered[name] = in_order(rows)
         files = {
             workspace_path(fill_text(path, values)): content and fill_text(content, values)
             for path, content in self.files.items()
         }
-        return build_snapshot(self.ddl, tables, files), (self.ddl, tables, files)
+        as_drawn = describe_state(self.ddl, tables, files)
+        snapshot, used_seed = _build(self.ddl, tables, files, seed)
+        if used_seed:
+            return DrawnState(snapshot, describe(content_digest(snapshot)), as_drawn)
+        return DrawnState(
+            snapshot, describe_state(self.ddl, tables | ordered, files) if ordered else as_drawn, as_drawn
+        )
+
+
+@cached(LRUCache(maxsize=32), key=id, lock=Lock())
+def _survey(rows: list[Row]) -> tuple[list[Row], FixedRows, set[str]]:
+    """The rows themselves are kept too, so that no other list takes their `id` while it is a key."""
+    return rows, FixedRows(rows), placeholders(to_json(rows))
+
+
+def _fixed_rows(rows: list[Row], values: Mapping[str, Any]) -> FixedRows | None:
+    """A large table in which no variable is filled in, in the form that is built only once."""
+    if len(rows) < _LARGE_TABLE:
+        return None
+    _, fixed, named = _survey(rows)
+    return fixed if named.isdisjoint(values) else None
+
+
+def _could_swap(written: list[Row], filled: list[Row]) -> bool:
+    """Whether other values of the variables might give the same rows in another order."""
+    varying = {key for old, new in zip(written, filled, strict=True) for key in old if old[key] != new[key]}
+    steady = (to_json(sorted((key, row[key]) for key in row.keys() - varying)) for row in written)
+    return bool(varying) and len(set(steady)) < len(written)
+
+
+def _build(schema: str, tables: dict[str, list[Row]], files: dict[str, str | None], seed: int) -> Built:
+    """Tasks with one large state hold one snapshot between them."""
+    if any(isinstance(rows, FixedRows) for rows in tables.values()):
+        shared = _build_shared(schema, tables, files)
+        if not shared.used_seed:
+            return shared
+    return build_state(schema, tables, files, seed)
+
+
+def _state_key(schema: str, tables: dict[str, list[Row]], files: dict[str, str | None]) -> Hashable:
+    contents = ((name, rows if isinstance(rows, FixedRows) else to_json(rows)) for name, rows in tables.items())
+    return schema, tuple(contents), tuple(files.items())
+
+
+@cached(LRUCache(maxsize=8), key=_state_key, lock=Lock())
+def _build_shared(schema: str, tables: dict[str, list[Row]], files: dict[str, str | None]) -> Built:
+    return build_state(schema, tables, files)

@@ -14,7 +14,7 @@ from simrl.core.documents import LocatedDict, LocatedList
 from simrl.core.errors import InputError, Place, Problem
 from simrl.core.validation import Mistake, mistakes
 from simrl.scenario.assembly import Assembly, find
-from simrl.scenario.consistency import inconsistencies, unrepeatable_sql
+from simrl.scenario.consistency import inconsistencies
 from simrl.scenario.merging import UNREAD
 from simrl.scenario.schema import Scenario, TaskSpec, ToolSpec
 from simrl.scenario.tools import Keys
@@ -42,7 +42,7 @@ def load_with_notes(scenario: str | Path, perturbations: Sequence[str | Path] = 
     if problems:
         problems = [_pinpointed(problem, states) for problem in problems]
         raise InputError(*sorted(problems, key=lambda p: (p.place.file, p.place.line) if p.place else ("", 0)))
-    return loaded, [*assembly.notes, *unrepeatable_sql(loaded)]
+    return loaded, list(assembly.notes)
 
 
 def _states(document: LocatedDict) -> dict[Place | None, LocatedDict]:

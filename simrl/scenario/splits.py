@@ -1,10 +1,11 @@
 """Drawing tasks for training and for evaluation, so that the two never meet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 from simrl.core.draws import seed_for, stream
 from simrl.core.errors import InputError
+from simrl.scenario.overlap import Overlap
 from simrl.scenario.perturbation import Split
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Task, draw_task, is_fixed
@@ -15,15 +16,19 @@ _PATIENCE = 32
 
 
 class TaskSource:
-    """Evaluation tasks depend on the scenario alone, so that every seed and arm is scored on the same ones."""
+    """Evaluation tasks depend on the scenario alone, so that every seed and arm is scored on the same ones.
 
-    def __init__(self, scenario: Scenario, evaluation_size: int) -> None:
+    A larger evaluation begins with the tasks of a smaller one, and training does not depend on its size.
+    """
+
+    def __init__(self, scenario: Scenario, evaluation_size: int, stored: Sequence[Task] = ()) -> None:
+        """`stored` are the tasks that a resumed run was evaluated on, which another release may have split."""
         self._scenario = scenario
-        self._reserved: set[str] = set()
+        self._overlap = Overlap(scenario)
         self._examples: dict[tuple[str, Split], Task | None] = {}
         self.has_test_tasks = bool(self._specs("test"))
-        self.evaluation = list(islice(self._evaluation_tasks(), evaluation_size))
-        self._reserved = {task.fingerprint for task in self.evaluation} if self.has_test_tasks else set()
+        self._reserved = {task.fingerprint for task in stored} if self.has_test_tasks else set()
+        self.evaluation = list(stored or islice(self._evaluation_tasks(), evaluation_size))
 
     @property
     def evaluated_on(self) -> str:
@@ -84,4 +89,4 @@ class TaskSource:
         return (draw_task(self._scenario, spec, seed_for(key, attempt) % 2**31) for attempt in attempts)
 
     def _fits(self, task: Task, split: Split) -> bool:
-        return task.split == split and task.fingerprint not in self._reserved
+        return task.split == split and task.fingerprint not in self._reserved and self._overlap.allows(task)

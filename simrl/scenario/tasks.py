@@ -1,5 +1,6 @@
 """Tasks: what a task of the scenario file becomes once a seed has picked its variables and its state."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -7,13 +8,14 @@ from typing import Any, Self
 
 from simrl.core.calls import Call, Tool
 from simrl.core.documents import located
-from simrl.core.draws import digest, stream, uniform
+from simrl.core.draws import seed_for, stream, uniform
 from simrl.core.errors import InputError, Place
 from simrl.core.state import SqlError, State
 from simrl.core.validation import validate
 from simrl.scenario.checks import Check, TableCheck
+from simrl.scenario.fingerprints import describe, fingerprint
 from simrl.scenario.gold import GoldTable
-from simrl.scenario.hidden_state import StateSpec
+from simrl.scenario.hidden_state import DrawnState, StateSpec
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.schema import AnswerStep, CallStep, Limits, Scenario, Step, TaskSpec
 from simrl.scenario.tools import offer
@@ -21,6 +23,7 @@ from simrl.scenario.variables import Choice, Lookup, TooFewRows, as_text, fill, 
 from simrl.worlds.questions import Question
 
 _MAX_DRAWS = 200
+_RANDOM = re.compile(r"\brandom(blob)?\s*\(", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Task:
     perturbations: tuple[Perturbation, ...]
     scenario: str = ""
     """The name of the scenario that it was drawn from."""
+    fingerprint_as_drawn: str = ""
+    """Also of the order that its rows were drawn in. An exported dataset holds this one."""
 
     @property
     def image(self) -> bytes:
@@ -75,9 +80,9 @@ def make_task(scenario: Scenario, task_id: str | None = None, seed: int = 0) -> 
 
 def draw_task(scenario: Scenario, spec: TaskSpec, seed: int) -> Task:
     rng = stream("task", spec.id, seed)
-    for _ in range(_MAX_DRAWS):
+    for attempt in range(_MAX_DRAWS):
         try:
-            return draw_once(scenario, generated(spec, rng), seed, rng)
+            return draw_once(scenario, generated(spec, rng), seed, rng, attempt=attempt)
         except TooFewRows as error:
             lookup = error.lookup
     cause = f"task {spec.id!r}: in {_MAX_DRAWS} draws, this query never gave {max(lookup.at_least, 1)} or more rows"
@@ -92,41 +97,42 @@ def is_fixed(scenario: Scenario, spec: TaskSpec) -> bool:
     """Whether every seed gives the same task."""
     state, variables = state_of(scenario, spec), (scenario.vars | spec.vars).values()
     return (
-        not (spec.generator or state.world)
+        not (spec.generator or state.world or _RANDOM.search(state.ddl))
         and all(isinstance(table, list) for table in state.tables.values())
         and all(isinstance(variable, Choice) and len(variable.values[:2]) == 1 for variable in variables)
     )
 
 
 def draw_once(
-    scenario: Scenario, spec: TaskSpec, seed: int, rng: Random, built: tuple[bytes, Any] | None = None
+    scenario: Scenario, spec: TaskSpec, seed: int, rng: Random, built: DrawnState | None = None, attempt: int = 0
 ) -> Task:
     """Raises `TooFewRows`. Any generator has already run. `built` is the state, where that is already drawn."""
     variables = scenario.vars | spec.vars
     values = {name: rng.choice(v.values) for name, v in variables.items() if isinstance(v, Choice)}
     state = state_of(scenario, spec)
-    split, question = spec.split, None
+    split, question, sql_seed = spec.split, None, seed_for("sql", spec.id, seed, attempt)
     if state.world:
         # The split picks the world, so that no world holds both training and test tasks.
         split = split or ("test" if rng.random() < scenario.holdout else "train")
         world, question = state.world.draw(split, rng)
-        snapshot, content = world.snapshot, (world.theme, world.number)
+        name_of_world = describe((world.theme, world.number))
+        drawn = DrawnState(world.snapshot, name_of_world, name_of_world)
         values |= {"question": question.text, "subject": question.subject, "columns": question.columns}
         values |= {"theme": world.theme, "world": world.number}
     else:
         try:
-            snapshot, content = built or state.draw(values, rng)
+            drawn = built or state.draw(values, rng, sql_seed)
         except (SqlError, ValueError) as error:
             raise InputError.at((spec if spec.state else scenario).place("state"), f"state: {error}") from None
-    if lookups := {name: v for name, v in variables.items() if isinstance(v, Lookup)}:
-        with State(snapshot) as initial:
-            for name, lookup in lookups.items():
-                try:
-                    values[name] = lookup.draw(initial, values, rng)
-                except SqlError as error:
-                    raise InputError.at(lookup.place("sql"), f"variable {name!r}: {error}") from None
+    snapshot = drawn.snapshot
+    for name, lookup in variables.items():
+        if isinstance(lookup, Lookup):
+            try:
+                values[name] = lookup.draw(snapshot, values, rng, seed_for(sql_seed, name))
+            except SqlError as error:
+                raise InputError.at(lookup.place("sql"), f"variable {name!r}: {error}") from None
     prompt = fill_text(spec.prompt, values).strip()
-    fingerprint = digest(prompt, content)
+    identity = fingerprint(prompt, drawn.description)
     solution = None if spec.solution is None else Script.of(spec.solution, values)
     if question and not solution and any(isinstance(c, TableCheck) and c.table == "world" for c in spec.checks):
         solution = Script(question.calls, question.answer)
@@ -138,17 +144,18 @@ def draw_once(
         vars=values,
         initial_state=snapshot,
         notes=fill_text(state.notes, values).strip(),
-        checks=tuple(_with_gold(check.filled(values), question, snapshot, values) for check in spec.checks),
+        checks=tuple(_with_gold(check.filled(values), question, snapshot, values, sql_seed) for check in spec.checks),
         solution=solution,
         limits=scenario.limits,
-        fingerprint=fingerprint,
-        split=split or ("test" if uniform("holdout", fingerprint) < scenario.holdout else "train"),
+        fingerprint=identity,
+        split=split or ("test" if uniform("holdout", identity) < scenario.holdout else "train"),
         perturbations=(),
         scenario=scenario.name,
+        fingerprint_as_drawn=identity if drawn.as_drawn == drawn.description else fingerprint(prompt, drawn.as_drawn),
     ).under(scenario.perturbations_for("perturbed"))
 
 
-def _with_gold(check: Check, question: Question | None, snapshot: bytes, values: dict[str, Any]) -> Check:
+def _with_gold(check: Check, question: Question | None, snapshot: bytes, values: dict[str, Any], seed: int) -> Check:
     """A table check with its rows, wherever they come from, and with its defaults filled in."""
     if not isinstance(check, TableCheck):
         return check
@@ -156,7 +163,7 @@ def _with_gold(check: Check, question: Question | None, snapshot: bytes, values:
         if isinstance(check.table, GoldTable):
             table, rows = check.table, fill(check.table.rows, values)
             if table.sql:
-                with State(snapshot) as initial:
+                with State(snapshot, seed) as initial:
                     rows = initial.query(table.sql, values)
         elif question:
             table, rows = GoldTable.model_construct(), question.gold

@@ -1,14 +1,17 @@
 """Values that the seed picks: a task's variables, and the cells of generated tables."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import lru_cache
 from random import Random
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, NonNegativeInt, Tag, model_validator
 
 from simrl.core.calls import to_json
-from simrl.core.state import State
+from simrl.core.state import Row, State
 from simrl.core.validation import Model, Name
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -58,11 +61,30 @@ class Lookup(Model):
     at_least: NonNegativeInt = 1
     """With fewer rows, the task is drawn again."""
 
-    def draw(self, state: State, values: Mapping[str, Any], rng: Random) -> Any:
-        rows = [next(iter(row.values())) if len(row) == 1 else row for row in state.query(self.sql, values)]
+    def draw(self, snapshot: bytes, values: Mapping[str, Any], rng: Random, seed: int = 0) -> Any:
+        """`rng` picks the row, and `seed` is for the query's `random()`."""
+        bound = to_json({name: value for name, value in values.items() if name in self.sql})
+        rows, used_seed = _looked_up(snapshot, self.sql, bound, 0)
+        if used_seed:
+            rows, _ = _looked_up(snapshot, self.sql, bound, seed)
         if len(rows) < max(self.at_least, self.pick == "one"):
             raise TooFewRows(self)
-        return rows if self.pick == "all" else rng.choice(rows)
+        return deepcopy(rows if self.pick == "all" else rng.choice(rows))
+
+    def rows(self, state: State, values: Mapping[str, Any]) -> list[Any]:
+        """All that it could pick from in this state."""
+        return _values_of(state.query(self.sql, values))
+
+
+def _values_of(rows: list[Row]) -> list[Any]:
+    return [next(iter(row.values())) if len(row) == 1 else row for row in rows]
+
+
+@lru_cache(maxsize=16)
+def _looked_up(snapshot: bytes, sql: str, values_json: str, seed: int) -> tuple[list[Any], bool]:
+    """Remembered, since the tasks of one large state ask the same of it."""
+    with State(snapshot, seed) as state:
+        return _values_of(state.query(sql, json.loads(values_json))), state.used_seed
 
 
 class TooFewRows(Exception):
@@ -85,6 +107,16 @@ def as_text(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(as_text, value))
     return value if isinstance(value, str) else to_json(value)
+
+
+def placeholders(text: str) -> set[str]:
+    """Each `{name}` in it, whether or not a variable is called so."""
+    return set(_PLACEHOLDER.findall(text))
+
+
+def split_placeholders(text: str) -> list[str]:
+    """Text and the names between it, by turns."""
+    return _PLACEHOLDER.split(text)
 
 
 def fill_text(text: str, values: Mapping[str, Any]) -> str:

@@ -166,19 +166,6 @@ def test_check_notes_figures_that_are_read_as_text(cli, tracker, write, odd):
     assert cli("check", tracker(declared), "--json").json["notes"] == []
 
 
-@pytest.mark.parametrize(
-    ("text", "word"),
-    [
-        ("vars: {id: {sql: SELECT id FROM issues ORDER BY random() LIMIT 1}}", "random()"),
-        ("tools: [{name: today, sql: SELECT date('now') AS day}]", "'now'"),
-        ("state: {schema: CREATE TABLE log (at DEFAULT CURRENT_TIMESTAMP)}", "CURRENT_TIMESTAMP"),
-    ],
-)
-def test_check_notes_sql_that_the_seed_does_not_decide(cli, tracker, text, word):
-    (note,) = cli("check", tracker(text), "--json").json["notes"]
-    assert f"tracker.yaml:2: {word} does not follow the seed" in note
-
-
 def test_check_refuses_a_join_whose_columns_share_a_name(cli, tracker):
     result = cli("check", tracker("tools: [{name: pairs, sql: 'SELECT * FROM issues a JOIN issues b USING (id);'}]"))
     assert result.code == 2

@@ -56,6 +56,11 @@ def test_an_endless_query_is_stopped_and_the_state_still_answers():
 
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n)"
+GROWING_QUEUE = """
+    WITH RECURSIVE n(i, load) AS (
+        SELECT 1, printf('%9999s') UNION ALL SELECT i + 1, load FROM n, (SELECT 1 UNION ALL SELECT 2) ORDER BY 1
+    ) SELECT i FROM n
+"""
 
 
 @pytest.mark.parametrize(
@@ -65,6 +70,8 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n)"
         ({"MAX_ROWS": 1000}, f"{ENDLESS} SELECT i FROM n", "more than 1,000 rows"),
         ({"MAX_RESULT_BYTES": 2**20}, f"{ENDLESS} SELECT zeroblob(100000) FROM n", "more than 1 MiB"),
         ({"MAX_STATE_BYTES": 2**20}, f"CREATE TABLE t AS {ENDLESS} SELECT zeroblob(100000) FROM n", "state is over"),
+        ({"MAX_SQL_MEMORY": 2**24}, GROWING_QUEUE, "limit of 16 MiB of memory"),
+        ({}, "SELECT randomblob(2e9)", "a value is over the limit of 16 MiB"),
         ({}, "SELECT zeroblob(20000000)", "a value is over the limit of 16 MiB"),
     ],
 )
@@ -121,3 +128,32 @@ def test_tables_may_come_in_any_order_but_a_reference_must_hold():
 def test_a_refused_row_is_named():
     with pytest.raises(SqlError, match="table 't', row 3: UNIQUE"):
         state_of(t=[{"id": 1}, {"id": 2}, {"id": 1}, {"id": 4}])
+
+
+def test_a_transaction_that_is_undone_uses_up_no_random_values():
+    with State(seed=3) as plain, State(seed=3) as undone:
+        with undone.transaction(commit=False):
+            undone.query("SELECT random()")
+        assert plain.query("SELECT random(), randomblob(3)") == undone.query("SELECT random(), randomblob(3)")
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("date()", "2026-01-01"),
+        ("CURRENT_TIME", "12:00:00"),
+        ("datetime('NOW', 'localtime', '+1 day')", "2026-01-02 12:00:00"),
+        ("strftime('%Y')", "2026"),
+        ("julianday(:when) - julianday('2025-12-31 12:00')", 1),
+        ("unixepoch('1970-01-02')", 86400),
+        ("date(NULL)", None),
+    ],
+)
+def test_the_clock_stands_still_and_other_dates_are_sqlites_own(expression, value):
+    with State() as state:
+        assert state.query(f"SELECT {expression} AS value", {"when": "now"}) == [{"value": value}]
+
+
+def test_a_date_function_may_still_be_indexed():
+    with state_of("CREATE TABLE t (at, day AS (date(at))); CREATE INDEX i ON t (time(at))", t=[{"at": 0}]) as state:
+        assert state.tables()["t"] == [{"at": 0, "day": "-4713-11-24"}]

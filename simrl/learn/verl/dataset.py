@@ -68,7 +68,7 @@ def task_of(scenario: Scenario, info: Mapping[str, Any], step: int) -> Task:
     """The task of a row's `extra_info`, at verl's step."""
     refuse_newer("dataset format", info["version"], DATASET_VERSION, None)
     task = make_task(scenario, info["task"], info["seed"])
-    if task.fingerprint != info["fingerprint"]:
+    if info["fingerprint"] not in (task.fingerprint, task.fingerprint_as_drawn):
         raise InputError(f"task {task.id!r} has changed since the dataset was written; run `simrl export` again")
     return task.under(scenario.perturbations_for(info["condition"]), step - 1 if info["training"] else None)
 
@@ -82,7 +82,7 @@ def _rows(scenario: Scenario, tasks: Sequence[Task], condition: Condition, *, tr
             "data_source": f"{scenario.name}/{condition}",
             "reward_model": {"style": "rule", "ground_truth": ""},  # verl's validation reads this column.
             "extra_info": common
-            | {"index": index, "task": task.id, "seed": task.seed, "fingerprint": task.fingerprint},
+            | {"index": index, "task": task.id, "seed": task.seed, "fingerprint": task.fingerprint_as_drawn},
         }
         for index, task in enumerate(tasks)
     ]
