@@ -21,7 +21,6 @@ from simrl.expansion.plans import (
     generalized,
     leaves,
     mentions,
-    placeholders,
     word_pattern,
 )
 from simrl.expansion.seeds import Seed, is_common_knowledge, seed_state, stocked
@@ -30,7 +29,7 @@ from simrl.expansion.verifiers import bind
 from simrl.scenario.schema import Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import writes
 from simrl.scenario.tasks import draw_task
-from simrl.scenario.variables import Choice, Lookup
+from simrl.scenario.variables import Choice, Lookup, placeholders
 
 _TRIAL_DRAWS = 20
 
