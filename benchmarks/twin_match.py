@@ -20,7 +20,7 @@ from typing import Any
 from simrl import Call, EnvironmentSpec, Observation, Scenario, State, Task, load_scenario, make_task
 from simrl.envs.backends import real_backend
 from simrl.envs.protocol import Meter
-from simrl.scenario.tools import validator, violation
+from simrl.scenario.dialects import validator, violation
 
 SCENARIOS = ("filesystem", "memory", "mcp_perturb")
 INSTALLED = Path(__file__).parents[1] / ".tools/node_modules"

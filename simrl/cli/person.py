@@ -10,6 +10,7 @@ from simrl.core.calls import Call, json_or_text
 from simrl.core.episode import Episode, Turn
 from simrl.core.text import printable, printable_line
 from simrl.rollout.episode import Action
+from simrl.scenario.parameters import arguments
 from simrl.scenario.tasks import Task
 
 _HELP = """\
@@ -50,9 +51,8 @@ class Person:
     def _introduce(self) -> None:
         show_task(self._task, self._console)
         for tool in self._task.tools:
-            required = tool.parameters.get("required")
-            needed = required if isinstance(required, list) else []
-            names = (name if name in needed else f"{name}?" for name in tool.parameters.get("properties", {}))
+            properties, required = arguments(tool.parameters)
+            names = (name if name in required else f"{name}?" for name in properties)
             summary = tool.description.strip().partition("\n")[0]
             self._console.print(printable(f"  {tool.name}({', '.join(names)})  {summary}"), soft_wrap=True)
         self._console.print(_HELP, style="dim", soft_wrap=True)

@@ -18,9 +18,10 @@ from simrl.envs.world_model.metrics import count
 from simrl.envs.world_model.search import world_facts
 from simrl.rewards.grading import grade
 from simrl.rewards.rubric import RubricJudge
+from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
-from simrl.scenario.tools import offer, pagination_of, validator, violation
+from simrl.scenario.tools import offer, pagination_of
 
 
 class ScenarioEnvironment:

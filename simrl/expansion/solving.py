@@ -11,9 +11,10 @@ from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError
 from simrl.expansion.dry_runs import Rehearsal
 from simrl.expansion.plans import Column, Plan, Replies, Unfit, columns_in, mentions
+from simrl.scenario.dialects import validator
+from simrl.scenario.parameters import as_one_object
 from simrl.scenario.schema import ToolSpec
 from simrl.scenario.tasks import Task
-from simrl.scenario.tools import validator
 
 MAX_CALLS = 3
 _MAX_TRIES = 2_000
@@ -61,7 +62,7 @@ async def _tried(rehearsal: Rehearsal, plan: Plan, task: Task) -> tuple[Replies,
 
 def _calls(tool: ToolSpec, known: Known) -> Iterator[Call]:
     """With the required arguments, and with each optional one beside them."""
-    required = list(tool.parameters.get("required", ()))
+    required = tool.required
     options = {name: list(_arguments(tool, name, known)) for name in (*tool.properties, *required)}
     for names in (required, *([*required, name] for name in options if name not in required)):
         for values in islice(product(*(options[name] for name in names)), _MAX_TRIES_OF_A_TOOL):
@@ -71,7 +72,7 @@ def _calls(tool: ToolSpec, known: Known) -> Iterator[Call]:
 def _arguments(tool: ToolSpec, name: str, known: Known) -> Iterator[Any]:
     schema = tool.properties.get(name)
     listed = schema.get("enum", ()) if isinstance(schema, Mapping) else ()
-    fits = validator(tool.parameters | {"required": []}).is_valid
+    fits = validator(as_one_object(tool.parameters) | {"required": []}).is_valid
     for written, value in (*known, *((value, value) for value in (*listed, True, False))):
         if fits({name: value}):
             yield written

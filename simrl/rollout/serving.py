@@ -17,8 +17,8 @@ from simrl.core.calls import Call, json_or_text
 from simrl.core.episode import Episode, Turn
 from simrl.envs.protocol import Environment
 from simrl.rollout.episode import Action, run_episode
+from simrl.scenario.dialects import validator, violation
 from simrl.scenario.tasks import Task
-from simrl.scenario.tools import validator, violation
 
 
 class Seat:

@@ -16,7 +16,7 @@ from simrl.core.json_documents import read_json_values
 from simrl.core.validation import validate
 from simrl.scenario.code import Code, beside
 from simrl.scenario.importers.tables import read_database, read_table, settle_tables
-from simrl.scenario.importers.tools import ToolImport, read_tools
+from simrl.scenario.importers.tools import ToolImport, read_tools, usable_tools
 from simrl.scenario.merging import NAMED_BY, UNREAD, merge, merge_named
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import FORMAT_VERSION, Scenario, TaskSpec, ToolSpec
@@ -39,6 +39,7 @@ class Assembly:
         self.notes: list[Problem] = []
         """What is no mistake, but may not be what the author meant."""
         self._open: list[Path] = []
+        self._imported: dict[str, LocatedDict] = {}
 
     def scenario(self, path: Path, packs: Sequence[str | Path] = ()) -> LocatedDict:
         """Raises InputError, with the problems so far, only when there is no document to go on with."""
@@ -52,6 +53,9 @@ class Assembly:
                 extra.put("perturbations", self._pack(find(pack, kind="pack")), document.place)
                 if isinstance(document.get("perturbations"), list | None):
                     document = merge(document, extra, self.problems)
+        if isinstance(document.get("tools"), LocatedList):
+            with self._noting():
+                document["tools"] = usable_tools(document["tools"], self._imported, self.notes)
         task_states = [task.get("state") for task in _mappings(document.get("tasks"))]
         settle_tables(document.get("state"), task_states, self.notes)
         if isinstance(document.get("perturbations"), LocatedList):
@@ -98,14 +102,20 @@ class Assembly:
         if isinstance(entries, LocatedDict):
             self._respell(entries, ("from", "only", "exclude"))
         if isinstance(entries, str) or (isinstance(entries, dict) and "from" in entries):
-            return _imported_tools(entries, place)
+            return self._imported_tools(entries, place)
         if not isinstance(entries, LocatedList):
             raise InputError.at(place, "tools: expected a list of tools, a path, or {from: PATH}")
         for entry in _mappings(entries):
             self._respell(entry, [*ToolSpec.model_fields, "remove", "from", "only", "exclude"])
-        tools, complete = self._spliced(entries, "tools", "from", _imported_tools)
+        tools, complete = self._spliced(entries, "tools", "from", self._imported_tools)
         # Without the imported tools, every mention of one would seem a mistake.
         return tools if complete else UNREAD
+
+    def _imported_tools(self, entry: Any, place: Place) -> LocatedList:
+        wanted = validate(ToolImport, located({"from": entry}, place) if isinstance(entry, str) else entry)
+        tools = read_tools(beside(wanted.place("from") or place, wanted.source), self.notes, wanted)
+        self._imported |= {str(tool.get("name")): tool for tool in tools}
+        return tools
 
     def _tasks(self, entries: Any, place: Place) -> Any:
         if not (isinstance(entries, LocatedList) and any("from" in entry for entry in _mappings(entries))):
@@ -221,11 +231,6 @@ class Assembly:
             yield
         except InputError as error:
             self.problems += error.problems
-
-
-def _imported_tools(entry: Any, place: Place) -> LocatedList:
-    wanted = validate(ToolImport, located({"from": entry}, place) if isinstance(entry, str) else entry)
-    return read_tools(beside(wanted.place("from") or place, wanted.source), wanted)
 
 
 def _task_at(value: Any, place: Place, depth: int = 0) -> Any:

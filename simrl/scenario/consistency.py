@@ -10,15 +10,16 @@ from simrl.core.errors import InputError, Place, Problem, suggest
 from simrl.core.state import SqlError, State
 from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck
 from simrl.scenario.code import Code
+from simrl.scenario.dialects import schema_faults
 from simrl.scenario.effects import Paginate, PartialFailure
+from simrl.scenario.parameters import SCHEMA_MARKS, Keys
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import CallStep, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import writes
 from simrl.scenario.tasks import Task, draw_task, is_fixed
-from simrl.scenario.tools import Keys, method_name, schema_faults, sql_names
+from simrl.scenario.tools import method_name, sql_names
 
 _ALWAYS_DRAWN = 100
-_SCHEMA_MARKS = {"type", "properties", "additionalProperties", "$ref", "$schema", "allOf", "anyOf", "oneOf"}
 
 
 def inconsistencies(
@@ -59,7 +60,7 @@ def inconsistencies(
 
 def schema_problems(tool: ToolSpec) -> Iterator[Problem]:
     label, place = f"tool {tool.name!r}", tool.place("parameters")
-    if tool.parameters and not _SCHEMA_MARKS & tool.parameters.keys():
+    if tool.parameters and not SCHEMA_MARKS & tool.parameters.keys():
         name = next(iter(tool.parameters))
         held = "bare properties" if isinstance(tool.parameters[name], dict) else "example values"
         form = f"{{type: object, properties: {{{name}: {{type: ...}}}}}}"
@@ -78,7 +79,7 @@ def schema_problems(tool: ToolSpec) -> Iterator[Problem]:
         return
     if "object" not in tool.parameters.get("type", "object"):
         yield Problem(f"{label}: arguments are named, so its parameters must have `type: object`", place)
-    required = tool.parameters.get("required", [])
+    required = tool.required
     for name in (name for name in required if name not in tool.properties):
         for meant in get_close_matches(name, tool.properties.keys() - set(required), 1, 0.8):
             yield Problem(
@@ -139,13 +140,10 @@ def _code_problems(code: Code, tools: Iterable[ToolSpec]) -> Iterator[Problem]:
         name = method_name(tool.name)
         if not callable(getattr(twin, name, None)):
             yield Problem(f"tool {tool.name!r} has no sql, and the twin has no method {name!r}", tool.place())
-        elif inspect.isfunction(method := inspect.getattr_static(twin, name, None)) and "properties" in tool.parameters:
-            required = tool.parameters.get("required")
-            fewest = [
-                key
-                for key in tool.properties
-                if key in tool.defaults or (isinstance(required, list) and key in required)
-            ]
+        elif inspect.isfunction(method := inspect.getattr_static(twin, name, None)) and (
+            tool.properties or "properties" in tool.parameters
+        ):
+            fewest = [key for key in tool.properties if key in tool.defaults or key in tool.required]
             try:
                 for arguments in (tool.properties, fewest):
                     inspect.signature(method).bind(None, **dict.fromkeys(arguments))

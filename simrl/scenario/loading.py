@@ -16,8 +16,8 @@ from simrl.core.validation import Mistake, mistakes
 from simrl.scenario.assembly import Assembly, find
 from simrl.scenario.consistency import inconsistencies
 from simrl.scenario.merging import UNREAD
+from simrl.scenario.parameters import Keys
 from simrl.scenario.schema import Scenario, TaskSpec, ToolSpec
-from simrl.scenario.tools import Keys
 
 _FOUNDATIONS = {"tools": ("parameters",), "tasks": ("generator", "state", "vars")}
 """The keys without which the rest of an entry would seem wrong."""

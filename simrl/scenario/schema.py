@@ -11,6 +11,7 @@ from simrl.core.validation import Model, Name
 from simrl.scenario.checks import Check
 from simrl.scenario.code import Code
 from simrl.scenario.hidden_state import StateSpec
+from simrl.scenario.parameters import arguments, resolved
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.real import Real
 from simrl.scenario.variables import Variable, VariableName
@@ -36,12 +37,15 @@ class ToolSpec(Model):
 
     @property
     def properties(self) -> dict[str, Any]:
-        properties = self.parameters.get("properties")
-        return properties if isinstance(properties, dict) else {}
+        return arguments(self.parameters).properties
+
+    @property
+    def required(self) -> list[str]:
+        return arguments(self.parameters).required
 
     @property
     def defaults(self) -> dict[str, Any]:
-        described = {name: schema for name, schema in self.properties.items() if isinstance(schema, dict)}
+        described = {name: resolved(schema, self.parameters) for name, schema in self.properties.items()}
         return {name: schema["default"] for name, schema in described.items() if "default" in schema}
 
 

@@ -17,12 +17,12 @@ from simrl.core.console import err
 from simrl.core.documents import LocatedList, located
 from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem, RunFailure
 from simrl.core.files import YAML_SUFFIXES, refuse_existing, write_text
+from simrl.core.text import printable_line
 from simrl.core.traces import Trace, read_traces
 from simrl.core.validation import validate
 from simrl.envs.backends import list_tools
-from simrl.scenario.consistency import schema_problems
 from simrl.scenario.importers.starter import Starter, doubtful_keywords, tools_in_traces
-from simrl.scenario.importers.tools import read_tools, tools_in
+from simrl.scenario.importers.tools import read_tools, tools_in, usable_tools
 from simrl.scenario.real import Real
 from simrl.scenario.schema import ToolSpec
 from simrl.scenario.state_summary import draft_notes
@@ -35,9 +35,9 @@ def command(
         list[str] | None, typer.Argument(metavar="-- COMMAND", help="What starts an MCP server on stdio, after `--`.")
     ] = None,
     tools: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Tools in the shape of MCP, OpenAI, Anthropic, BFCL or verl.")
+        Path | None, typer.Option(metavar="FILE", help="Tools as MCP, a model provider, BFCL or verl lists them.")
     ] = None,
-    traces: Annotated[Path | None, typer.Option(metavar="FILE", help="JSON Lines of OpenAI chats.")] = None,
+    traces: Annotated[Path | None, typer.Option(metavar="FILE", help="JSON Lines of chats with tool calls.")] = None,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="An MCP server on streamable HTTP.")] = None,
     token_env: Annotated[
         str | None, typer.Option(metavar="NAME", help="The environment variable that holds the URL's bearer token.")
@@ -65,7 +65,9 @@ def command(
         refuse_existing(path, "move it, or choose another name")
 
     recorded = read_traces(traces) if traces else []
-    listed, specs = (None, _checked(read_tools(tools))) if tools else _discovered(real, recorded)
+    remarks: list[Problem] = []
+    listed, entries = (None, read_tools(tools, remarks)) if tools else _discovered(real, recorded, remarks)
+    specs = _usable(entries, remarks)
     notes = with_model(model, "draft the hidden state", partial(draft_notes, recorded)) if model else ""
     if "command" in real:
         real["command"] = [_as_seen_from(target, word) if _is_path(word) else word for word in real["command"]]
@@ -73,8 +75,8 @@ def command(
     if listed:
         write_text(saved_tools, json.dumps({"tools": listed}, ensure_ascii=False, indent=2) + "\n")
     write_text(target, starter.text())
-    for doubt in doubtful_keywords(specs):
-        err.print(doubt, soft_wrap=True)
+    for remark in (*map(str, remarks), *doubtful_keywords(specs)):
+        err.print(printable_line(remark), soft_wrap=True)
     print(f"Wrote {target}, with the {len(specs)} {'tool' if len(specs) == 1 else 'tools'} of {saved_tools}.")
     print(f"Edit its state and tasks, then run: simrl check {shlex.quote(str(target))}")
 
@@ -95,7 +97,7 @@ def _real(server: list[str], url: str | None, variables: list[str], token_env: s
     return real
 
 
-def _discovered(real: dict[str, Any], traces: Sequence[Trace]) -> tuple[list[dict[str, Any]], list[ToolSpec]]:
+def _discovered(real: dict[str, Any], traces: Sequence[Trace], remarks: list[Problem]) -> tuple[list[Any], LocatedList]:
     """The tools of the server or else of the traces: as they will be saved, and as they will be read."""
     if real:
         try:
@@ -106,21 +108,12 @@ def _discovered(real: dict[str, Any], traces: Sequence[Trace]) -> tuple[list[dic
         (listed, guessed), place = tools_in_traces(traces), traces[0].place
         if guessed:
             err.print(f"The traces do not describe {', '.join(guessed)}; check the schemas guessed from the calls.")
-    return listed, _checked(tools_in(located(listed, place), place))
+    return listed, tools_in(located(listed, place), place, remarks)
 
 
-def _checked(entries: LocatedList) -> list[ToolSpec]:
-    specs: list[ToolSpec] = []
-    problems: list[Problem] = []
-    for entry, place in entries.located():
-        try:
-            specs.append(validate(ToolSpec, entry, place))
-            problems += schema_problems(specs[-1])
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(*problems)
-    return specs
+def _usable(entries: LocatedList, remarks: list[Problem]) -> list[ToolSpec]:
+    usable = usable_tools(entries, {str(entry.get("name")): entry for entry in entries}, remarks)
+    return [validate(ToolSpec, entry, place) for entry, place in usable.located()]
 
 
 def _is_path(word: str) -> bool:

@@ -9,9 +9,9 @@ from typing import Any
 from simrl.core.calls import Observation, Tool, json_or_text
 from simrl.envs.protocol import Draft
 from simrl.envs.world_model.status import may_be_error, reads_as_error
+from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
-from simrl.scenario.tools import validator, violation
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from simrl.envs.world_model.obedience import FAILURE_KEY, verdicts
 from simrl.envs.world_model.search import true_to_world, withheld_value
 from simrl.envs.world_model.secrets import quoted_secret
 from simrl.envs.world_model.status import may_be_error, reads_as_error
+from simrl.scenario.dialects import validator, violation
 from simrl.scenario.effects import PartialFailure
 from simrl.scenario.targets import writes
-from simrl.scenario.tools import validator, violation
 
 
 def output_schema(attempt: Attempt) -> str | None:

@@ -15,8 +15,8 @@ from simrl.core.calls import Call, to_json
 from simrl.core.documents import scalar
 from simrl.core.traces import Exchange, Trace
 from simrl.scenario.json_schema import SCHEMA_FILE
+from simrl.scenario.parameters import subschemas
 from simrl.scenario.schema import ToolSpec
-from simrl.scenario.tools import subschemas
 
 MAX_TASKS = 20
 MAX_DEMONSTRATION_CHARS = 1_500

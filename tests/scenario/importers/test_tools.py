@@ -29,6 +29,9 @@ SHAPES = {
     "Anthropic": [{"name": "find", "description": PLAIN["description"], "input_schema": SCHEMA}],
     "BFCL": PLAIN | {"parameters": SCHEMA | {"type": "dict"}},
     "BFCL questions": [{"id": number, "question": [], "function": [PLAIN]} for number in range(2)],
+    "Gemini": {"tools": [{"functionDeclarations": [PLAIN | {"parameters": SCHEMA | {"type": "OBJECT"}}]}]},
+    "Bedrock": {"toolConfig": {"tools": [{"toolSpec": MCP | {"inputSchema": {"json": SCHEMA}}}]}},
+    "JSON text": {"tools": json.dumps([PLAIN | {"parameters": json.dumps(SCHEMA)}])},
     "verl": {"tools": [{"class_name": "a.B", "config": {"type": "native"}, "tool_schema": CHAT}]},
 }
 TASKS = "\ntasks: [{id: a, prompt: Go., checks: [{answer: {equals: done}}]}]"
@@ -95,8 +98,7 @@ def test_an_imported_tool_is_amended_through_extends(importing, write):
         ([MCP], "[from: tools.json, from: tools.json]", r"s.yaml:1: this brings a second 'find'"),
         ([{"name": "a", "input_schema": {"all": False}}], "tools.json", r"tools.json:4: .*example values"),
         ([{"name": "a", "args_schema": SCHEMA}], "tools.json", r"tools.json:2: .*under 'args_schema'"),
-        ([{"name": "a"}, {"name": "a", "description": "b"}], "tools.json", r"tools.json:5: .*differently, on line 2"),
-        ([{"type": "bash_20250124", "name": "bash"}], "tools.json", r"tools.json:2: .*name it under `exclude`"),
+        ([{"type": "bash_20250124", "name": "bash"}], "tools.json", r"tools.json:2: .*has no schema"),
         ({"jsonrpc": "2.0", "error": {"message": "No."}}, "tools.json", r"tools.json:3: this is an error"),
         ({"tools": [{"class_name": "a.B"}]}, "tools.json", r"tools.json:3: this verl tool has no tool_schema"),
         ({"mcpServers": {}}, "tools.json", r"tools.json:1: expected a tool"),
