@@ -19,6 +19,14 @@ from simrl.core.state import MAX_ROWS, MAX_VALUE_BYTES, Row
 _OPENING_RECORDS = 50
 _WITH_DECIMAL_COMMA = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}([.\s][0-9]{3})+)(,[0-9]+)?")
 _MAY_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+# Excel writes them in its own language.
+_BOOLEAN_WORDS = (
+    (("TRUE", "True", "true"), ("FALSE", "False", "false")),
+    (("WAHR",), ("FALSCH",)),
+    (("VRAI",), ("FAUX",)),
+    (("WAAR",), ("ONWAAR",)),
+    (("VERDADERO", "VERDADEIRO", "VERO"), ("FALSO",)),
+)
 
 # The module's own limit is 128 KiB, less than a table of documents needs.
 csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
@@ -31,9 +39,9 @@ class CsvTable:
     decimal_comma: bool = False
 
     def rows(self, as_text: Collection[str] = ()) -> list[Row]:
-        """An empty cell is None, and a column is numbers only if all of it is: `007` is text."""
+        """An empty cell is None, and a column is numbers or booleans only if all of it is: `007` is text."""
         cells = (
-            (name not in as_text and self._numbers(name)) or [text or None for text in texts]
+            (name not in as_text and (self._numbers(name) or _booleans(texts))) or [text or None for text in texts]
             for name, texts in self.columns.items()
         )
         return [dict(zip(self.columns, row, strict=True)) for row in zip(*cells, strict=True)]
@@ -58,7 +66,9 @@ class _Record(NamedTuple):
 
 
 def read_csv(path: Path) -> list[Row]:
-    return read_csv_table(path).rows()
+    """For a table that is compared with what an agent writes, so TRUE and FALSE stay as they are typed."""
+    table = read_csv_table(path)
+    return table.rows([name for name, texts in table.columns.items() if _booleans(texts)])
 
 
 def read_csv_table(path: Path) -> CsvTable:
@@ -150,6 +160,12 @@ def _unit(columns: dict[str, list[str]]) -> str | None:
         return None
     heads = (head for head, *rest in others if any(rest) and (_are_numbers(rest) or _fits_a_decimal_comma(rest)))
     return next((head for head in heads if not (_are_numbers([head]) or _fits_a_decimal_comma([head]))), None)
+
+
+def _booleans(texts: list[str]) -> list[bool | None] | None:
+    words = set(texts) - {""}
+    true = next((true for true, false in _BOOLEAN_WORDS if words and words <= {*true, *false}), None)
+    return None if true is None else [text in true if text else None for text in texts]
 
 
 def _are_numbers(texts: Collection[str]) -> bool:

@@ -73,10 +73,10 @@ def resolved(schema: Any, root: Schema, above: tuple[int, ...] = ()) -> Schema:
     """With the keywords of its `$ref` and its `allOf` beside its own, so that `type` or `default` can be looked up."""
     if not isinstance(schema, dict) or id(schema) in above:
         return {}
+    whole: Schema = schema
     for part in _always(schema, root):
-        above = (*above, id(schema))
-        schema = resolved(part, root, above) | schema
-    return schema
+        whole = resolved(part, root, (*above, id(schema))) | whole
+    return whole
 
 
 def arguments(parameters: Schema) -> Arguments:
@@ -99,7 +99,7 @@ def as_one_object(parameters: Schema) -> Schema:
     copy = deepcopy(parameters)
     properties, required = arguments(copy)
     moved = {key: copy.pop(key) for key in list(copy) if key in _COMPOSING | {"enum", "const"}}
-    flat = copy | {"type": "object", "properties": properties} | ({"required": required} if required else {})
+    flat: Schema = copy | {"type": "object", "properties": properties} | ({"required": required} if required else {})
     if rules := {key: value for key, value in moved.items() if key != "$ref"}:
         flat["description"] = f"{flat.get('description', '')} The arguments must also fit: {to_json(rules)}".strip()
     for node in [node for _, node in subschemas(flat)]:

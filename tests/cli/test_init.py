@@ -205,3 +205,29 @@ def test_every_corpus_file_gives_a_valid_scenario_or_tells_why_not(cli, corpus):
                 assert cli("check", name, "--seeds", 1).code == 0, path
     assert list(refused) == ["mcp_docker_handmade.json"]
     assert "json:17: tool 'list_containers': its parameters are example values" in refused["mcp_docker_handmade.json"]
+
+
+SLOPPY_SERVER = """
+    import json, sys
+
+    TOOLS = [
+        {"name": "sound", "inputSchema": {"type": "object"}},
+        {"name": "untyped", "inputSchema": {"properties": {"q": "string"}, "required": None}, "outputSchema": []},
+        {"name": "bare", "description": None},
+        {"name": "listy", "inputSchema": {"type": "array"}},
+        {"description": "Nameless."},
+    ]
+    HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            result = HELLO if request["method"] == "initialize" else {"tools": TOOLS}
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+def test_a_live_servers_sloppy_tools_do_not_block_its_others(cli, write):
+    result = cli("init", "s.yaml", "--", sys.executable, write("server.py", SLOPPY_SERVER))
+    assert result.code == 0, result.err
+    assert "left out: tool 'listy'" in result.err and "tool 'untyped', in its parameters" in result.err
+    tools = {tool.name: tool.properties for tool in load_scenario("s.yaml").tools}
+    assert tools == {"sound": {}, "untyped": {"q": {"type": "string"}}, "bare": {}}

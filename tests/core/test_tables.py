@@ -76,3 +76,7 @@ def test_a_bad_table_is_refused_at_its_line(write, text, expected):
 @pytest.mark.parametrize("text", ["a,b\n,4\nx,5", "a,b\nx,n/a\ny,5", "a,b\n,n/a\n,5\nx,6", "a,b\n,kg", "a,b\n,\nx,\n"])
 def test_a_first_row_with_gaps_is_not_taken_for_units(write, text):
     assert read_csv(write("a.csv", text))
+
+
+def test_a_gold_table_keeps_true_and_false_as_an_agent_would_write_them(write):
+    assert read_csv(write("a.csv", "id,open\n1,TRUE\n")) == [{"id": 1, "open": "TRUE"}]

@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client import MCPMessage, SendNext
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
@@ -47,6 +48,7 @@ class Connection:
         self._one_at_a_time = asyncio.Lock()
         self._stdout: Any = None
         self._unanswered = 0
+        self._listed: list[Any] = []
         self._http_status = 200
         self._speaks_mcp = True
 
@@ -77,8 +79,7 @@ class Connection:
 
     async def list_tools(self) -> list[dict[str, Any]]:
         async with self._asking("while listing its tools"):
-            tools = await self._all_pages()
-        return [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in tools]
+            return await self._all_pages()
 
     def forget_stderr(self) -> None:
         self._stderr.truncate(0)
@@ -89,9 +90,9 @@ class Connection:
             await asyncio.wait([self._holder])
         self._stderr.close()
 
-    async def _all_pages(self) -> list[types.Tool]:
+    async def _all_pages(self) -> list[Any]:
         """An empty cursor is a cursor. Some servers mean "no more" by it, and then refuse it or start again."""
-        tools: list[types.Tool] = []
+        tools: list[Any] = []
         cursor = None
         for _ in range(_MAX_TOOL_PAGES):
             try:
@@ -100,12 +101,20 @@ class Connection:
                 if cursor == "" and self._is_a_refusal(error):
                     return tools
                 raise
-            if cursor == "" and all(tool in tools for tool in page.tools):
+            if cursor == "" and all(tool in tools for tool in self._listed):
                 return tools
-            tools += page.tools
+            tools += self._listed
             if (cursor := page.next_cursor) is None:
                 return tools
         raise RuntimeError(f"the list goes on past {_MAX_TOOL_PAGES} pages")
+
+    async def _set_tools_aside(self, message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
+        """The SDK would refuse a whole page for one tool's sloppy schema, so it is shown none."""
+        result = await send(message)
+        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+            return result
+        self._listed = result["tools"]
+        return result | {"tools": []}
 
     async def _hold(self) -> None:
         """The SDK's client must be closed by the task that opened it, so it has this one to itself."""
@@ -126,7 +135,9 @@ class Connection:
         async with AsyncExitStack() as stack:
             transport = await self._http(stack) if self._real.url else self._stdio()
             # A reply that breaks the server's own output schema is still what the real system says.
-            client = await stack.enter_async_context(Client(transport, mode=mode, validate_tool_results=False))
+            client = await stack.enter_async_context(
+                Client(transport, mode=mode, validate_tool_results=False, middleware=[self._set_tools_aside])
+            )
             if not self._ready.done():
                 self._ready.set_result(client)
             await anyio.sleep_forever()

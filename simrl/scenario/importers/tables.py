@@ -75,6 +75,9 @@ def _misleading_text(tables: LocatedDict, name: str, column: str) -> Iterator[Pr
     cells = [row[column] for row in tables[name] if isinstance(row[column], str)]
     if cells and all(map(_LOCAL_DATE.fullmatch, cells)):
         cause = f"has dates like {cells[0]!r}, which SQL cannot compare; write them as 2026-01-31"
+    elif 2 * sum(cell.upper() in ("TRUE", "FALSE") for cell in cells) > len(cells):
+        odd = next((cell for cell in cells if cell not in ("TRUE", "FALSE")), cells[0])
+        cause = f"is text, since {odd!r} is neither TRUE nor FALSE; leave unknown values empty"
     elif 2 * sum(bool(_FIGURE.fullmatch(cell)) for cell in cells) > len(cells):
         odd = next((cell for cell in cells if not is_number(cell)), cells[0])
         cause = f"is text, since {odd!r} is not a plain number; write numbers as 1200.5 and leave unknown ones empty"

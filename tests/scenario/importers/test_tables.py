@@ -110,3 +110,13 @@ def test_a_bad_table_is_refused(opened, shop, write, tables, expected):
     write("t.csv", "id\n1\n1")
     with pytest.raises(InputError, match=expected):
         opened(f"{{tables: {tables}}}")
+
+
+@pytest.mark.parametrize(("true", "false"), [("TRUE", "FALSE"), ("True", "false"), ("WAHR", "FALSCH")])
+def test_a_spreadsheets_booleans_are_booleans_unless_declared_text(opened, write, true, false):
+    write("t.csv", f"id;paid;word\n1;{true};{true}\n2;{false};maybe\n3;;{false}\n")
+    state = opened("{tables: {t: t.csv}}")
+    assert state.query("SELECT id, word FROM t WHERE paid") == [{"id": 1, "word": true}]
+    assert [row["paid"] for row in state.query("SELECT paid FROM t")] == [1, 0, None]
+    declared = opened("{schema: 'CREATE TABLE t (id, paid TEXT, word)', tables: {t: t.csv}}")
+    assert [row["paid"] for row in declared.query("SELECT paid FROM t")] == [true, false, None]
