@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 from jsonschema.protocols import Validator
 
 from simrl.core.calls import Call, Observation, to_json
 from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
+from simrl.effects.protocol import Draft
 from simrl.envs.faults import Faults
-from simrl.envs.protocol import Backend, Draft, Meter, Narrator
+from simrl.envs.protocol import Backend, Meter, Narrator
 from simrl.envs.world_model.metrics import count
 from simrl.envs.world_model.search import world_facts
 from simrl.rewards.grading import grade
@@ -21,7 +21,7 @@ from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
-from simrl.scenario.tools import offer, pagination_of
+from simrl.scenario.tools import offer
 
 
 class ScenarioEnvironment:
@@ -39,14 +39,12 @@ class ScenarioEnvironment:
         self._parts: list[Backend | Narrator] = [part for part in (backend, narrator) if part]
         self._meter = meter
         self._judge = judge
-        self._specs = {tool.name: tool for tool in scenario.tools}
-        self._paging = {tool.name: pagination_of(tool, scenario) for tool in scenario.tools}
         self._schemas = {tool.name: to_json(offer(tool, scenario).parameters) for tool in scenario.tools}
 
     async def reset(self, task: Task) -> None:
         self._task = task
-        self._faults = Faults(task, self._backend)
-        self._turns: list[Turn] = []
+        self._faults = Faults(self._scenario, task, self._backend)
+        self._turns = self._faults.turns
         self._met: set[str] = set()
         if self._narrator:
             count(self._meter, "episodes", [None])
@@ -126,18 +124,7 @@ class ScenarioEnvironment:
     async def _draft(self, call: Call) -> Draft:
         if cause := self._objection(call):
             return Draft(call, Observation(cause, is_error=True), valid=False)
-        paging = self._paging[call.name]
-        if paging is None:
-            return await self._faults.answer(call)
-
-        name = paging.cursor_argument
-        cursor = call.arguments.get(name)
-        page = self._faults.pages.find(call.name, cursor)
-        is_the_tools = name in self._specs[call.name].properties and not page
-        if cursor and not page and not (is_the_tools and self._was_issued(call.name, cursor)):
-            return Draft(call, Observation(f"Unknown {name}: {to_json(cursor)}.", is_error=True), valid=False)
-        arguments = {key: value for key, value in call.arguments.items() if key != name or is_the_tools}
-        return replace(await self._faults.answer(Call(call.name, arguments), page), call=call)
+        return await self._faults.answer(call)
 
     def _objection(self, call: Call) -> str | None:
         offered = [tool.name for tool in self._task.tools]
@@ -149,11 +136,6 @@ class ScenarioEnvironment:
             return f"Invalid arguments for {call.name}: expected one JSON object."
         cause = _violation(self._schemas[call.name], to_json(call.arguments))
         return cause and f"Invalid arguments for {call.name}: {cause}"
-
-    def _was_issued(self, tool: str, cursor: Any) -> bool:
-        return any(
-            turn.name == tool and not turn.is_error and to_json(cursor) in turn.observation for turn in self._turns
-        )
 
     def _spent(self) -> dict[str, float]:
         counts: dict[str, float] = dict(self._meter)

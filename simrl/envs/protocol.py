@@ -1,14 +1,13 @@
 """What the episode loop talks to, and the two parts that an environment is made of."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
 from simrl.core.calls import Call, Observation
 from simrl.core.episode import Grade, Turn
 from simrl.core.state import State
-from simrl.scenario.perturbation import Perturbation
+from simrl.effects.protocol import Draft
 from simrl.scenario.tasks import Task
 
 Meter = Counter[str]
@@ -44,37 +43,6 @@ class Backend(Protocol):
         """The state as it is now. It remains the backend's to close."""
 
     async def close(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A perturbation that fired on one call."""
-
-    perturbation: Perturbation
-    executes: bool
-    seed: int
-    """For whatever else it must draw."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    """What code drew and a world model has to keep to: the items that fail, the next cursor."""
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A turn as far as code can take it."""
-
-    call: Call
-    reply: Observation | None
-    """With the effects applied and no sentence yet. None where nothing but a world model can answer."""
-    truth: Observation | None = None
-    faults: tuple[Fault, ...] = ()
-    executed: bool = False
-    sent: dict[str, Any] | None = None
-    """The arguments that the tool ran with. None if it did not run, as for a further page."""
-    valid: bool = True
-    wrote: bool = False
-    """The call changed the backend's state. Only known to a narrator that writes every turn."""
-    facts: Mapping[str, Any] = field(default_factory=dict)
-    """Truths about the world that the turn's message hands to a world model."""
 
 
 class Narrator(Protocol):

@@ -4,13 +4,12 @@ A draw is a hash of the seed, the task, the perturbation, the tool, and how ofte
 So the rollouts of a group meet the same faults, however their calls to other tools differ.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
 from simrl.core.draws import seed_for, uniform
-from simrl.envs.protocol import Fault
-from simrl.scenario.effects import RateLimit
+from simrl.effects.protocol import Fault
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.tasks import Task
 
@@ -27,37 +26,27 @@ class Schedule:
         self._calls: Counter[str] = Counter()
         self._refusals_in_a_row: Counter[str] = Counter()
         self._firings_in_a_row: Counter[tuple[str, str]] = Counter()
-        self._admitted: defaultdict[str, list[int]] = defaultdict(list)
 
     def draw(self, tool: str) -> list[Fault]:
-        """The first refusal that fires, alone; or else the effects, and then the sentences."""
+        """The faults that are due, in the scenario's order. Whether each takes hold is for its effect to say."""
         self._calls[tool] += 1
-        firing = [p for p in self._task.perturbations if p.covers(tool) and self._fires(p, tool)]
-        refusals = [p for p in firing if p.refuses]
-        return [self._fault(p, tool) for p in refusals[:1] or sorted(firing, key=lambda p: p.effect is None)]
+        return [self._fault(p, tool) for p in self._task.perturbations if p.covers(tool) and self._fires(p, tool)]
 
     def record(self, tool: str, faults: Sequence[Fault]) -> None:
         """Note the faults that took hold. A drawn one may not: there is nothing to page in a number."""
         fired = {fault.perturbation.name for fault in faults}
-        # A sentence that stops a call from executing is a refusal in words.
-        refused = any(f.perturbation.refuses or (f.perturbation.effect is None and not f.executes) for f in faults)
+        refused = any(fault.stops_the_call for fault in faults)
         self._refusals_in_a_row[tool] = self._refusals_in_a_row[tool] + 1 if refused else 0
         for perturbation in (p for p in self._task.perturbations if p.covers(tool)):
             if perturbation.name in fired:
                 self._firings_in_a_row[perturbation.name, tool] += 1
             elif not refused:
                 self._firings_in_a_row[perturbation.name, tool] = 0
-            if isinstance(perturbation.effect, RateLimit) and not refused:
-                self._admitted[perturbation.name].append(self._calls.total())
 
     def _fires(self, perturbation: Perturbation, tool: str) -> bool:
         streak = max(self._refusals_in_a_row[tool], self._firings_in_a_row[perturbation.name, tool])
         if perturbation.max_in_a_row is not None and streak >= perturbation.max_in_a_row:
             return False
-        if isinstance(limit := perturbation.effect, RateLimit):
-            admitted = self._admitted[perturbation.name]
-            if len(admitted) < limit.calls or admitted[-limit.calls] <= self._calls.total() - limit.window:
-                return False
         if perturbation.on_calls is not None:
             return self._calls[tool] in perturbation.on_calls
         if perturbation.per == "episode":

@@ -11,9 +11,7 @@ from simrl.core.state import SqlError, State
 from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck
 from simrl.scenario.code import Code
 from simrl.scenario.dialects import schema_faults
-from simrl.scenario.effects import Paginate, PartialFailure
 from simrl.scenario.parameters import SCHEMA_MARKS, Keys
-from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import CallStep, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import writes
 from simrl.scenario.tasks import Task, draw_task, is_fixed
@@ -40,7 +38,8 @@ def inconsistencies(
         yield from (problems := list(schema_problems(tool)))
         sound += [] if problems else [tool]
     for perturbation in scenario.perturbations:
-        yield from _effect_problems(perturbation, scenario)
+        causes = perturbation.effect.problems(perturbation, scenario) if perturbation.effect else ()
+        yield from (Problem(cause, perturbation.place("effect")) for cause in causes)
     perturbations = {perturbation.name for perturbation in scenario.perturbations} | set(broken_perturbations)
     for demonstration in scenario.demonstrations:
         if (name := demonstration.perturbation or "") and name not in perturbations:
@@ -102,31 +101,6 @@ def _tool_references(scenario: Scenario) -> Iterator[tuple[Iterable[str], Place 
         yield task.tools or (), task.place("tools")
         yield from (([check.called], check.place()) for check in task.checks if isinstance(check, CalledCheck))
         yield from (([step.name], step.place()) for step in task.solution or () if isinstance(step, CallStep))
-
-
-def _effect_problems(perturbation: Perturbation, scenario: Scenario) -> Iterator[Problem]:
-    effect, place = perturbation.effect, perturbation.place("effect")
-    tools = [tool for tool in scenario.tools if perturbation.covers(tool.name)]
-    if isinstance(effect, PartialFailure):
-        lacking = [tool for tool in tools if effect.argument not in tool.properties]
-        # Over every tool, it is enough that one takes the argument.
-        if perturbation.tools:
-            for tool in lacking:
-                hint = suggest(effect.argument, tool.properties)
-                yield Problem(f"{tool.name!r} has no argument {effect.argument!r}{hint}", place)
-        elif tools and len(lacking) == len(tools):
-            hint = suggest(effect.argument, {name for tool in tools for name in tool.properties})
-            yield Problem(f"no tool has an argument {effect.argument!r}{hint}", place)
-        for tool in tools if perturbation.tools else ():
-            schema = tool.properties.get(effect.argument)
-            if isinstance(schema, dict) and "array" not in str(schema.get("type", "array")):
-                cause = f"partial_failure needs a list, and {effect.argument!r} of {tool.name!r} is not one"
-                yield Problem(cause, place)
-    if isinstance(effect, Paginate):
-        for other in scenario.perturbations[: scenario.perturbations.index(perturbation)]:
-            differs = isinstance(other.effect, Paginate) and other.effect.cursor_argument != effect.cursor_argument
-            if differs and any(other.covers(tool.name) for tool in tools):
-                yield Problem(f"{other.name!r} pages the same tool with another cursor_argument", place)
 
 
 def _code_problems(code: Code, tools: Iterable[ToolSpec]) -> Iterator[Problem]:

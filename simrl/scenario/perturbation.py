@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
 from simrl.core.validation import Model, Name
-from simrl.scenario.effects import Effect, RateLimit, Refusal
+from simrl.effects import AnyEffect
 
 Split = Literal["train", "test"]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -47,7 +47,7 @@ class Perturbation(Model):
     max_in_a_row: PositiveInt | None = None
     executes: Annotated[Probability, BeforeValidator(_truth, json_schema_input_type=bool | Probability)] | None = None
     """True, false, or the chance that the call still changes state."""
-    effect: Effect | None = None
+    effect: AnyEffect | None = None
     split: Split = "train"
 
     @model_validator(mode="after")
@@ -76,7 +76,7 @@ class Perturbation(Model):
 
     @property
     def refuses(self) -> bool:
-        return isinstance(self.effect, Refusal)
+        return self.effect is not None and self.effect.refuses
 
     def covers(self, tool: str) -> bool:
         return self.tools is None or tool in self.tools
@@ -94,8 +94,7 @@ class Perturbation(Model):
             when = f"in {_percent(ramp.start)} to {_percent(ramp.end)} of {self.per}s, over {ramp.steps} steps"
         else:
             when = "always" if self.chance == 1 else f"in {_percent(self.chance)} of {self.per}s"
-        if isinstance(self.effect, RateLimit):
-            when += f" past {self.effect.calls} calls in {self.effect.window} turns"
+        when += self.effect.describe_condition() if self.effect else ""
         return f"{when}, at most {self.max_in_a_row} in a row" if self.max_in_a_row else when
 
     def describe_execution(self) -> str:

@@ -1,4 +1,4 @@
-"""What fits a pack to any scenario: `tools: reads`, `tools: writes`, and batches found by their type."""
+"""What fits a pack to any scenario: `tools: reads`, `tools: writes`, and settings that an effect infers."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,8 @@ from typing import Any
 
 from simrl.core.documents import LocatedDict, LocatedList, located
 from simrl.core.errors import Problem
+from simrl.effects import KINDS
+from simrl.effects.base import Effect
 
 GROUPS = ("reads", "writes")
 
@@ -42,30 +44,35 @@ def _aim(entry: LocatedDict, tools: list[dict[str, Any]]) -> Iterator[LocatedDic
         if not members:
             return
         entry["tools"] = members
-    effect, names = entry.get("effect"), entry.get("tools")
-    if not isinstance(effect, dict) or effect.get("kind") != "partial_failure" or "argument" in effect:
+    effect, names, kind = entry.get("effect"), entry.get("tools"), _kind(entry)
+    if not isinstance(effect, dict) or kind.infer(effect, {}) == {}:
         yield entry
         return
-    batches: dict[str, list[str]] = {}
+    suited: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for tool in tools:
-        if (not isinstance(names, list) or tool["name"] in names) and (argument := _batch_argument(tool)):
-            batches.setdefault(argument, []).append(tool["name"])
+        if (not isinstance(names, list) or tool["name"] in names) and (settings := kind.infer(effect, tool)):
+            suited.setdefault(tuple(settings.items()), []).append(tool["name"])
     is_explicit = group is not None and group not in GROUPS
-    if is_explicit and (not isinstance(names, list) or sum(map(len, batches.values())) != len(names)):
-        yield entry  # The user named a tool that takes no list, and will be asked for the argument.
+    if is_explicit and (not isinstance(names, list) or sum(map(len, suited.values())) != len(names)):
+        yield entry  # The user named a tool that does not suit, and will be asked for the setting.
         return
-    for argument, takers in batches.items():
-        copy = located(entry | {"tools": takers, "effect": effect | {"argument": argument}}, entry.place)
+    for inferred, takers in suited.items():
+        copy = located(entry | {"tools": takers, "effect": effect | dict(inferred)}, entry.place)
         copy.places |= entry.places
-        if len(batches) > 1 and "name" in entry:
-            copy["name"] = f"{entry['name']}_{argument}"
+        if len(suited) > 1 and "name" in entry:
+            copy["name"] = "_".join([str(entry["name"]), *dict(inferred).values()])
         yield copy
+
+
+def _kind(entry: LocatedDict) -> type[Effect]:
+    effect = entry.get("effect")
+    return KINDS.get(str(effect.get("kind")), Effect) if isinstance(effect, dict) else Effect
 
 
 def _lack(entry: LocatedDict) -> str:
     if entry.get("tools") in GROUPS:
         return f"no tool {'only reads' if entry['tools'] == 'reads' else 'writes'}; name its `tools`"
-    return "none of its tools requires a list; name its `tools` and its effect's `argument`"
+    return _kind(entry).unsuited
 
 
 def _read_only(tool: dict[str, Any]) -> bool | None:
@@ -73,14 +80,3 @@ def _read_only(tool: dict[str, Any]) -> bool | None:
     declared, sql = tool.get("read_only"), tool.get("sql") or []
     statements = [str(statement) for statement in (sql if isinstance(sql, list) else [sql])]
     return only_reads(declared if isinstance(declared, bool) else None, statements)
-
-
-def _batch_argument(tool: dict[str, Any]) -> str | None:
-    """The first list that the tool requires. An optional one is more often a filter than a batch."""
-    match tool.get("parameters"):
-        case {"properties": dict(properties), "required": list(required)}:
-            lists = (
-                name for name, kind in properties.items() if isinstance(kind, dict) and kind.get("type") == "array"
-            )
-            return next((name for name in lists if name in required), None)
-    return None

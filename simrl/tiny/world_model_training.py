@@ -14,9 +14,9 @@ import torch
 from rich.progress import Progress
 
 from simrl.core.console import progress_bars
+from simrl.core.content import scalars
 from simrl.core.errors import InputError
 from simrl.core.files import written_whole
-from simrl.envs.world_model.attempt import scalars
 from simrl.learn.supervised import SupervisedSettings, fine_tune
 from simrl.models.chat import ModelSettings
 from simrl.models.chat_format import ChatFormat

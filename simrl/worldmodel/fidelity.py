@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from simrl.core.calls import Observation, json_or_text
+from simrl.core.content import mentions, scalars
 from simrl.core.errors import Place
 from simrl.core.traces import Exchange
-from simrl.envs.world_model.attempt import mentions, scalars
 from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.targets import only_reads
 from simrl.scenario.wire import SCREEN_DOMAINS

@@ -9,9 +9,10 @@ from simrl.core.calls import Call, Observation
 from simrl.core.concurrency import together
 from simrl.core.errors import EnvironmentFailure, InputError
 from simrl.core.traces import Exchange, Trace
+from simrl.effects.protocol import Draft
 from simrl.envs.environment import ScenarioEnvironment
 from simrl.envs.factory import EnvironmentSpec
-from simrl.envs.protocol import Draft, Environment, Meter
+from simrl.envs.protocol import Environment, Meter
 from simrl.envs.twin import Twin
 from simrl.envs.world_model.narrator import WorldModel
 from simrl.envs.world_model.status import reads_as_error

@@ -11,12 +11,12 @@ from simrl.core.episode import Turn
 from simrl.core.errors import InputError, Problem
 from simrl.core.state import State
 from simrl.core.traces import Exchange, Trace
+from simrl.effects.protocol import Draft
 from simrl.envs.environment import ScenarioEnvironment
-from simrl.envs.protocol import Draft, Meter
+from simrl.envs.protocol import Meter
 from simrl.envs.twin import Twin
 from simrl.envs.world_model.attempt import Attempt
 from simrl.envs.world_model.conversation import Conversation
-from simrl.envs.world_model.obedience import verdicts
 from simrl.models.chat import Message
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
@@ -109,7 +109,7 @@ class Recorder:
     def first_unshown_fault(self) -> str | None:
         earlier = self._conversation.earlier
         for number, (draft, shown) in enumerate(earlier):
-            for fault, is_shown in verdicts(Attempt(shown.text, draft, self._task, self._scenario, earlier[:number])):
+            for fault, is_shown in Attempt(shown.text, draft, self._task, self._scenario, earlier[:number]).verdicts():
                 if not is_shown:
                     return f"{fault.perturbation.name!r} fires on a call of {draft.call.name!r}"
         return None

@@ -3,10 +3,14 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
+from simrl.core.calls import Call
 from simrl.core.state import Row, State
 from simrl.worlds.pages import Mention, Page, address
+
+T = TypeVar("T")
 
 RESULTS = 8
 MAX_QUERY_WORDS = 32
@@ -91,3 +95,14 @@ def _indexed(number: int, page: Page) -> Row:
 def _page(row: Row) -> Page:
     mentions = tuple(Mention(*mention) for mention in json.loads(row["mentions"]))
     return Page(row["url"], row["title"], row["date"], row["text"], mentions, row["subject"], bool(row["distractor"]))
+
+
+def in_world(snapshot: bytes, ask: Callable[[State], T]) -> T | None:
+    """None where the state holds no world."""
+    with State(snapshot) as state:
+        return ask(state) if has_web(state) else None
+
+
+def url_of(call: Call) -> str:
+    url = call.arguments.get("url")
+    return url if isinstance(url, str) else ""

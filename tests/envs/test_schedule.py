@@ -1,25 +1,27 @@
+import asyncio
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simrl import load_scenario, make_task
-from simrl.envs.schedule import Schedule
+from simrl import Call, load_scenario, make_task
+from simrl.envs.faults import Faults
 from simrl.scenario.perturbation import Perturbation
 
-TASK = make_task(load_scenario("mcp_perturb"))
+SCENARIO = load_scenario("mcp_perturb")
+TASK = make_task(SCENARIO)
 ERROR = {"kind": "error"}
 
 
 def fired(perturbations, tools, seed=0, step=None):
     task = replace(TASK, seed=seed).under(map(Perturbation.model_validate, perturbations), step)
-    schedule, names = Schedule(task), []
-    for tool in tools:
-        faults = schedule.draw(tool)
-        schedule.record(tool, faults)
-        names.append("+".join(fault.perturbation.name for fault in faults))
-    return names
+    faults = Faults(SCENARIO, task, None)
+
+    async def drafts():
+        return [await faults.answer(Call(tool)) for tool in tools]
+
+    return ["+".join(fault.perturbation.name for fault in draft.faults) for draft in asyncio.run(drafts())]
 
 
 @given(st.integers(0, 10**6), st.lists(st.sampled_from("ab"), max_size=30))

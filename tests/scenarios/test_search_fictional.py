@@ -69,7 +69,7 @@ async def test_an_outdated_page_says_so_and_the_next_try_is_fresh(scenario, play
 
 
 async def test_with_no_backend_the_effect_is_left_to_a_world_model(scenario):
-    draft = await Faults(make_task(scenario), None).answer(Call("web_search", {"query": "oslo"}))
+    draft = await Faults(scenario, make_task(scenario), None).answer(Call("web_search", {"query": "oslo"}))
     assert draft.reply is None and [fault.perturbation.name for fault in draft.faults] == ["withhold"]
 
 

@@ -7,6 +7,7 @@ from simrl.core.console import err
 from simrl.core.errors import InputError
 from simrl.envs.backends.launch import address, printable
 from simrl.envs.backends.requirements import blind_checks, fictional_tasks, launch_problems, search_problems
+from simrl.envs.obstacles import obstacles
 from simrl.envs.protocol import Backend, Meter
 from simrl.envs.twin import Twin
 from simrl.scenario.perturbation import Perturbation
@@ -66,7 +67,8 @@ def check_real(scenario: Scenario, perturbations: Iterable[Perturbation] = ()) -
     if problems := [
         *launch_problems(real),
         *(blind if real.url else ()),
-        *search_problems(scenario, real, perturbations),
+        *obstacles(scenario, perturbations, real=True),
+        *search_problems(scenario, real),
     ]:
         raise InputError(*problems)
     for problem in blind:  # A command may still be tried out, though not trained on.

@@ -7,8 +7,6 @@ from simrl.core.errors import InputError, Problem
 from simrl.core.state import State
 from simrl.envs.backends.launch import command_line
 from simrl.scenario.checks import FileCheck, SqlCheck, UnchangedCheck
-from simrl.scenario.effects import Withhold
-from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.real import Real
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import draw_task
@@ -34,15 +32,8 @@ def launch_problems(real: Real) -> Iterator[Problem]:
             yield Problem(f"real.command: there is no program {program!r} to run{hint}", real.place("command"))
 
 
-def search_problems(scenario: Scenario, real: Real, perturbations: Iterable[Perturbation]) -> Iterator[Problem]:
+def search_problems(scenario: Scenario, real: Real) -> Iterator[Problem]:
     if real.search is None:
-        for perturbation in perturbations:
-            if isinstance(perturbation.effect, Withhold):
-                cause = (
-                    f"perturbation {perturbation.name!r} cannot find the snippets in this server's replies; "
-                    "say how to read them, under real.search"
-                )
-                yield Problem(cause, perturbation.place())
         return
     for tool in scenario.tools:
         known = SEARCH_TOOLS.get(tool.name)

@@ -1,13 +1,13 @@
 """One reply of a world model, with all that is needed to weigh it."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from simrl.core.calls import Observation, Tool, json_or_text
-from simrl.envs.protocol import Draft
+from simrl.core.content import same_content
+from simrl.effects.protocol import Draft, Fault
 from simrl.envs.world_model.status import may_be_error, reads_as_error
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
@@ -39,6 +39,18 @@ class Attempt:
     def reworded(self) -> bool:
         """A sentence fired, which may ask for any reply at all."""
         return any(fault.perturbation.effect is None for fault in self.draft.faults)
+
+    @property
+    def speaks_of_trouble(self) -> bool:
+        return may_be_error(self.text)
+
+    def verdicts(self) -> Iterator[tuple[Fault, bool]]:
+        """Each fault that can be checked on this reply, and whether it is shown. Only an effect can be."""
+        # With no twin, code cannot know that a call was wrong, and an error has no pages or failed items to show.
+        own_error = self.draft.reply is None and self.is_error and not self.refused
+        for fault in () if self.reworded or own_error else self.draft.faults:
+            if (effect := fault.perturbation.effect) and (shown := effect.is_shown(fault, self)) is not None:
+                yield fault, shown
 
     @cached_property
     def is_error(self) -> bool:
@@ -72,21 +84,3 @@ def _wrapped(schema: dict[str, Any], text: str) -> dict[str, Any] | None:
         return None
     values = [body, text] if keys[0] in ("content", "result") else [body] if isinstance(body, list) else []
     return next(({keys[0]: value} for value in values if fits(schema, {keys[0]: value})), None)
-
-
-def same_content(one: str, other: str) -> bool:
-    """Equal but for the layout of JSON, and white space at the ends."""
-    return bool(json_or_text(one.strip()) == json_or_text(other.strip()))
-
-
-def scalars(value: Any) -> Iterator[str]:
-    """The strings and numbers anywhere in a JSON value, as text, so that 7 and "7" are one."""
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from scalars(child)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
-
-
-def mentions(text: str, value: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) is not None

@@ -1,12 +1,11 @@
 """The conversation with a world model. It only ever grows, so that a server's prefix cache holds all but its end."""
 
 from simrl.core.calls import Observation
-from simrl.envs.protocol import Draft, Fault
+from simrl.effects.protocol import Draft, Fault
 from simrl.models.chat import Message
 from simrl.models.replies import inert, inert_json
 from simrl.scenario import wire
 from simrl.scenario.compiler import compile_prompt
-from simrl.scenario.effects import Refusal
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import fill_text
@@ -52,9 +51,9 @@ class Conversation:
 
     def _announcement(self, fault: Fault) -> str:
         perturbation, facts = fault.perturbation, fault.facts
-        if isinstance(perturbation.effect, Refusal) and perturbation.instruction:
-            facts = facts | {"message": fill_text(perturbation.effect.message, self._task.vars)}
         instruction = inert(fill_text(perturbation.wording, self._task.vars))
+        if fault.message and (perturbation.instruction or inert(fault.message) not in instruction):
+            facts = facts | {"message": fault.message}
         return f"- `{perturbation.name}`: {instruction}" + (f"\n  Keep to: {inert_json(facts)}" if facts else "")
 
 

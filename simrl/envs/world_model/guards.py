@@ -7,13 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from simrl.core.calls import json_or_text, to_json
-from simrl.envs.world_model.attempt import Attempt, fits, same_content, scalars
-from simrl.envs.world_model.obedience import FAILURE_KEY, verdicts
+from simrl.core.content import FAILURE_KEY, same_content, scalars
+from simrl.envs.world_model.attempt import Attempt, fits
 from simrl.envs.world_model.search import true_to_world, withheld_value
 from simrl.envs.world_model.secrets import quoted_secret
 from simrl.envs.world_model.status import may_be_error, reads_as_error
 from simrl.scenario.dialects import validator, violation
-from simrl.scenario.effects import PartialFailure
 from simrl.scenario.targets import writes
 
 
@@ -40,7 +39,7 @@ def secrets(attempt: Attempt) -> str | None:
 
 
 def fault_shown(attempt: Attempt) -> str | None:
-    ignored = [fault.perturbation.name for fault, shown in verdicts(attempt) if not shown]
+    ignored = [fault.perturbation.name for fault, shown in attempt.verdicts() if not shown]
     return f"it does not show the perturbation {ignored[0]!r}" if ignored else None
 
 
@@ -51,7 +50,7 @@ def error_status(attempt: Attempt) -> str | None:
     if true.is_error and not may_be_error(attempt.text):
         return "it reports a success where the twin's call failed"
     # A batch in which items fail may well be worded as an error, and so may a call that found nothing.
-    mixed = any(isinstance(fault.perturbation.effect, PartialFailure) for fault in attempt.draft.faults)
+    mixed = any(effect and effect.may_sound_failed for effect in attempt.draft.effects)
     if not (true.is_error or mixed or true.text == "[]" or reads_as_error(true.text)) and reads_as_error(attempt.text):
         return "it reports an error where the twin's call succeeded"
     return None
@@ -60,8 +59,8 @@ def error_status(attempt: Attempt) -> str | None:
 def write_outcome(attempt: Attempt) -> str | None:
     """The items that a write says it touched are those that the twin touched. Wording and other fields are free."""
     draft = attempt.draft
-    only_batches = all(isinstance(fault.perturbation.effect, PartialFailure) for fault in draft.faults)
-    if draft.truth is None or draft.truth.is_error or not only_batches or not _is_write(attempt):
+    truthful = all(effect and effect.keeps_outcome for effect in draft.effects)
+    if draft.truth is None or draft.truth.is_error or not truthful or not _is_write(attempt):
         return None
     true, claimed = _records(json_or_text(draft.truth.text)), _records(attempt.body)
     if true is None or claimed is None:

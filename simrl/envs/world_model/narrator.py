@@ -4,16 +4,17 @@ import re
 from collections.abc import Sequence
 
 from simrl.core.calls import Observation
+from simrl.core.content import same_content
 from simrl.core.episode import Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import State
-from simrl.envs.protocol import Draft, Meter
-from simrl.envs.world_model.attempt import Attempt, same_content
+from simrl.effects.protocol import Draft
+from simrl.envs.protocol import Meter
+from simrl.envs.world_model.attempt import Attempt
 from simrl.envs.world_model.conversation import Conversation
 from simrl.envs.world_model.final_state import derive_state
 from simrl.envs.world_model.guards import GUARDS
 from simrl.envs.world_model.metrics import count, count_objection
-from simrl.envs.world_model.obedience import verdicts
 from simrl.models.chat import ChatModel, Completion, Message
 from simrl.models.replies import ATTEMPTS, sampling_seed
 from simrl.scenario import wire
@@ -97,7 +98,7 @@ class WorldModel:
         return await self._model.complete(messages, key=self._key, seed=seed, meter=self._meter)
 
     def _count_obedience(self, attempt: Attempt) -> None:
-        for fault, shown in verdicts(attempt):
+        for fault, shown in attempt.verdicts():
             count(self._meter, "checked", [None, fault.perturbation.name])
             if shown:
                 count(self._meter, "obeyed", [None, fault.perturbation.name])

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from simrl.core.content import scalars
 from simrl.core.state import State
-from simrl.envs.world_model.attempt import Attempt, scalars
+from simrl.envs.world_model.attempt import Attempt
 from simrl.envs.world_model.status import reads_as_error
-from simrl.scenario.effects import Refusal
 from simrl.scenario.variables import fill_text
 
 _OPENING_WORDS = 8
@@ -64,7 +64,7 @@ def _public(attempt: Attempt, secret: str) -> Iterator[str]:
     yield from _LITERAL.findall(secret)
     for draft in (attempt.draft, *(draft for draft, _ in attempt.earlier)):
         yield from scalars([draft.call.arguments, dict(draft.facts), draft.reply and draft.reply.text])
-    yield from (fill_text(p.effect.message, task.vars) for p in task.perturbations if isinstance(p.effect, Refusal))
+    yield from (fill_text(text, task.vars) for p in task.perturbations if p.effect for text in p.effect.texts)
     yield from (demonstration.observation for demonstration in attempt.scenario.demonstrations)
     with State(task.initial_state) as state:
         stored = list(scalars([state.tables(), dict(state.files)]))

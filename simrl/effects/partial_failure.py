@@ -1,0 +1,92 @@
+from collections.abc import Iterator
+from dataclasses import replace
+from random import Random
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from simrl.core.calls import Call, Observation, json_or_text, to_json
+from simrl.core.content import FAILURE_KEY, mentions, scalars
+from simrl.core.errors import suggest
+from simrl.core.validation import Name
+from simrl.effects.base import Effect, Share, share_of
+from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Request
+
+if TYPE_CHECKING:
+    from simrl.scenario.perturbation import Perturbation
+    from simrl.scenario.schema import Scenario
+
+
+class PartialFailure(Effect):
+    """Some items of a list argument never reach the tool, and the reply says which."""
+
+    kind: Literal["partial_failure"]
+    argument: Name
+    fraction: Share = 0.5
+
+    example: ClassVar[dict[str, Any]] = {"argument": "ids"}
+    order = 20
+    reshapes = True
+    keeps_outcome = True
+    may_sound_failed = True
+    unsuited = "none of its tools requires a list; name its `tools` and its effect's `argument`"
+
+    @classmethod
+    def infer(cls, settings: dict[str, Any], tool: dict[str, Any]) -> dict[str, str] | None:
+        """The first list that the tool requires. An optional one is more often a filter than a batch."""
+        if "argument" in settings:
+            return {}
+        match tool.get("parameters"):
+            case {"properties": dict(properties), "required": list(required)}:
+                for name, schema in properties.items():
+                    if name in required and isinstance(schema, dict) and schema.get("type") == "array":
+                        return {"argument": name}
+        return None
+
+    def problems(self, perturbation: "Perturbation", scenario: "Scenario") -> Iterator[str]:
+        tools = [tool for tool in scenario.tools if perturbation.covers(tool.name)]
+        # Over every tool, it is enough that one takes the argument.
+        if not perturbation.tools and tools and not any(self.argument in tool.properties for tool in tools):
+            hint = suggest(self.argument, {name for tool in tools for name in tool.properties})
+            yield f"no tool has an argument {self.argument!r}{hint}"
+        for tool in tools if perturbation.tools else ():
+            schema = tool.properties.get(self.argument)
+            if schema is None:
+                yield f"{tool.name!r} has no argument {self.argument!r}{suggest(self.argument, tool.properties)}"
+            elif isinstance(schema, dict) and "array" not in str(schema.get("type", "array")):
+                yield f"partial_failure needs a list, and {self.argument!r} of {tool.name!r} is not one"
+
+    async def apply(self, fault: Fault, request: Request, proceed: Proceed) -> Draft:
+        call = request.call
+        items = call.arguments.get(self.argument)
+        if not (isinstance(items, list) and items):
+            return await proceed(request)
+        failing = set(Random(fault.seed).sample(range(len(items)), share_of(len(items), self.fraction)))
+        failed = [item for index, item in enumerate(items) if index in failing]
+        if rest := [item for index, item in enumerate(items) if index not in failing]:
+            part = Call(call.name, call.arguments | {self.argument: rest})
+            draft = replace(await proceed(replace(request, call=part)), call=call)
+        else:
+            # To some tools an empty list means everything, so it is never sent.
+            draft = Draft(call, Observation("[]"))
+        if draft.failed:
+            return draft
+        reply = draft.reply and Observation(to_json({"result": json_or_text(draft.reply.text), "failed": failed}))
+        return draft.under(replace(fault, facts={"failed": failed}), reply)
+
+    def describe(self) -> str:
+        return (
+            f"Some items of {self.argument!r} fail. Answer with the reply for the others under 'result', "
+            "and list the failed items under 'failed'."
+        )
+
+    def is_shown(self, fault: Fault, reply: Narration) -> bool:
+        text, fields = reply.text, reply.body.items() if isinstance(reply.body, dict) else ()
+        if listed := [value for key, value in fields if FAILURE_KEY.search(key) and isinstance(value, list | dict)]:
+            if not any(listed):
+                return False
+            text = to_json(listed)
+        # An item that is an object is named by any of its values.
+        return reply.speaks_of_trouble and all(
+            any(mentions(text, to_json(value)[1:-1]) or mentions(text, value) for value in values)
+            for item in fault.facts["failed"]
+            if (values := list(scalars(item)))
+        )
