@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,13 +14,13 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
-from unittest.mock import patch
 
 from pydantic import AfterValidator, PositiveInt
 
 from simrl.core.console import Terminated
 from simrl.core.errors import RunFailure
 from simrl.core.validation import Model
+from simrl.rollout import ray_private
 
 _NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _PRIVATE_CLUSTER = {
@@ -59,6 +60,8 @@ class RaySettings(Model):
     address: Annotated[str, AfterValidator(_names_a_head)] | None = None
     """A cluster to join, by default the one in RAY_ADDRESS. With none, or `local`, a private Ray starts here."""
     object_store_mb: PositiveInt = 256
+    keep_logs: bool = False
+    """A private Ray's session folder, which holds its logs, stays when it stops."""
 
     @property
     def cluster(self) -> str | None:
@@ -86,8 +89,7 @@ def ray_cluster(settings: RaySettings, **resources: int) -> Iterator[None]:
         import ray
 
         if not ray.is_initialized():
-            # In case Ray was imported before now, as it is by verl.
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") != "0"
+            ray_private.read_loopback_setting_again()
             if cluster:
                 _join(cluster)
             else:
@@ -103,7 +105,7 @@ def _join(address: str) -> None:
     try:
         if address != "auto":  # Ray itself would try for minutes, in silence.
             socket.create_connection(_host_and_port(address), _CONNECT_TIMEOUT_S).close()
-        with patch.dict(os.environ, RAY_ADDRESS=address):
+        with _environment_variable("RAY_ADDRESS", address):
             ray.init(address, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
         advice = "start the run on one of the cluster's nodes, with the same Python, Ray and token"
@@ -112,29 +114,29 @@ def _join(address: str) -> None:
 
 @contextmanager
 def _private_ray(settings: RaySettings, resources: dict[str, int]) -> Iterator[None]:
-    import ray
-
-    with TemporaryDirectory(prefix="simrl-home-") as home:
+    with TemporaryDirectory(prefix="simrl-home-") as home, ExitStack() as last:
         # Unless this file is in HOME, Ray asks the clouds' metadata addresses where it is running.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         workers = {"env_vars": {"HOME": str(Path.home())}}
         # Ray's processes go in the keeper's group. Its agents would else outlive it by a minute, and a signal to our
         # own group would end it before we have tidied up.
         keeper = subprocess.Popen(_KEEPER, stdin=subprocess.PIPE, process_group=0)
-        kept = partial(ray._private.services.ConsolePopen, process_group=keeper.pid)
         try:
-            with patch.dict(os.environ, HOME=home), patch.object(ray._private.services, "ConsolePopen", kept):
-                _start(settings, workers, resources)
+            with _environment_variable("HOME", home), ray_private.processes_in_group(keeper.pid):
+                session = _start(settings, workers, resources)
+            if not settings.keep_logs:
+                last.callback(_remove_session, session)
             yield
         finally:
             keeper.communicate(b"\n")
 
 
-def _start(settings: RaySettings, workers: dict[str, Any], resources: dict[str, int]) -> None:
+def _start(settings: RaySettings, workers: dict[str, Any], resources: dict[str, int]) -> Path:
+    """Gives the session's folder."""
     import ray
 
     try:
-        ray.init(
+        context = ray.init(
             "local",
             include_dashboard=False,
             logging_level=logging.ERROR,
@@ -144,6 +146,25 @@ def _start(settings: RaySettings, workers: dict[str, Any], resources: dict[str, 
         )
     except Exception as error:  # Ray raises the bare class.
         raise RunFailure(f"cannot start Ray: {error}") from None
+    return Path(context.address_info["session_dir"])
+
+
+def _remove_session(session: Path) -> None:
+    shutil.rmtree(session, ignore_errors=True)
+    if (latest := session.with_name("session_latest")).resolve() == session.resolve():
+        latest.unlink(missing_ok=True)
+
+
+@contextmanager
+def _environment_variable(name: str, value: str) -> Iterator[None]:
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before
 
 
 @contextmanager

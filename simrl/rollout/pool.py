@@ -18,10 +18,12 @@ from weakref import WeakKeyDictionary
 import ray
 
 from simrl.core.calls import Call
+from simrl.core.concurrency import Batcher
 from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
+from simrl.rollout.actors import Actor
 from simrl.rollout.concurrent import SimulatorLost
 from simrl.rollout.requests import AbandonRequest, Addressed, GradeRequest, Refusal, Request, ResetRequest, StepRequest
 from simrl.rollout.worker import Client, EnvironmentWorker
@@ -39,7 +41,7 @@ _numbers = itertools.count(os.getpid())  # So that processes do not all begin at
 class SimulatorPool:
     """A small handle on the actors, which any number of processes may use at once."""
 
-    actors: tuple[Any, ...]
+    workers: tuple[Actor[EnvironmentWorker], ...]
     slots: Mapping[str, range]
     """For each scenario with a limit, a number for each episode that may run at once, over all processes.
 
@@ -69,26 +71,31 @@ class SimulatorPool:
         scenarios = Counter(spec.scenario.name for spec in specs)
         if repeated := [scenario for scenario, count in scenarios.items() if count > 1]:
             raise RunFailure(f"a simulator pool tells scenarios apart by name, and two are named {repeated[0]!r}")
-        actor = _worker_class(dict(labels or {}))
+        options = _worker_options(dict(labels or {}))
         slots, total = {}, 0
         for spec in specs:
             if limit := spec.capacity:
                 slots[spec.scenario.name] = range(total, total := total + limit)
         capacity = total if len(slots) == len(specs) else None
         size = min(size, capacity or size)
-        actors = []
+        workers = []
         for number in range(size):
             shares = {scenario: sum(slot % size == number for slot in own) for scenario, own in slots.items()}
             named = {"name": f"{name}-{number}", "get_if_exists": True} if name else {}
-            actors.append(actor.options(**named).remote(specs, shares))
+            workers.append(Actor.start(EnvironmentWorker, options | named, specs, shares))
         return cls(
-            tuple(actors),
+            tuple(workers),
             slots,
             capacity,
             answers_at_once=all(spec.answers_at_once for spec in specs),
             real=frozenset(spec.scenario.name for spec in specs if spec.kind == "real"),
             default_scenario=specs[0].scenario.name if len(specs) == 1 else "",
         )
+
+    @property
+    def actors(self) -> tuple[Any, ...]:
+        """Ray's own handles on the workers."""
+        return tuple(worker.handle for worker in self.workers)
 
     def environments(self, count: int) -> list[Environment]:
         """Up to `count` remote environments, spread evenly over the actors.
@@ -109,27 +116,27 @@ class SimulatorPool:
 
     def close(self) -> None:
         try:
-            closing = [actor.close.remote() for actor in self.actors]
+            closing = [worker.call(EnvironmentWorker.close).reference for worker in self.workers]
             ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_TIMEOUT_S)
         finally:
             for actor in self.actors:
                 ray.kill(actor)
 
 
-def _worker_class(labels: dict[str, str]) -> Any:
+def _worker_options(labels: dict[str, str]) -> dict[str, Any]:
     if not any(node["Alive"] and labels.items() <= node["Labels"].items() for node in ray.nodes()):
         wanted = ",".join(f"{key}={value}" for key, value in labels.items())
         raise RunFailure(f"no node has pool.labels; start one with `ray start --labels={wanted}`, or change them")
     # They take no CPU from Ray: they mostly wait, and must be placeable beside the learner on any machine.
-    return ray.remote(
-        num_cpus=0,
-        memory=1,  # An actor that asks for nothing at all is placed at random, whatever its strategy.
-        max_restarts=-1,
-        max_concurrency=100_000,
-        enable_task_events=False,  # Ray would report every call to the head.
-        scheduling_strategy="SPREAD",
-        label_selector=labels,
-    )(EnvironmentWorker)
+    return {
+        "num_cpus": 0,
+        "memory": 1,  # An actor that asks for nothing at all is placed at random, whatever its strategy.
+        "max_restarts": -1,
+        "max_concurrency": 100_000,
+        "enable_task_events": False,  # Ray would report every call to the head.
+        "scheduling_strategy": "SPREAD",
+        "label_selector": labels,
+    }
 
 
 class _RemoteEnvironment:
@@ -204,9 +211,9 @@ class _RemoteEnvironment:
         return True
 
     async def _send(self, request: Request[Reply]) -> Reply:
-        actors = self._pool.actors
-        actor = actors[(self._number if self._slot is None else self._slot) % len(actors)]
-        reply = await _Mailbox.of(self._pool, actor).ask((self._name, request))
+        workers = self._pool.workers
+        worker = workers[(self._number if self._slot is None else self._slot) % len(workers)]
+        reply = await _Connection.of(self._pool, worker).ask(self._name, request)
         if isinstance(reply, EnvironmentFailure):
             # A server that dies once is bad luck. One that dies twice in an episode is killed by the episode.
             self._has_failed = self._scenario in self._pool.real and not self._has_failed
@@ -218,55 +225,44 @@ class _RemoteEnvironment:
         return cast(Reply, reply)  # The worker returns what `request.apply` did.
 
 
-class _Mailbox:
-    """Sends the requests of one moment to an actor together, since a round trip costs more than a twin's answer.
+class _Connection:
+    """An event loop's line to one worker. It batches requests, since a round trip costs more than a twin's answer.
 
     A batch returns with its slowest member, so requests that may wait for a model travel alone.
     """
 
-    def __init__(self, pool: SimulatorPool, actor: Any) -> None:
-        self._actor = actor
-        self._batched = pool.answers_at_once
+    def __init__(self, pool: SimulatorPool, worker: Actor[EnvironmentWorker]) -> None:
+        self._worker = worker
+        self._batches_all = pool.answers_at_once
         self._client = Client(ray.put(None)) if pool.slots else None
-        self._waiting: list[Addressed] = []
-        self._delivery: asyncio.Task[list[Any]] | None = None
+        self._batcher = Batcher(self._deliver, overlap=True)
 
     @classmethod
-    def of(cls, pool: SimulatorPool, actor: Any) -> "_Mailbox":
-        mailboxes = _mailboxes.setdefault(asyncio.get_running_loop(), {})
-        if actor not in mailboxes:
-            mailboxes[actor] = cls(pool, actor)
-        return mailboxes[actor]
+    def of(cls, pool: SimulatorPool, worker: Actor[EnvironmentWorker]) -> "_Connection":
+        connections = _connections.setdefault(asyncio.get_running_loop(), {})
+        if worker not in connections:
+            connections[worker] = cls(pool, worker)
+        return connections[worker]
 
-    async def ask(self, request: Addressed) -> Any:
-        if self._batched or isinstance(request[1], ResetRequest):
-            if self._delivery is None:
-                self._delivery = asyncio.create_task(self._deliver_waiting())
-            position = len(self._waiting)
-            self._waiting.append(request)
-            # Shielded, or one episode that is cancelled would cancel the rest of its batch.
-            if (reply := (await asyncio.shield(self._delivery))[position]) is not Refusal.FULL:
-                return reply
-        return (await self._deliver([request]))[0]
+    async def ask(self, name: str, request: Request[object]) -> object:
+        is_batched = self._batches_all or isinstance(request, ResetRequest)
+        if is_batched and (reply := await self._batcher.ask((name, request))) is not Refusal.FULL:
+            return reply
+        return (await self._deliver([(name, request)]))[0]
 
-    async def _deliver_waiting(self) -> list[Any]:
-        requests, self._waiting, self._delivery = self._waiting, [], None
-        return await self._deliver(requests)
-
-    async def _deliver(self, requests: list[Addressed]) -> list[Any]:
+    async def _deliver(self, requests: list[Addressed]) -> list[object]:
         try:
-            replies: list[Any] = await self._actor.serve.remote(requests, self._client)
+            return await self._worker.call(EnvironmentWorker.serve, requests, self._client)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from error
         except ray.exceptions.RayError as error:  # The actor died, or a large reply did with its node.
             await self._wait_for_return()
             return [SimulatorLost(f"a simulator actor died: {str(error).splitlines()[-1]}") for _ in requests]
-        return replies
 
     async def _wait_for_return(self) -> None:
         try:
             async with asyncio.timeout(_RETURN_TIMEOUT_S):
-                await self._actor.serve.options(max_task_retries=-1).remote([], None)
+                await self._worker.handle.__ray_ready__.options(max_task_retries=-1).remote()
         except TimeoutError:
             raise RunFailure(
                 f"a simulator actor died, and no node took it back within {_RETURN_TIMEOUT_S} s; see `ray status`"
@@ -275,4 +271,6 @@ class _Mailbox:
             raise RunFailure(f"a simulator actor cannot be started: {error}") from None
 
 
-_mailboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Any, _Mailbox]] = WeakKeyDictionary()
+_connections: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Actor[EnvironmentWorker], _Connection]] = (
+    WeakKeyDictionary()
+)
