@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from simrl.core.concurrency import Batcher
 from simrl.core.draws import stream
 from simrl.core.episode import Episode, Turn
 from simrl.envs.protocol import Environment
@@ -80,55 +81,22 @@ class TokenPolicy:
         """In lockstep, a batch waits for every environment, so its make-up never depends on timing and a run repeats
         to the last bit. Otherwise the sampler takes whoever is ready, and no episode waits for a slow simulator.
         """
-        batcher = _Batcher(self.sampler, len(environments), lockstep=lockstep)
+
+        async def sample(requests: list[SampleRequest]) -> Sequence[Sample]:
+            # In lockstep every environment is waiting, so there is nothing for a thread to overlap with.
+            return self.sampler.sample(requests) if lockstep else await asyncio.to_thread(self.sampler.sample, requests)
+
+        batcher = Batcher(sample, wait_for=len(environments) if lockstep else 1)
 
         def make_agent(index: int, task: Task) -> TokenAgent:
-            return TokenAgent(partial(batcher.sample, index), self.chat, self.limits, task, stream(seed, index))
+            return TokenAgent(partial(batcher.ask, rank=index), self.chat, self.limits, task, stream(seed, index))
 
-        sampling = asyncio.create_task(batcher.work())
         try:
             return await run_episodes(
                 environments, tasks, make_agent, on_episode=on_episode, on_environment_end=batcher.leave
             )
         finally:
-            sampling.cancel()
-
-
-class _Batcher:
-    def __init__(self, sampler: Sampler, environments: int, *, lockstep: bool) -> None:
-        self._sampler = sampler
-        self._environments = environments
-        self._lockstep = lockstep
-        self._waiting: dict[int, tuple[SampleRequest, asyncio.Future[Sample]]] = {}
-        self._ready = asyncio.Event()
-
-    async def sample(self, index: int, request: SampleRequest) -> Sample:
-        future: asyncio.Future[Sample] = asyncio.get_running_loop().create_future()
-        self._waiting[index] = request, future
-        self._wake()
-        return await future
-
-    def leave(self) -> None:
-        self._environments -= 1
-        self._wake()
-
-    async def work(self) -> None:
-        while await self._ready.wait():
-            self._ready.clear()
-            requests, futures = zip(*(self._waiting.pop(index) for index in sorted(self._waiting)), strict=True)
-            try:
-                # In lockstep every environment is waiting, so there is nothing for a thread to overlap with.
-                sample = self._sampler.sample
-                samples = sample(requests) if self._lockstep else await asyncio.to_thread(sample, requests)
-            except Exception as error:
-                futures[0].set_exception(error)  # That environment's failure cancels the others.
-                return
-            for future, result in zip(futures, samples, strict=True):
-                future.set_result(result)
-
-    def _wake(self) -> None:
-        if self._waiting and (not self._lockstep or len(self._waiting) == self._environments):
-            self._ready.set()
+            batcher.cancel()
 
 
 def transformers_policy(

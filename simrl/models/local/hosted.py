@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from simrl.core.concurrency import Batcher
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
 from simrl.models.chat_format import ChatFormat
@@ -50,7 +51,9 @@ class _Host:
         self.format = ChatFormat(tokenizer, thinking)
         self.context: int | None = settings.context_length or getattr(config, "max_position_embeddings", None)
         self.spent: Counter[str] = Counter()
-        self.waiting: WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue] = WeakKeyDictionary()
+        self._batchers: WeakKeyDictionary[asyncio.AbstractEventLoop, Batcher[_Request, Completion]] = (
+            WeakKeyDictionary()
+        )
         self._sampler = TransformersSampler(
             model,
             {self.format.end_of_turn, *stop_ids(model, tokenizer)},
@@ -65,7 +68,15 @@ class _Host:
         """By a turn's prompt: the tokens that its cache covers, and the cache."""
         self._busy = Lock()
 
-    def answer(self, requests: Sequence[_Request]) -> list[Completion]:
+    async def ask(self, request: _Request) -> Completion:
+        """Requests that arrive while a batch is sampled make up the next."""
+        batcher = Batcher[_Request, Completion](lambda requests: asyncio.to_thread(self._answer, requests))
+        try:
+            return await self._batchers.setdefault(asyncio.get_running_loop(), batcher).ask(request)
+        except torch.OutOfMemoryError:
+            raise RunFailure("the hosted model ran out of memory; lower its `concurrency`") from None
+
+    def _answer(self, requests: Sequence[_Request]) -> list[Completion]:
         with self._busy:
             started = time.monotonic()
             resumed = [self._resumed(request) for request in requests]
@@ -114,37 +125,6 @@ class _Host:
             tokens -= len(self._recent.popitem(last=False)[1][0])
 
 
-class _Queue:
-    """Requests that arrive while a batch is sampled make up the next."""
-
-    def __init__(self) -> None:
-        self._waiting: list[tuple[_Request, asyncio.Future[Completion]]] = []
-        self._working: asyncio.Task[None] | None = None
-
-    async def ask(self, host: _Host, request: _Request) -> Completion:
-        future: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
-        self._waiting.append((request, future))
-        self._working = self._working or asyncio.create_task(self._work(host))
-        return await future
-
-    async def _work(self, host: _Host) -> None:
-        try:
-            while self._waiting:
-                taken, self._waiting = self._waiting, []
-                try:
-                    answers: Sequence[Any] = await asyncio.to_thread(host.answer, [request for request, _ in taken])
-                except torch.OutOfMemoryError:
-                    answers = [RunFailure("the hosted model ran out of memory; lower its `concurrency`")] * len(taken)
-                except Exception as error:
-                    answers = [error] * len(taken)
-                for (_, future), answer in zip(taken, answers, strict=True):
-                    if not future.cancelled():
-                        (future.set_exception if isinstance(answer, Exception) else future.set_result)(answer)
-                await asyncio.sleep(0)  # Those that ask again at once share the next batch.
-        finally:
-            self._working = None
-
-
 @lru_cache(maxsize=2)
 def _host(settings_json: str, saved_at: int) -> _Host:
     return _Host(ModelSettings.model_validate_json(settings_json))
@@ -175,8 +155,7 @@ class HostedModel:
         prompt = host.format.conversation(messages)
         if host.context and len(prompt.ids) >= host.context:
             raise ContextOverflow(f"the messages take {len(prompt.ids):,} tokens, and the context is {host.context:,}")
-        queue = host.waiting.setdefault(asyncio.get_running_loop(), _Queue())
-        completion = await queue.ask(host, _Request(prompt, seed))
+        completion = await host.ask(_Request(prompt, seed))
         charge_tokens(host.spent, completion)
         if meter is not None:
             charge_tokens(meter, completion)
