@@ -61,18 +61,20 @@ def warm_start():
 
 def train(config, policy, steps, pool):
     """The cost of all steps but the first, and each step's rollouts."""
-    learner = RecordingLearner(config.policy, config.learner, config.seed, config.pool.episodes, "cpu")
-    learner.load(policy, steps[0][0])
-    learner.train(pool, steps[0], config.train.group_size, 1)
+    learner = RecordingLearner(config.learner_spec, "cpu")
+    learner.load(policy, [steps[0][0].task])
+    learner.submit(pool, steps[0])
+    learner.step()
     settle()
     with measured() as cost:
-        for step, tasks in enumerate(steps[1:], start=2):
-            learner.train(pool, tasks, config.train.group_size, step)
+        for groups in steps[1:]:
+            learner.submit(pool, groups)
+            learner.step()
     return cost, learner.steps
 
 
 def in_process(plan, policy, steps):
-    environments = [plan.spec("grounded").build() for _ in range(plan.config.pool.episodes)]
+    environments = [plan.specs["grounded"]["mcp_perturb"].build() for _ in range(plan.config.pool.episodes)]
     return train(
         plan.config,
         policy,
@@ -82,8 +84,8 @@ def in_process(plan, policy, steps):
 
 
 def through_the_pool(plan, policy, steps):
-    spec = plan.spec("grounded")
-    with ray_cluster(plan.config.ray), closing(SimulatorPool.start(spec, plan.config.pool.size_for(spec))) as pool:
+    spec = plan.specs["grounded"]["mcp_perturb"]
+    with ray_cluster(plan.config.ray), closing(SimulatorPool.start(spec, plan.config.pool.size_for([spec]))) as pool:
         return train(plan.config, policy, steps, pool)
 
 
@@ -113,7 +115,7 @@ def main():
     options = parser.parse_args()
     plan = Plan.of(default_config())
     policy = options.policy or warm_start()
-    steps = [plan.training_tasks(step) for step in range(1, options.steps + 2)]
+    steps = [plan.groups(step) for step in range(1, options.steps + 2)]
 
     costs, trl = defaultdict(list), {1: f"TRL {version('trl')}, 1 thread", 2: f"TRL {version('trl')}, 2 threads"}
     for _ in range(options.rounds):

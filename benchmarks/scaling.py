@@ -98,7 +98,7 @@ def prepare(size, tokenizer):
     end = tokenizer.eos_token
     scripts = [tokenizer.encode(end.join(script(size.turns, Random(n))) + end) for n in range(size.episodes)]
     model = new_model(tokenizer, CONFIG.policy.tiny.layers, CONFIG.policy.tiny.width, CONFIG.policy.context).eval()
-    optimizer = PolicyOptimizer(model, CONFIG.learner, CONFIG.policy.usual_lr, 1.0)
+    optimizer = PolicyOptimizer(model, CONFIG.learner, CONFIG.policy.default_lr, 1.0)
 
     def step():
         sampler = DictatedSampler(model, tokenizer.eos_token_id, scripts)

@@ -7,8 +7,9 @@ defaults:
   - override hydra/hydra_logging: disabled
   - override hydra/job_logging: none
 
-scenario: ???            # a path, or a name in ./scenarios or among the bundled ones
-perturbations: []        # packs to add to it
+scenario: ???            # a path, or a name in ./scenarios or among the bundled ones; or several, as [A,B] or a folder
+weights: null            # how often each is trained on: [3,1], or by name as {A:3}. By default, equally.
+perturbations: []        # packs to add to each
 arm: controlled          # controlled, uncontrolled, real_perturbed or real
 simulator: grounded      # or llm
 seed: 0
@@ -25,9 +26,10 @@ train:
   groups: 8              # tasks in a step
   group_size: 8          # episodes of each task
   checkpoint_every: 1
+  keep_checkpoints: 2    # the earlier one is for when the last is damaged
 
 eval:
-  tasks: 300
+  tasks: 300             # of each scenario
   per_perturbation: 100  # how many of them also run under each perturbation alone
 
 pool:

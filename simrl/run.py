@@ -21,6 +21,7 @@ from simrl.runs.folder import RunFolder, claim
 from simrl.runs.summary import closing_notes, closing_table
 from simrl.runs.tracking import check_login
 from simrl.train.config import RunConfig
+from simrl.train.identity import stored_identity
 from simrl.train.placement import private_resources
 from simrl.train.plan import Plan
 
@@ -31,10 +32,12 @@ def run(config: RunConfig) -> None:
     check_login(config.wandb)
     plans = _plans(config)
     first = next(iter(plans.values()))
-    if first.scenario.real and first.evaluation_kind != "real":
-        err.print(
-            "Warning: scoring in simulation only, since the real server cannot be reset or read back.", style="yellow"
-        )
+    for note in first.mixture.notes:
+        err.print(f"Note: {note}", style="yellow", soft_wrap=True)
+    for scenario in first.mixture.scenarios:
+        if scenario.real and first.evaluated_on[scenario.name] != "real":
+            cause = f"the real server of {scenario.name} cannot be reset or read back"
+            err.print(f"Warning: scoring in simulation only, since {cause}.", style="yellow")
     if config.dry_run:
         from simrl.train.dry_run import dry_run
 
@@ -42,7 +45,8 @@ def run(config: RunConfig) -> None:
         return
     with ExitStack() as stack:
         folders = [
-            stack.enter_context(claim(path, plan.identity(), config.train.steps)) for path, plan in plans.items()
+            stack.enter_context(claim(path, plan.identity(), config.train.steps, stored_identity))
+            for path, plan in plans.items()
         ]
         done: list[tuple[Plan, RunFolder]] = []
         for folder, (path, plan) in zip(folders, plans.items(), strict=True):
@@ -50,9 +54,9 @@ def run(config: RunConfig) -> None:
             if not (summary := folder.finished(config.train.steps)):
                 folder.store.put_facts(about=_prepared(plan))
                 stack.enter_context(ray_cluster(config.ray, **private_resources(plan)))
-                from simrl.train.loop import train  # It loads Ray, which a refused or finished run does not need.
+                from simrl.train.driver import train  # It loads Ray, which a refused or finished run does not need.
 
-                summary = train(plan, folder, next((sibling for its, sibling in done if plan.starts_like(its)), None))
+                summary = train(plan, folder, next((other for other in done if plan.starts_like(other[0])), None))
             summary |= folder.store.facts().get("about", {})
             folder.finish(summary)
             done.append((plan, folder))
@@ -81,12 +85,7 @@ def _prepared(plan: Plan) -> dict[str, Any]:
     """Train the tiny world model if the run lacks it, and return what the summary says beyond the training."""
     about: dict[str, Any] = {"variant": plan.config.variant} if plan.config.variant else {}
     if wanted := plan.tiny_world_model:
-        err.print(f"World model: {wanted.folder}", soft_wrap=True)
-        if not wanted.is_trained:
-            from simrl.tiny.world_model_training import provide
-
-            provide(wanted)
-        about["fidelity"] = wanted.fidelity()
+        about["fidelity"] = wanted.provide()
     return about
 
 

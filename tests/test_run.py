@@ -83,12 +83,12 @@ def test_arms_train_on_the_same_tasks_and_never_on_a_test_task_or_a_held_out_fau
         Plan.of(config("scenario=mcp_perturb", "eval.tasks=30", f"arm={arm}")) for arm in ("controlled", "uncontrolled")
     )
     with_faults, without = (
-        [task for step in range(1, 9) for task in plan.training_tasks(step)] for plan in (controlled, uncontrolled)
+        [group.task for step in range(1, 9) for group in plan.groups(step)] for plan in (controlled, uncontrolled)
     )
     assert [task.under(()) for task in with_faults] == without
     assert {p.split for task in with_faults for p in task.perturbations} == {"train"}
     assert {task.split for task in with_faults} == {"train"}
-    assert {task.split for task in controlled.tasks.evaluation} == {"test"}
+    assert {task.split for task in controlled.sources[0][1].evaluation} == {"test"}
 
 
 def test_a_shared_server_with_no_reset_is_neither_trained_on_nor_scored_on(tracker):
@@ -106,7 +106,7 @@ def test_a_stand_in_is_not_compared_with_the_twin_that_it_is():
 def test_the_pool_has_two_actors_unless_each_would_load_a_model_or_it_is_told():
     def size(*settings):
         plan = Plan.of(config("scenario=mcp_perturb", *settings))
-        return plan.config.pool.size_for(plan.spec(plan.training_kind))
+        return plan.config.pool.size_for(plan.specs[plan.training_kind].values())
 
     hosted = ("simulator=llm", "world_model=tiny")
     assert (size(), size(*hosted), size(*hosted, "pool.size=3")) == (2, 1, 3)

@@ -1,8 +1,9 @@
 """The record of what happened in an episode."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 Status = Literal["done", "truncated", "env_failure"]
 
@@ -93,3 +94,18 @@ class Episode:
     @property
     def reward(self) -> float | None:
         return self.grade.reward if self.grade else None
+
+    def played_by(self, policy_version: int, group: str | None = None) -> Self:
+        return replace(self, policy_version=policy_version, group=group)
+
+
+def is_flat(rewards: Sequence[float | None]) -> bool:
+    """Whether a group with these rewards gives no gradient. None is an episode whose environment failed."""
+    earned = [reward for reward in rewards if reward is not None]
+    return not earned or max(earned) - min(earned) < 1e-9
+
+
+def describe_failures(episodes: Sequence[Episode]) -> str:
+    causes = Counter(episode.failure for episode in episodes if episode.failure)
+    ((commonest, _),) = causes.most_common(1)
+    return f"the environment failed in {causes.total()} of {len(episodes)} episodes, most often: {commonest}"

@@ -1,21 +1,23 @@
 """The learner as the driver sees it: a Ray actor, which can be started again if it dies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self, TypeVar
 
 import ray
 
 from simrl.core.console import err
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, RunFailure
+from simrl.learn.protocol import Group, GroupRequest, Learner, LearnerSpec
+from simrl.learn.verl.gpus import TIMEOUT_S, gpus_held, release_gpus
+from simrl.rollout.actors import Actor, Pending, on_node
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
-from simrl.train.config import RunConfig
-from simrl.train.placement import TIMEOUT_S, on_node, release_verl_gpus, verl_gpus_held
-from simrl.train.plan import Plan
+
+R = TypeVar("R")
 
 _MOST_THREADS = 16
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
@@ -33,55 +35,33 @@ class LearnerLost(RunFailure):
         return cls(str(error).strip().rpartition("\n")[2].partition(". ")[0])
 
 
-class Learner(Protocol):
-    def load(self, source: str, example: Task) -> str:
-        """Take up the starting policy, and return what identifies it."""
-
-    def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]: ...
-
-    def train(
-        self, pool: SimulatorPool, tasks: Sequence[Task], group_size: int, step: int
-    ) -> tuple[list[Episode], dict[str, float]]:
-        """A group of episodes for each task, and an update from them."""
-
-    def save(self, checkpoint: Path) -> None: ...
-
-    def restore(self, checkpoint: Path) -> None: ...
-
-    def export(self, folder: Path) -> str:
-        """Save the policy for transformers to load, and return its weights' hash. Nothing may follow this."""
-
-
 class LearnerHost:
     """The actor."""
 
-    def open(self, config: RunConfig, device: str, plan: Plan | None) -> None:
-        self._config = config
-        if plan:
+    def open(self, spec: LearnerSpec, device: str) -> None:
+        self._kind = spec.learner.kind
+        if self._kind == "verl":
             from simrl.learn.verl.learner import VerlLearner
 
-            self._learner: Learner = VerlLearner(plan)
+            self._learner: Learner = VerlLearner(spec)
         else:
             from simrl.learn.local import LocalLearner
 
-            self._learner = LocalLearner(config.policy, config.learner, config.seed, config.pool.episodes, device)
+            self._learner = LocalLearner(spec, device)
 
     def sees(self, path: Path) -> bool:
         return path.exists()
 
-    def warm_start(self, episodes: list[Episode], folder: Path) -> Iterator[int]:
-        from simrl.tiny.warm_start import warm_start
+    def run(self, job: Callable[[], Iterator[int]]) -> Iterator[int]:
+        yield from job()
 
-        policy = self._config.policy
-        yield from warm_start(episodes, policy.tiny, policy.context, self._config.seed, folder)
-
-    def call(self, method: str, *arguments: Any) -> Any:
+    def apply(self, work: Callable[[Learner], Any]) -> Any:
         import torch
 
         try:
-            return getattr(self._learner, method)(*arguments)
+            return work(self._learner)
         except torch.OutOfMemoryError:
-            lower = _OUT_OF_MEMORY[self._config.learner.kind]
+            lower = _OUT_OF_MEMORY[self._kind]
             raise RunFailure(f"the learner ran out of memory; lower {lower}, and the same run_dir resumes") from None
         except Exception as error:
             # vLLM's error is matched by name, since vLLM may not be installed.
@@ -91,28 +71,52 @@ class LearnerHost:
 
 
 @dataclass(frozen=True)
-class LearnerHandle:
-    actor: Any
-    opening: Any
+class RemoteLearner(Learner):
+    actor: Actor[LearnerHost]
+    opening: Pending[None]
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        """A method of `Learner`."""
-        _result(self.opening)
-        return _result(self.actor.call.remote(method, *arguments))
+    def load(self, source: str, examples: Sequence[Task]) -> str:
+        return self._apply(lambda learner: learner.load(source, examples))
 
-    def warm_start(self, episodes: list[Episode], folder: Path) -> Iterator[int]:
+    def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
+        return self._apply(lambda learner: learner.evaluate(pool, tasks))
+
+    def submit(self, pool: SimulatorPool, groups: Sequence[GroupRequest], spares: Sequence[GroupRequest] = ()) -> None:
+        self._apply(lambda learner: learner.submit(pool, groups, spares))
+
+    def step(self) -> tuple[list[Group], dict[str, float]]:
+        return self._apply(lambda learner: learner.step())
+
+    def save(self, checkpoint: Path) -> None:
+        self._apply(lambda learner: learner.save(checkpoint))
+
+    def restore(self, checkpoint: Path) -> None:
+        self._apply(lambda learner: learner.restore(checkpoint))
+
+    def export(self, folder: Path) -> str:
+        return self._apply(lambda learner: learner.export(folder))
+
+    def run(self, job: Callable[[], Iterator[int]]) -> Iterator[int]:
+        """Other training that belongs in the learner's process, such as a warm start. It yields its progress."""
         _result(self.opening)
-        return map(_result, self.actor.warm_start.remote(episodes, folder))
+        return map(_result, self.actor.stream(LearnerHost.run, job))
+
+    def _apply(self, work: Callable[[Learner], R]) -> R:
+        _result(self.opening)
+        result: R = _result(self.actor.call(LearnerHost.apply, work))
+        return result
 
 
 @contextmanager
-def learner_actor(plan: Plan, run_dir: Path) -> Iterator[LearnerHandle]:
-    config, is_verl = plan.config, plan.config.learner.kind == "verl"
-    device, options = ("cpu", _verl_options(plan)) if is_verl else _local_options(plan)
+def learner_actor(spec: LearnerSpec, run_dir: Path, gpus_taken: int = 0) -> Iterator[RemoteLearner]:
+    """`gpus_taken` are those of the models that the run has launched."""
+    is_verl = spec.learner.kind == "verl"
+    device, options = ("cpu", _verl_options(spec)) if is_verl else _local_options(spec, gpus_taken)
     here = on_node(ray.get_runtime_context().get_node_id(), soft=True)
-    actor = ray.remote(LearnerHost).options(scheduling_strategy=here, **options).remote()
+    actor = Actor.start(LearnerHost, options | {"scheduling_strategy": here})
     try:
-        if not ray.wait([seen := actor.sees.remote(run_dir)], timeout=TIMEOUT_S)[0]:
+        seen = actor.call(LearnerHost.sees, run_dir)
+        if not ray.wait([seen.reference], timeout=TIMEOUT_S)[0]:
             wanted = f"{options['num_cpus']:g} free CPUs{' and a free GPU' if device == 'cuda' else ''}"
             raise RunFailure(f"no node had {wanted} for the learner within {TIMEOUT_S} s; see `ray status`")
         if not _result(seen):
@@ -121,18 +125,18 @@ def learner_actor(plan: Plan, run_dir: Path) -> Iterator[LearnerHandle]:
                 "or choose a run_dir on shared storage"
             )
         # It loads torch while the driver goes on, and runs calls in order.
-        yield LearnerHandle(actor, actor.open.remote(config, device, plan if is_verl else None))
+        yield RemoteLearner(actor, actor.call(LearnerHost.open, spec, device))
     finally:
-        ray.kill(actor)
+        ray.kill(actor.handle)
         if is_verl:
-            release_verl_gpus()
+            release_gpus()
 
 
-def _local_options(plan: Plan) -> tuple[str, dict[str, Any]]:
-    is_tiny, device = plan.config.policy.model is None, plan.config.learner.device
+def _local_options(spec: LearnerSpec, gpus_taken: int) -> tuple[str, dict[str, Any]]:
+    is_tiny, device = spec.policy.model is None, spec.learner.device
     if device == "auto":
         # Not `available_resources`, which may still count the learner of the run before.
-        has_gpu = ray.cluster_resources().get("GPU", 0) - plan.launched_gpus >= 1
+        has_gpu = ray.cluster_resources().get("GPU", 0) - gpus_taken >= 1
         device = "cuda" if has_gpu and not is_tiny else "cpu"
     # Ray gives an actor as many threads as CPUs.
     most_cpus = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
@@ -142,17 +146,17 @@ def _local_options(plan: Plan) -> tuple[str, dict[str, Any]]:
     return device, {"num_cpus": cpus, "num_gpus": int(device == "cuda")}
 
 
-def _verl_options(plan: Plan) -> dict[str, Any]:
+def _verl_options(spec: LearnerSpec) -> dict[str, Any]:
     """The actor only directs verl's own, which inherit its environment and end with it."""
     from simrl.learn.verl.config import trainer_environment
 
-    with verl_gpus_held(plan):  # A learner before this one may still be letting go of them.
-        return {"num_cpus": 0, "runtime_env": {"env_vars": trainer_environment(plan.config)}}
+    with gpus_held(spec.learner):  # A learner before this one may still be letting go of them.
+        return {"num_cpus": 0, "runtime_env": {"env_vars": trainer_environment(spec)}}
 
 
-def _result(reference: Any) -> Any:
+def _result(pending: Pending[R]) -> R:
     try:
-        return ray.get(reference)
+        return pending.result()
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, InputError | RunFailure | OSError):
             raise error.cause from None

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from verl.trainer.ppo import core_algos
 from verl.workers.config import ActorConfig
 
+from simrl.core.episode import is_flat
 from simrl.learn.settings import LearnerSettings
 
 
@@ -30,11 +31,6 @@ def advantages(groups: Sequence[Sequence[float | None]]) -> list[list[float]]:
         for (g, i), value in zip(slots, values[:, 0].tolist(), strict=True):
             result[g][i] = value
     return result
-
-
-def is_flat(group: Sequence[float | None]) -> bool:
-    rewards = [reward for reward in group if reward is not None]
-    return not rewards or max(rewards) - min(rewards) < 1e-9
 
 
 class Objective:

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from simrl.core.episode import is_flat
 from simrl.core.errors import RunFailure
-from simrl.learn.objective import Objective, advantages, is_flat
+from simrl.learn.objective import Objective, advantages
 from simrl.learn.settings import LearnerSettings
 from simrl.models.local.policy import sampled_logprobs
 from simrl.models.sampling import Trajectory

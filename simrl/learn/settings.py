@@ -1,19 +1,14 @@
 """The settings of the policy and of the learner. Their defaults and meanings are in conf/."""
 
 import os
-import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from simrl.core.validation import Model, Name
-
-_SPEED_OPTION = re.compile(
-    r"memory|offload|token_len|micro_batch|max_num_|num_workers|_parallel_size|checkpointing|eager|profiler"
-    r"|transfer_queue|fused|liger|chunk|load_format|summon|cach(e|ing)|remove_padding"
-)
+from simrl.core.validation import Model, Name, Operational
+from simrl.learn.verl.operational import is_operational
 
 
 class TinySettings(Model):
@@ -48,13 +43,13 @@ class PolicySettings(Model):
         return str(self.folder) if self.folder else self.model
 
     @property
-    def usual_lr(self) -> float:
-        return usual_rl_lr(is_tiny=self.model is None, lora_rank=self.lora_rank)
+    def default_lr(self) -> float:
+        return default_rl_lr(is_tiny=self.model is None, lora_rank=self.lora_rank)
 
 
 class LearnerSettings(Model):
     kind: Literal["local", "verl"]
-    device: Literal["auto", "cpu", "cuda"]
+    device: Operational[Literal["auto", "cpu", "cuda"]]
     algorithm: Literal["grpo", "gspo"]
     lr: PositiveFloat | None
     decay_steps: NonNegativeInt
@@ -62,7 +57,7 @@ class LearnerSettings(Model):
     clip: tuple[PositiveFloat, PositiveFloat] | None
     epochs: PositiveInt
     max_grad_norm: PositiveFloat
-    micro_batch_tokens: PositiveInt
+    micro_batch_tokens: Operational[PositiveInt]
 
     nodes: PositiveInt = 1
     gpus_per_node: PositiveInt = 1
@@ -84,7 +79,13 @@ class LearnerSettings(Model):
     @property
     def bearing_options(self) -> dict[str, Any]:
         """Those of `verl` that bear on the result. The rest may change when a run resumes."""
-        return {key: value for key, value in flattened(self.verl) if not _SPEED_OPTION.search(key)}
+        return {key: value for key, value in flattened(self.verl) if not is_operational(key)}
+
+    @property
+    def refills(self) -> bool:
+        """Whether verl is told to replace the groups that are flat, or that failed."""
+        options = dict(flattened(self.verl))
+        return any(map(options.get, ("algorithm.filter_groups.enable", "trainer.v1.sampler.sync_refill_failed_groups")))
 
     def on_cpu(self, policy: PolicySettings) -> bool:
         """Under verl. The local learner looks at the cluster."""
@@ -98,16 +99,21 @@ class LearnerSettings(Model):
         return max(0.1, 1 - (step - 1) / self.decay_steps) if self.decay_steps else 1.0
 
 
-def usual_rl_lr(*, is_tiny: bool, lora_rank: int) -> float:
+def default_rl_lr(*, is_tiny: bool, lora_rank: int) -> float:
     if is_tiny:
         return 3e-4
     return 1e-5 if lora_rank else 1e-6
 
 
-def flattened(options: Mapping[str, Any], prefix: str = "", whole: Container[str] = ()) -> Iterator[tuple[str, Any]]:
-    """By dotted key. A mapping under one of the names in `whole` stays one value."""
+def flattened(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """By dotted key."""
     for key, value in options.items():
-        if isinstance(value, Mapping) and key not in whole:
-            yield from flattened(value, f"{prefix}{key}.", whole)
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def is_among(key: str, parents: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these, or lies under one."""
+    return any(f"{key}.".startswith(f"{parent}.") for parent in parents)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 import ray
+
+from simrl.core.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,3 +61,15 @@ def on_node(node_id: str, *, soft: bool = False) -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     return NodeAffinitySchedulingStrategy(node_id, soft=soft)
+
+
+def check_shared(path: Path, resource: str, why: str, labels: Mapping[str, str] | None = None) -> None:
+    """Refuse a path that some node with this resource and these labels cannot see."""
+    here = ray.get_runtime_context().get_node_id()
+    for node in ray.nodes():
+        matches = node["Resources"].get(resource) and (labels or {}).items() <= node["Labels"].items()
+        if node["Alive"] and node["NodeID"] != here and matches:
+            exists = ray.remote(num_cpus=0, scheduling_strategy=on_node(node["NodeID"]))(lambda: path.exists())
+            if not ray.get(exists.remote()):
+                address = node["NodeManagerAddress"]
+                raise InputError(f"the node {address} cannot see {path}, {why}; put it on storage that the nodes share")

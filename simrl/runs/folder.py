@@ -3,13 +3,18 @@
 import errno
 import json
 import os
+import secrets
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
+from simrl.core.console import err
 from simrl.core.errors import InputError, Place, Problem, RunFailure
 from simrl.core.files import locked, remove, write_text
 from simrl.runs.store import FILE_NAME, RunStore, no_room
@@ -40,10 +45,21 @@ class RunFolder:
         """A checkpoint is written after its step is stored, so the store always reaches this far."""
         return max(self._checkpointed_steps(), default=0)
 
-    def drop_checkpoints_before(self, step: int) -> None:
-        for earlier in self._checkpointed_steps():
-            if earlier < step:
-                remove(self.checkpoint(earlier))
+    def resume_step(self) -> int:
+        """That of the last checkpoint that is still whole. A copy or a disk may have cut later ones short."""
+        steps = sorted(self._checkpointed_steps(), reverse=True)
+        cut = list(takewhile(lambda step: not _is_whole(self.checkpoint(step)), steps))
+        if cut and cut == steps:
+            cause = "this checkpoint is cut short, and no other is whole; copy it again, or remove it to start over"
+            raise InputError(*(Problem(cause, Place(str(self.checkpoint(step)))) for step in cut))
+        for step in cut:
+            err.print(f"Warning: {self.checkpoint(step)} is cut short; going on from an earlier one.", style="yellow")
+            self.checkpoint(step).rename(self.checkpoint(step).with_suffix(f".cut-{secrets.token_hex(2)}"))
+        return self.last_step()
+
+    def keep_checkpoints(self, number: int) -> None:
+        for step in sorted(self._checkpointed_steps())[:-number]:
+            remove(self.checkpoint(step))
 
     def finished(self, steps: int) -> dict[str, Any] | None:
         """The summary, if the run is complete at this many steps."""
@@ -59,9 +75,20 @@ class RunFolder:
         return [int(number) for number in numbers if number.isdecimal()]
 
 
+def _is_whole(checkpoint: Path) -> bool:
+    """torch writes zip files, which end with their table of contents."""
+    files = list(checkpoint.rglob("*.pt")) if checkpoint.is_dir() else [checkpoint]
+    return all(map(is_zipfile, files))
+
+
 @contextmanager
-def claim(path: Path, identity: dict[str, Any], steps: int) -> Iterator[RunFolder]:
-    """Start a run in this folder, or take up the one that is there if it is the same run."""
+def claim(
+    path: Path,
+    identity: dict[str, Any],
+    steps: int,
+    stored_identity: Callable[[dict[str, Any]], dict[str, Any]] = itemgetter("identity"),
+) -> Iterator[RunFolder]:
+    """Start a run in this folder, or take up the one that is there if its facts say that it is the same run."""
     place = Place(str(path))
     with locked(path), _resumable(path):
         if not (path / FILE_NAME).exists():
@@ -73,7 +100,7 @@ def claim(path: Path, identity: dict[str, Any], steps: int) -> Iterator[RunFolde
         folder = RunFolder(path.resolve(), RunStore(path))
         if "start" not in folder.store.facts() and not folder.start.exists():
             folder.store.put_facts(identity=identity)  # It never got going, so there is nothing to mix up.
-        if changes := list(_changes(folder.store.facts()["identity"], identity)):
+        if changes := list(_changes(stored_identity(folder.store.facts()), identity)):
             advice = "restore what changed to resume this run, or choose another run_dir"
             raise InputError(*(Problem(cause, place) for cause in (*changes, advice)))
         if (done := max(folder.last_step(), folder.store.facts().get("summary", {}).get("steps", 0))) > steps:

@@ -1,28 +1,35 @@
-"""Figures from episodes: a step's metrics, `summary.json`, and the table that closes a run."""
+"""Metrics from episodes: a step's metrics, `summary.json`, and the table that closes a run."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from rich.table import Table
 
 from simrl.core.episode import ONLY, Episode
+from simrl.runs.flat_groups import closing_note
 from simrl.runs.store import Batch
+
+_Played = list[tuple[str, Episode]]
+"""Episodes, each with its condition."""
+_BREAKDOWNS = ("per_perturbation", "per_scenario", "per_task")
+_SCENARIOS_SHOWN = 8
 
 
 def score(episodes: Sequence[Episode]) -> dict[str, Any]:
     """Means over the episodes that were graded. Environment failures are counted apart."""
     graded = [(episode, episode.grade) for episode in episodes if episode.grade]
-    figures: dict[str, Any] = {"success": None, "episodes": len(graded), "env_failures": len(episodes) - len(graded)}
+    metrics: dict[str, Any] = {"success": None, "episodes": len(graded), "env_failures": len(episodes) - len(graded)}
     if graded:
-        figures["success"] = fmean(grade.success for _, grade in graded)
-        figures["reward"] = fmean(grade.reward for _, grade in graded)
-        figures["calls"] = fmean(len(episode.turns) for episode, _ in graded)
-        figures["truncated"] = fmean(episode.status == "truncated" for episode, _ in graded)
+        metrics["success"] = fmean(grade.success for _, grade in graded)
+        metrics["reward"] = fmean(grade.reward for _, grade in graded)
+        metrics["calls"] = fmean(len(episode.turns) for episode, _ in graded)
+        metrics["truncated"] = fmean(episode.status == "truncated" for episode, _ in graded)
         for name in sorted({name for _, grade in graded for name in grade.scores}):
-            figures[name] = fmean(grade.scores[name] for _, grade in graded if name in grade.scores)
-    return figures
+            metrics[name] = fmean(grade.scores[name] for _, grade in graded if name in grade.scores)
+    return metrics
 
 
 def total_counts(episodes: Iterable[Episode]) -> Counter[str]:
@@ -48,11 +55,39 @@ def step_metrics(episodes: Sequence[Episode], tools: Iterable[str]) -> dict[str,
     )
 
 
-def results(batches: Iterable[Batch], environment: str) -> dict[str, Any]:
-    """One evaluation in one environment, as `summary.json` holds it."""
-    scores = {batch.condition: score(batch.episodes) for batch in batches if batch.environment == environment}
-    alone = {name.removeprefix(ONLY): scores.pop(name) for name in list(scores) if name.startswith(ONLY)}
-    return scores | ({"per_perturbation": alone} if alone else {})
+def results(batches: Iterable[Batch], environment: str | Mapping[str, str]) -> dict[str, Any]:
+    """One evaluation as `summary.json` holds it: in one environment, or in the one named for each scenario."""
+    played = [
+        (batch.condition, episode)
+        for batch in batches
+        for episode in batch.episodes
+        if batch.environment == (environment if isinstance(environment, str) else environment.get(episode.scenario))
+    ]
+    per_scenario = {}
+    for name, its in _split(played, lambda episode: episode.scenario).items():
+        main = [(condition, episode) for condition, episode in its if not condition.startswith(ONLY)]
+        tasks = _split(main, lambda episode: episode.task)
+        per_scenario[name] = _scores(its) | {"per_task": {task: _scores(own) for task, own in tasks.items()}}
+    return _scores(played) | {"per_scenario": per_scenario}
+
+
+def nested(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Scores by condition, with those of single perturbations set apart under `per_perturbation`."""
+    alone = {name.removeprefix(ONLY): score for name, score in scores.items() if name.startswith(ONLY)}
+    main = {name: score for name, score in scores.items() if not name.startswith(ONLY)}
+    return main | ({"per_perturbation": alone} if alone else {})
+
+
+def _split(played: _Played, key: Callable[[Episode], str]) -> dict[str, _Played]:
+    parts: dict[str, _Played] = {}
+    for condition, episode in played:
+        parts.setdefault(key(episode), []).append((condition, episode))
+    return parts
+
+
+def _scores(played: _Played) -> dict[str, Any]:
+    conditions = dict.fromkeys(condition for condition, _ in played)
+    return nested({name: score([episode for its, episode in played if its == name]) for name in conditions})
 
 
 def closing_table(summary: dict[str, Any]) -> Table:
@@ -60,33 +95,37 @@ def closing_table(summary: dict[str, Any]) -> Table:
     for column in table.columns[1:]:
         column.justify = "right"
 
-    def add_rows(before: dict[str, Any], after: dict[str, Any], label: str) -> None:
-        for name in (name for name in after if name != "per_perturbation"):
-            cells = (f"{side[name]['success']:.2f}" for side in (before, after))
-            lost = after[name]["env_failures"]
-            table.add_row(
-                label.format(name), *cells, f"{after[name]['episodes']}" + (f" (+{lost} failed)" if lost else "")
+    def add_rows(before: dict[str, Any], after: dict[str, Any], label: Callable[[str], str]) -> None:
+        for name in (name for name in after if name not in _BREAKDOWNS or "episodes" in after[name]):
+            cells = (
+                "-" if side[name]["success"] is None else f"{side[name]['success']:.2f}" for side in (before, after)
             )
+            lost = after[name]["env_failures"]
+            table.add_row(label(name), *cells, f"{after[name]['episodes']}" + (f" (+{lost} failed)" if lost else ""))
         table.add_section()
 
     before, after = summary["before"], summary["after"]
-    add_rows(before, after, "{}")
-    add_rows(before.get("per_perturbation", {}), after.get("per_perturbation", {}), "only {}")
+    add_rows(before, after, str)
+    if 1 < len(scenarios := after.get("per_scenario", {})) <= _SCENARIOS_SHOWN:
+        for name in scenarios:
+            add_rows(before["per_scenario"][name], scenarios[name], partial("{}: {}".format, name))
+    add_rows(before.get("per_perturbation", {}), after.get("per_perturbation", {}), "only {}".format)
     if simulated := summary.get("simulated"):
-        add_rows(simulated["before"], simulated["after"], "{}, in simulation")
+        add_rows(simulated["before"], simulated["after"], "{}, in simulation".format)
     return table
 
 
 def closing_notes(summary: dict[str, Any]) -> list[str]:
     measured = (
         f"Measured {'in simulation only, ' if summary.get('stand_in') else ''}on {summary['evaluation_environment']}"
-        if summary["evaluated_on"] == "real"
+        if summary["evaluated_on"] in ("real", "mixed")
         else "Measured in simulation only: nothing has confirmed it on a real system"
     )
     variant = f", variant {summary['variant']}" if "variant" in summary else ""
     return [
         f"{summary['scenario']}{variant}, arm {summary['arm']}, seed {summary['seed']}, {summary['steps']} steps.",
         f"Trained on {summary['training_environment']}.",
+        *([closing_note(summary["flat_groups"])] if "flat_groups" in summary else []),
         *_world_model_notes(summary),
         f"{measured}; {summary['tasks']}.",
     ]

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from simrl.core.calls import Call
-from simrl.core.episode import Episode, Grade, Turn
+from simrl.core.episode import Episode, Grade, Turn, describe_failures
 from simrl.core.errors import InputError, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.episode import run_episode
-from simrl.rollout.evaluation import describe_failures
 from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task

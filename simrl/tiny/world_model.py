@@ -14,7 +14,7 @@ from simrl.core.console import err
 from simrl.core.draws import digest
 from simrl.core.errors import InputError
 from simrl.core.files import read_text
-from simrl.core.validation import Model
+from simrl.core.validation import Model, Operational
 from simrl.envs.factory import Kind
 from simrl.learn.settings import PolicySettings
 from simrl.scenario.compiler import compile_prompt
@@ -40,7 +40,7 @@ class TinyWorldModelSettings(Model):
     batch: PositiveInt
     lr: PositiveFloat
     seed: Annotated[NonNegativeInt, Field(lt=2**63)]
-    cache: Path
+    cache: Operational[Path]
 
 
 @dataclass(frozen=True)

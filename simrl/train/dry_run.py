@@ -11,22 +11,23 @@ from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.models.opening import open_model
 from simrl.rollout.cluster import ray_cluster
 from simrl.tiny.demonstrations import NO_TEACHER
-from simrl.train.estimate import simulator_tokens
+from simrl.train.estimate import simulator_tokens, thought_tokens
 from simrl.train.placement import check_cluster, gpu_demands
 from simrl.train.plan import Plan
 
 _UNCHECKED = "Not checked"
+_ASSUMED_THOUGHT = 2_000
 
 
 def dry_run(plan: Plan) -> None:
     """A fault is raised, as in a run. What cannot be told from this machine is listed as not checked."""
     config, unchecked = plan.config, []
     episodes = config.train.steps * config.train.groups * config.train.group_size
-    out.print(f"Training: {episodes:,} episodes of {plan.scenario.name} in {config.train.steps:,} steps.")
-    distinct = len({task.fingerprint for task in plan.tasks.evaluation})
-    out.print(
-        f"Evaluation: {distinct:,} distinct {plan.tasks.evaluated_on}, in the {plan.evaluation_kind} environment."
-    )
+    out.print(f"Training: {episodes:,} episodes of {plan.mixture.name} in {config.train.steps:,} steps.")
+    for name, part in plan.mixture.parts.items():
+        distinct, of = len({task.fingerprint for task in part.tasks.evaluation}), _of(plan, name)
+        where = f"in the {plan.evaluated_on[name]} environment"
+        out.print(f"Evaluation{of}: {distinct:,} distinct {part.tasks.evaluated_on}, {where}.")
     for check in (_learner, _gpus, _policy, _environment, _tokens):
         for topic, finding in check(plan):
             if topic == _UNCHECKED:
@@ -46,7 +47,7 @@ def _learner(plan: Plan) -> Iterator[tuple[str, str]]:
         on_cpu = learner.on_cpu(policy)
         engine, where = learner.engine_on(cpu=on_cpu), "the CPU" if on_cpu else "GPUs"
         yield "Learner", f"verl on {where}, sampling with {engine}; verl accepts its config"
-        for library in missing_libraries(plan.config):
+        for library in missing_libraries(plan.config.learner_spec):
             yield _UNCHECKED, f"{library}, which is not installed here; the run needs it"
 
 
@@ -65,11 +66,12 @@ def _gpus(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
     from simrl.learn.start import Start
+    from simrl.train.policy_check import longest_prompt
 
     settings = plan.config.policy
     if settings.source is None:
         yield "Policy", "the tiny one, trained from scratch"
-        if plan.scenario.teacher is None:
+        if any(scenario.teacher is None for scenario in plan.mixture.scenarios):
             yield "Warning", NO_TEACHER.rstrip(".")
         return
     try:
@@ -79,17 +81,14 @@ def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
             raise
         yield _UNCHECKED, f"the policy's name, context and attention heads: {str(error).rstrip('.')}"
         return
-    if plan.config.learner.kind == "verl":
-        from simrl.learn.verl.config import check_heads, trainer_config
-
-        check_heads(trainer_config(plan.config, start.source, start.limits.context), start.config)
-    longest = max(map(start.prompt_tokens, [*plan.tasks.evaluation, *plan.training_tasks(step=1)]))
+    longest = longest_prompt(plan, start)
     yield "Policy", f"{settings.model}; the longest prompt takes {longest:,} of its {start.limits.context:,} tokens"
 
 
 def _environment(plan: Plan) -> Iterator[tuple[str, str]]:
-    spec = plan.spec(plan.training_kind)
-    yield "Environment", spec.describe()
+    specs = plan.specs[plan.training_kind]
+    for name, spec in specs.items():
+        yield f"Environment{_of(plan, name)}", spec.describe()
     if plan.tiny_world_model and not plan.tiny_world_model.is_trained:
         yield "World model", "the tiny one, which the run trains first"
     for role, model in plan.models().items():
@@ -98,8 +97,9 @@ def _environment(plan: Plan) -> Iterator[tuple[str, str]]:
         elif model.launch and not shutil.which(model.launch.executable):
             yield _UNCHECKED, f"the launch of {role}, since {model.launch.executable} is not installed here"
     if all(model.urls for model in plan.models().values()):
-        asyncio.run(spec.preflight(plan.training_tasks(step=1)))
-    if "real" in (plan.training_kind, plan.evaluation_kind):
+        for task in (group.task for group in plan.groups(step=1)):
+            asyncio.run(specs[task.scenario].preflight([task]))
+    if "real" in plan.specs:
         yield _UNCHECKED, "the real server; `simrl play --env real` tries it"
 
 
@@ -108,12 +108,16 @@ def _tokens(plan: Plan) -> Iterator[tuple[str, str]]:
         return
     context = model.context_length or (_launched_context(model.launch) if model.launch and not model.urls else None)
     estimates = simulator_tokens(plan)
+    thoughts, basis = _thoughts(plan, model)
     for case, estimate in estimates.items():
+        written = estimate.written + thoughts * estimate.requests
         yield (
             f"Simulator tokens, {case} ({estimate.calls:.1f} calls an episode)",
-            f"about {_round(estimate.read)} read and {_round(estimate.written)} written, without thoughts, "
+            f"about {_round(estimate.read)} read and {_round(written)} written, "
             f"in {_round(estimate.requests)} requests",
         )
+    if basis:
+        yield "Thoughts", f"{_round(thoughts)} of the tokens written in each request, {basis}"
     needed = [round(estimate.longest) + (model.max_tokens or 0) for estimate in estimates.values()]
     if context and needed[0] > context and len(needed) > 1:
         raise InputError(
@@ -121,8 +125,20 @@ def _tokens(plan: Plan) -> Iterator[tuple[str, str]]:
             f"context is {context:,}; serve a longer one, or lower world_model.max_tokens"
         )
     yield "World model's context", f"up to about {needed[-1]:,} tokens{f' of {context:,}' if context else ''}"
-    if model.token_budget and (least := min(e.read + e.written for e in estimates.values())) > model.token_budget:
+    least = min(each.read + each.written + thoughts * each.requests for each in estimates.values())
+    if model.token_budget and least > model.token_budget:
         yield "Warning", f"world_model.token_budget would stop the run, which needs about {_round(least)}"
+
+
+def _thoughts(plan: Plan, model: ModelSettings) -> tuple[float, str]:
+    """The tokens of thought in a reply, and how that is known."""
+    if model.thinking is False or plan.tiny_world_model:
+        return 0, ""
+    if model.urls and (measured := asyncio.run(thought_tokens(plan))) is not None:
+        return measured, "as measured on one episode"
+    most = f"; world_model.max_tokens allows {model.max_tokens:,}" if model.max_tokens else ""
+    assumed = min(_ASSUMED_THOUGHT, model.max_tokens or _ASSUMED_THOUGHT)
+    return assumed, f"by assumption, since they are only measured where world_model.urls names a server{most}"
 
 
 async def _served(role: str, settings: ModelSettings) -> str:
@@ -143,6 +159,10 @@ def _launched_context(launch: LaunchSettings) -> int | None:
     words = [word for argument in launch.arguments for word in argument.split("=", 1)]
     value = dict(pairwise(words)).get("--max-model-len", "")
     return int(value) if value.isdecimal() else None
+
+
+def _of(plan: Plan, scenario: str) -> str:
+    return f" of {scenario}" if len(plan.mixture.parts) > 1 else ""
 
 
 def _round(count: float) -> str:

@@ -1,15 +1,18 @@
-"""How many tokens a run's world model would read and write, reckoned without asking it."""
+"""How many tokens a run's world model would read and write."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
-from simrl.core.calls import to_json
+from simrl.core.calls import Call, to_json
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.world_model.context import CHARACTERS_A_TOKEN
+from simrl.rollout.episode import run_episode
+from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.compiler import compile_prompt
-from simrl.scenario.tasks import Task
-from simrl.tiny.demonstrations import teach
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Script, Task
+from simrl.tiny.demonstrations import Ungraded, demonstrations
 from simrl.train.plan import Plan
 
 _SAMPLE = 32
@@ -26,20 +29,48 @@ class Estimate:
     requests: float
     read: float
     written: float
-    """Observations only: nothing foretells how long a model thinks."""
+    """Observations only; `thought_tokens` says what each request adds."""
     longest: float
     """The last request of an episode, with its reply."""
 
 
 def simulator_tokens(plan: Plan) -> dict[str, Estimate]:
-    """Over the whole run: if episodes are as long as the teacher's or the solutions, and if all reach the limit."""
-    config, scenario = plan.config, plan.scenario
-    perturbations = scenario.perturbations_for("perturbed" if config.trains_perturbed else "clean")
-    tasks = [task.under(perturbations) for task in plan.tasks.training("training", config.seed, 0, _SAMPLE)]
-    system = fmean(len(compile_prompt(scenario, task)) for task in tasks)
-    usual, call, reply = _usual_episode(plan, tasks)
-    episodes = config.train.steps * config.train.groups * config.train.group_size
-    episodes += 2 * sum(len(drawn) for (kind, _), drawn in plan.evaluations().items() if kind == plan.training_kind)
+    """Over the whole run: if episodes are as long as the demonstrations, and if all reach the limit."""
+    parts = {name: _of_scenario(plan, name) for name in plan.mixture.parts}
+    return {
+        case: Estimate(
+            sum(plan.mixture.shares[name] * part[case].calls for name, part in parts.items()),
+            sum(part[case].requests for part in parts.values()),
+            sum(part[case].read for part in parts.values()),
+            sum(part[case].written for part in parts.values()),
+            max(part[case].longest for part in parts.values()),
+        )
+        for case in ("usual", "at the limit")
+        if all(case in part for part in parts.values())
+    }
+
+
+async def thought_tokens(plan: Plan) -> float | None:
+    """What a served world model writes for each reply beyond the reply itself, measured on one episode."""
+    task = plan.groups(step=1)[0].task
+    agent = ScriptedAgent(task.solution or Script((Call(task.tools[0].name, {}),)))
+    async with replace(plan.specs[plan.training_kind][task.scenario], kind="llm").opened() as environment:
+        episode = await run_episode(Ungraded(environment), agent, task.under(()))
+    if episode.failure or not (requests := episode.counts.get("simulator_requests")):
+        return None
+    reply = fmean(len(turn.observation) for turn in episode.turns) / CHARACTERS_A_TOKEN
+    return max(0, episode.counts.get("simulator_completion_tokens", 0) / requests - reply)
+
+
+def _of_scenario(plan: Plan, name: str) -> dict[str, Estimate]:
+    config, part = plan.config, plan.mixture.parts[name]
+    perturbations = part.scenario.perturbations_for(plan.training_condition)
+    tasks = [task.under(perturbations) for task in part.tasks.training("training", config.seed, 0, _SAMPLE)]
+    system = fmean(len(compile_prompt(part.scenario, task)) for task in tasks)
+    usual, call, reply = _usual_episode(part.scenario, tasks)
+    episodes = config.train.steps * config.train.groups * config.train.group_size * plan.mixture.shares[name]
+    tested = (drawn for (kind, _), drawn in plan.evaluations().items() if kind == plan.training_kind)
+    episodes += 2 * sum(task.scenario == name for drawn in tested for task in drawn)
     worded = 1.0 if plan.training_kind == "llm" else min(1.0, sum(p.chance for p in perturbations if not p.effect))
 
     def at(calls: float) -> Estimate:
@@ -52,11 +83,11 @@ def simulator_tokens(plan: Plan) -> dict[str, Estimate]:
     return ({"usual": at(usual)} if usual else {}) | {"at the limit": at(fmean(task.limits.calls for task in tasks))}
 
 
-def _usual_episode(plan: Plan, tasks: list[Task]) -> tuple[float, float, float]:
+def _usual_episode(scenario: Scenario, tasks: list[Task]) -> tuple[float, float, float]:
     """Its calls, or 0 if nothing tells, and the characters in each call and in each reply."""
     solved = [len(task.solution.calls) for task in tasks if task.solution]
-    if plan.scenario.has_twin and (solved or plan.scenario.teacher):
-        episodes = asyncio.run(teach(EnvironmentSpec(plan.scenario), tasks))
+    if scenario.has_twin and (solved or scenario.teacher):
+        episodes = asyncio.run(demonstrations(EnvironmentSpec(scenario), tasks))
         if turns := [turn for episode in episodes for turn in episode.turns]:
             call = fmean(len(turn.name) + len(to_json(turn.arguments)) for turn in turns)
             return len(turns) / len(episodes), call, fmean(len(turn.observation) for turn in turns)

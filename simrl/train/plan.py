@@ -1,109 +1,152 @@
 """All that can be settled, and refused, before Ray starts."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
-from simrl.core.draws import digest
+from simrl.core.draws import digest, seed_for
 from simrl.core.errors import InputError
+from simrl.core.validation import Affects
 from simrl.envs.backends import check_real_training
 from simrl.envs.factory import EnvironmentSpec, Kind
+from simrl.learn.protocol import GroupRequest
 from simrl.models.chat import ModelSettings
-from simrl.rollout.evaluation import conditions
-from simrl.scenario.loading import load_scenario
-from simrl.scenario.schema import Scenario
-from simrl.scenario.splits import TaskSource
+from simrl.scenario.schema import Condition, Scenario
 from simrl.scenario.tasks import Task
-from simrl.tiny.demonstrations import check_teachable
-from simrl.tiny.world_model import TinyWorldModel, tiny_size
-from simrl.train.config import RunConfig, is_among
+from simrl.tiny.policy import Source, TinyPolicy
+from simrl.tiny.world_model import TinyWorldModel
+from simrl.train.config import RunConfig
+from simrl.train.evaluation import Setting, conditions
+from simrl.train.mixture import Mixture
 
-FROM_WORLD_MODEL = "world_model"
-"""As `policy.tiny.start`, it stands for the folder of the run's own world model."""
-_AFTER_THE_START = ("arm", "variant", "learner", "train")
-_SIMULATION = ("simulator", "world_model", "judge")
+_SPARES_A_GROUP = 10
 
 
 @dataclass(frozen=True)
 class Plan:
     config: RunConfig
-    scenario: Scenario
-    tasks: TaskSource
+    mixture: Mixture
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
-        scenario = load_scenario(config.scenario, config.perturbations)
-        plan = cls(config, scenario, TaskSource(scenario, config.eval.tasks))
+        plan = cls(config, Mixture.load(config.scenarios, config.perturbations, config.weights, config.eval.tasks))
         plan.check()
         return plan
 
     def check(self) -> None:
-        if self.config.trains_on_real:
-            check_real_training(self.scenario)
-        self._check_tiny_world_model()
-        self.spec(self.training_kind).check(self.scenario.perturbations_for("perturbed"))
-        self.spec(self.evaluation_kind).check(self.scenario.perturbations)
-        if self.config.policy.dtype == "bfloat16" and not self.config.policy.lora_rank:
+        config = self.config
+        for scenario in self.mixture.scenarios if config.trains_on_real else ():
+            check_real_training(scenario)
+        if self.tiny_world_model:
+            self.tiny_world_model.check()
+            if self.spec(self.tiny_world_model.scenario, "grounded").judging is self.world_model:
+                raise InputError("the tiny world model cannot judge a rubric; name a judge with judge.urls=[URL]")
+        for name, part in self.mixture.parts.items():
+            self.spec(part.scenario, self.training_kind).check(part.scenario.perturbations_for("perturbed"))
+            self.spec(part.scenario, self.evaluated_on[name]).check(part.scenario.perturbations)
+            part.tasks.training("training", config.seed, 0, 1)
+        if config.policy.dtype == "bfloat16" and not config.policy.lora_rank:
             raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
-        if self.config.policy.model is None:
-            if self.config.policy.lora_rank:
-                raise InputError("policy.lora_rank is for a pretrained model; set policy.model=<hub name or folder>")
-            check_teachable(self.scenario, self.tasks.training("warm start", 0, 0, min(len(self.scenario.tasks), 100)))
-        self._check_start()
-        self.training_tasks(step=1)
-        if self.config.learner.kind == "verl":
+        self.tiny_policy.check(self.sources)
+        if config.learner.kind == "verl":
             from simrl.learn.verl.config import check_trainer
 
-            check_trainer(self.config)
+            check_trainer(config.learner_spec)
 
-    def _check_tiny_world_model(self) -> None:
-        if wanted := self.tiny_world_model:
-            wanted.check()
-        if self.tiny_world_model and self.spec("grounded").judging is self.world_model:
-            raise InputError("the tiny world model cannot judge a rubric; name a judge with judge.urls=[URL]")
-
-    def _check_start(self) -> None:
-        policy = self.config.policy
-        if policy.tiny.start is None:
-            return
-        if policy.model:
-            raise InputError(
-                "policy.tiny.start is for the tiny policy; a pretrained one starts from policy.model=FOLDER"
-            )
-        if (folder := self._start_folder) is None:
-            raise InputError(f"policy.tiny.start={FROM_WORLD_MODEL} needs world_model=tiny or world_model.path=FOLDER")
-        if policy.tiny.start == FROM_WORLD_MODEL and (tiny := self.config.world_model.tiny):
-            size = tiny.layers, tiny.width
-        else:
-            size = tiny_size(folder)
-        if size != (policy.tiny.layers, policy.tiny.width):
-            raise InputError(
-                "a policy has the size of the model that it starts from: "
-                f"set policy.tiny.layers={size[0]} policy.tiny.width={size[1]}"
-            )
+    # Where episodes run
 
     @property
-    def _start_folder(self) -> Path | None:
-        start = self.config.policy.tiny.start
-        start = self.world_model.path if start == FROM_WORLD_MODEL else start
-        return Path(start).expanduser().resolve() if start else None
+    def training_kind(self) -> Kind:
+        return "real" if self.config.trains_on_real else self.config.simulator
+
+    @cached_property
+    def evaluated_on(self) -> dict[str, Kind]:
+        """By scenario. Thousands of episodes are not let loose on a server that could not be trained on."""
+        return {s.name: "real" if _can_train_on_real(s) else self.training_kind for s in self.mixture.scenarios}
+
+    def measures_the_gap(self, scenario: Scenario) -> bool:
+        """Whether the simulator is scored beside the real system. Real search has tasks that no simulator holds."""
+        real = scenario.real
+        if real is None or real.search or self.training_kind == self.evaluated_on[scenario.name]:
+            return False
+        return not (real.is_stand_in and self.training_kind == "grounded")
+
+    def spec(self, scenario: Scenario, kind: Kind) -> EnvironmentSpec:
+        world_model, judge = (model if model.configured else None for model in (self.world_model, self.config.judge))
+        use = self.config.world_model
+        return EnvironmentSpec(scenario, kind, world_model, judge, use.show_state, use.guards)
+
+    @cached_property
+    def specs(self) -> dict[Kind, dict[str, EnvironmentSpec]]:
+        """By kind and scenario, every environment that the run needs."""
+        specs: dict[Kind, dict[str, EnvironmentSpec]] = {}
+        for scenario in self.mixture.scenarios:
+            for kind in (self.training_kind, self.evaluated_on[scenario.name]):
+                specs.setdefault(kind, {})[scenario.name] = self.spec(scenario, kind)
+        return specs
+
+    # What is played
+
+    @property
+    def training_condition(self) -> Condition:
+        return "perturbed" if self.config.trains_perturbed else "clean"
+
+    def groups(self, step: int) -> list[GroupRequest]:
+        """The same tasks in every arm, and whether or not the run was ever interrupted."""
+        size = self.config.train.groups
+        return self._requests(step, self.mixture.training("training", self.config.seed, (step - 1) * size, size), 0)
+
+    def spare_groups(self, step: int) -> list[GroupRequest]:
+        """For a learner that replaces the groups which it filters out."""
+        config, size = self.config, self.config.train.groups
+        if not config.learner.refills:
+            return []
+        start, number = (step - 1) * size * _SPARES_A_GROUP, size * _SPARES_A_GROUP
+        return self._requests(step, self.mixture.training("refill", config.seed, start, number), size)
+
+    def _requests(self, step: int, tasks: list[Task], first: int) -> list[GroupRequest]:
+        size, seed = self.config.train.group_size, seed_for("training", self.config.seed, step)
+        parts, drawn_from = self.mixture.parts, {task.scenario for task in tasks}
+        perturbations = {name: parts[name].scenario.perturbations_for(self.training_condition) for name in drawn_from}
+        return [
+            GroupRequest(step, index, task.under(perturbations[task.scenario], step - 1), size, seed)
+            for index, task in enumerate(tasks, first)
+        ]
+
+    def evaluations(self) -> dict[Setting, list[Task]]:
+        wanted: dict[Setting, list[Task]] = defaultdict(list)
+        for name, part in self.mixture.parts.items():
+            named = conditions(part.scenario, part.tasks.evaluation, self.config.eval.per_perturbation)
+            for condition, tasks in named.items():
+                wanted[Setting(self.evaluated_on[name], condition)] += tasks
+            for condition in ("clean", "perturbed") if self.measures_the_gap(part.scenario) else ():
+                wanted[Setting(self.training_kind, condition)] += named[condition]
+        return dict(wanted)
+
+    # Models
+
+    @property
+    def sources(self) -> list[Source]:
+        return [(self.specs[self.evaluated_on[name]][name], part.tasks) for name, part in self.mixture.parts.items()]
+
+    @property
+    def tiny_policy(self) -> TinyPolicy:
+        return TinyPolicy(self.config.policy, self.world_model.path, self.config.world_model.tiny)
 
     @cached_property
     def tiny_world_model(self) -> TinyWorldModel | None:
-        """The tiny world model, where this run has a use for one. It may not be trained yet."""
-        config, scenario = self.config, self.scenario
-        narrates = self.training_kind == "llm" or any(p.effect is None for p in scenario.perturbations)
-        if not (config.world_model.tiny and (narrates or config.policy.tiny.start == FROM_WORLD_MODEL)):
-            return None
-        perturbed = scenario.perturbations_for("perturbed")
-        recorded = [perturbed, perturbed, perturbed, ()]
-        # It learns the test perturbations only where the policy is scored in it, for want of a real system.
-        if self.evaluation_kind == "llm" or any(p.effect is None for p in scenario.perturbations):
-            recorded += [scenario.perturbations_for("heldout"), *((p,) for p in scenario.perturbations)]
-        return TinyWorldModel(scenario, config.world_model.tiny, config.world_model.show_state, tuple(recorded))
+        return TinyWorldModel.wanted(
+            self.mixture.scenarios,
+            self.config.world_model.tiny,
+            self.config.policy,
+            show_state=self.config.world_model.show_state,
+            training_kind=self.training_kind,
+            evaluation_kind=next(iter(self.evaluated_on.values())),
+        )
 
     @cached_property
     def world_model(self) -> ModelSettings:
@@ -112,26 +155,15 @@ class Plan:
             return settings.model_copy(update={"path": str(wanted.folder), "name": settings.name or wanted.folder.name})
         return settings
 
-    @property
-    def training_kind(self) -> Kind:
-        return "real" if self.config.trains_on_real else self.config.simulator
-
-    @cached_property
-    def evaluation_kind(self) -> Kind:
-        """Thousands of episodes are not let loose on a server that could not be trained on."""
-        try:
-            check_real_training(self.scenario)
-        except InputError:
-            return self.training_kind
-        return "real"
+    def models(self) -> dict[str, ModelSettings]:
+        """By role, those that training has a use for."""
+        roles = {"world_model": self.world_model, "judge": self.config.judge}
+        in_use = [model for spec in self.specs[self.training_kind].values() for model in spec.models]
+        return {role: model for role, model in roles.items() if any(model is used for used in in_use)}
 
     @property
-    def measures_the_gap(self) -> bool:
-        """Whether the simulator is scored beside the real system. Real search has tasks that no simulator holds."""
-        real = self.scenario.real
-        if real is None or real.search or self.training_kind == self.evaluation_kind:
-            return False
-        return not (real.is_stand_in and self.training_kind == "grounded")
+    def launched_gpus(self) -> int:
+        return sum(m.launch.gpus * m.launch.replicas for m in self.models().values() if m.launch and not m.urls)
 
     @contextmanager
     def with_models(self, log_dir: Path) -> Iterator[Self]:
@@ -142,60 +174,37 @@ class Plan:
             running = {
                 role: stack.enter_context(launched(model, log_dir / role)) for role, model in self.models().items()
             }
-            policy = self.config.policy
-            if start := self._start_folder:
-                policy = policy.model_copy(update={"tiny": policy.tiny.model_copy(update={"start": str(start)})})
-            yield replace(self, config=self.config.model_copy(update=running | {"policy": policy}))
+            yield replace(self, config=self.config.model_copy(update=running))
 
-    @property
-    def launched_gpus(self) -> int:
-        return sum(m.launch.gpus * m.launch.replicas for m in self.models().values() if m.launch and not m.urls)
-
-    def models(self) -> dict[str, ModelSettings]:
-        """By role, those that training has a use for."""
-        roles = {"world_model": self.world_model, "judge": self.config.judge}
-        in_use = self.spec(self.training_kind).models
-        return {role: model for role, model in roles.items() if any(model is used for used in in_use)}
-
-    def spec(self, kind: Kind) -> EnvironmentSpec:
-        world_model, judge = (model if model.configured else None for model in (self.world_model, self.config.judge))
-        use = self.config.world_model
-        return EnvironmentSpec(self.scenario, kind, world_model, judge, use.show_state, use.guards)
-
-    def training_tasks(self, step: int) -> list[Task]:
-        """The same in every arm, and whether or not the run was ever interrupted."""
-        config, size = self.config, self.config.train.groups
-        perturbations = self.scenario.perturbations_for("perturbed" if config.trains_perturbed else "clean")
-        tasks = self.tasks.training("training", config.seed, (step - 1) * size, size)
-        return [task.under(perturbations, step - 1) for task in tasks]
-
-    def evaluations(self) -> dict[tuple[Kind, str], list[Task]]:
-        """By environment and condition."""
-        named = conditions(self.scenario, self.tasks.evaluation, self.config.eval.per_perturbation)
-        in_training = {
-            (self.training_kind, name): named[name] for name in ("clean", "perturbed") if self.measures_the_gap
-        }
-        return {(self.evaluation_kind, name): tasks for name, tasks in named.items()} | in_training
+    # Which run this is
 
     def identity(self) -> dict[str, Any]:
-        return {"scenario": self.scenario.fingerprint()} | self.config.identity()
+        return self.mixture.identity() | self.config.identity()
 
     def starts_like(self, other: "Plan") -> bool:
-        """Whether both begin from the same weights, so that one warm start serves both."""
-        same_examples = self.scenario.has_twin or not self._differs_from(other.identity(), _AFTER_THE_START)
-        beyond = self._differs_from(other.identity(), (*_AFTER_THE_START, *_SIMULATION))
-        return same_examples and not beyond and self._start_folder == other._start_folder
+        """Whether another run of the same experiment begins from the same weights, so one warm start serves both."""
+        on_twins = all(scenario.has_twin for scenario in self.mixture.scenarios)
+        same_examples = on_twins or (self.evaluated_on == other.evaluated_on and self._agrees(other))
+        same_parent = self.tiny_policy.parent == other.tiny_policy.parent
+        return same_examples and same_parent and self._agrees(other, Affects.MODELS)
 
-    def scores_like(self, identity: dict[str, Any], environment: str) -> bool:
-        """Whether the start scores the same in this environment as it did in a run that `starts_like` this one."""
-        asks_a_model = any(self.spec(kind).models for kind in get_args(Kind) if kind == environment)
-        return not (asks_a_model and self._differs_from(identity, (*_AFTER_THE_START, "simulator")))
+    def scores_like(self, other: "Plan", kind: Kind) -> bool:
+        """Whether the start scores the same in this environment as in a run that `starts_like` this one."""
+        return not any(spec.models for spec in self.specs[kind].values()) or self._agrees(other)
 
-    def _differs_from(self, theirs: dict[str, Any], apart_from: tuple[str, ...]) -> list[str]:
-        ours = self.identity()
-        return [key for key in ours | theirs if ours.get(key) != theirs.get(key) and not is_among(key, apart_from)]
+    def _agrees(self, other: "Plan", *apart_from: Affects) -> bool:
+        ours, theirs = (plan.config.identity(apart_from=(Affects.TRAINING, *apart_from)) for plan in (self, other))
+        return ours == theirs
 
     def folder(self, *labels: object) -> Path:
         """`run_dir`, or else a name of its own for each config, so that the runs of a sweep never meet."""
-        name = "-".join(map(str, (Path(self.config.scenario).stem, *labels, digest(self.identity())[:6])))
-        return self.config.run_dir or Path("runs", name)
+        stem = "+".join(Path(reference).stem for reference in sorted(self.config.scenarios)[:3])
+        return self.config.run_dir or Path("runs", "-".join(map(str, (stem, *labels, digest(self.identity())[:6]))))
+
+
+def _can_train_on_real(scenario: Scenario) -> bool:
+    try:
+        check_real_training(scenario)
+    except InputError:
+        return False
+    return True

@@ -17,9 +17,11 @@ def test_rows_stand_for_the_tasks_of_a_run(cli, tmp_path):
     assert cli("export", "mcp_perturb", "--out", tmp_path / "data", "--tasks", 8, "--test-tasks", 3).code == 0
     plan = Plan.of(config("scenario=mcp_perturb", "eval.tasks=3", "eval.per_perturbation=0"))
     train, test = rows(tmp_path / "data/train.parquet"), rows(tmp_path / "data/test.parquet")
-    assert [task_of(plan.scenario, row["extra_info"], step=1) for row in train] == plan.training_tasks(step=1)
+    assert [task_of(plan.mixture.scenarios[0], row["extra_info"], step=1) for row in train] == [
+        group.task for group in plan.groups(1)
+    ]
     scored = [*plan.evaluations()["real", "clean"], *plan.evaluations()["real", "perturbed"]]
-    assert [task_of(plan.scenario, row["extra_info"], step=1) for row in test] == scored
+    assert [task_of(plan.mixture.scenarios[0], row["extra_info"], step=1) for row in test] == scored
     assert [row["data_source"] for row in test] == ["mcp_perturb/clean"] * 3 + ["mcp_perturb/perturbed"] * 3
 
 

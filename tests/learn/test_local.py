@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from simrl import Grade, InputError, load_scenario, make_task
+from simrl.core.draws import seed_for
 from simrl.learn.local import LocalLearner
+from simrl.learn.protocol import GroupRequest
 from simrl.models.local.policy import load_policy, save_policy
 from simrl.tiny.model import new_model, train_tokenizer
 from tests.test_run import config
@@ -40,11 +42,15 @@ def setting(tracker, tmp_path):
 
     def start(*overrides):
         settings = config("scenario=x", f"policy.model={tmp_path / 'base'}", "learner.lr=1e-3", *overrides)
-        learner = LocalLearner(settings.policy, settings.learner, seed=0, environments=8, device="cpu")
-        learner.load(settings.policy.model, make_task(scenario))
+        learner = LocalLearner(settings.learner_spec, "cpu")
+        learner.load(settings.policy.model, [make_task(scenario)])
         return learner
 
-    return start, lambda learner, step: learner.train(Pool(), [make_task(scenario)], 8, step)
+    def train(learner, step):
+        learner.submit(Pool(), [GroupRequest(step, 0, make_task(scenario), 8, seed_for("training", 0, step))])
+        return learner.step()
+
+    return start, train
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -1,9 +1,11 @@
+import os
 import resource
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from zipfile import ZipFile
 
 import pytest
 
@@ -88,8 +90,26 @@ def test_a_checkpoint_is_a_whole_file_or_folder(tmp_path):
     for name in ("step-2", "step-10", ".step-11.partial", "step-12 copy"):
         (tmp_path / "checkpoints" / name / "actor").mkdir(parents=True)
     assert folder.last_step() == 10
-    folder.drop_checkpoints_before(10)
-    assert [folder.checkpoint(step).exists() for step in (1, 2, 10)] == [False, False, True]
+    folder.keep_checkpoints(2)
+    assert [folder.checkpoint(step).exists() for step in (1, 2, 10)] == [False, True, True]
+
+
+@pytest.mark.parametrize("inside", ["", "actor/optim_rank_0.pt"], ids=["a file", "a folder"])
+def test_a_cut_checkpoint_is_set_aside_for_the_one_before_and_the_last_one_is_never_given_up(tmp_path, capsys, inside):
+    folder = begin(tmp_path, steps_done=0)
+    files = [folder.checkpoint(step) / inside for step in (4, 5)]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with ZipFile(file, "w") as archive:
+            archive.writestr("weights", "0" * 1000)
+    assert folder.resume_step() == 5
+    os.truncate(files[1], 600)
+    assert folder.resume_step() == 4 and "step-5 is cut short" in " ".join(capsys.readouterr().err.split())
+    assert len(list(tmp_path.glob("checkpoints/step-5*"))) == 1
+    os.truncate(files[0], 0)
+    with pytest.raises(InputError, match="step-4:1: this checkpoint is cut short"):
+        folder.resume_step()
+    assert files[0].exists()
 
 
 @contextmanager

@@ -76,8 +76,8 @@ async def test_the_estimate_is_near_what_a_world_model_is_sent(tracker, serve):
     server = serve(lambda request: '[{"id": 1}, {"id": 2}, {"id": 3}, {"id": 4}, {"id": 5}]')
     brief = ("train.steps=4", "train.groups=1", "train.group_size=2", "eval.tasks=1")
     plan = Plan.of(config(f"scenario={tracker()}", "simulator=llm", f"world_model.urls=[{server.url}]", *brief))
-    (task,) = plan.training_tasks(1)
-    async with plan.spec("llm").opened() as environment:
+    (task,) = [group.task for group in plan.groups(1)]
+    async with plan.specs["llm"]["tracker"].opened() as environment:
         await run_episode(environment, ScriptedAgent(task.solution), task)
     sent = sum(len(message["content"]) for request in server.requests for message in request.messages)
     usual = (await asyncio.to_thread(simulator_tokens, plan))["usual"]

@@ -22,9 +22,9 @@ from simrl.cli.options import (
 from simrl.core.calls import to_json
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
-from simrl.rollout.evaluation import conditions
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.splits import TaskSource
+from simrl.train.evaluation import conditions
 
 
 @with_option_groups

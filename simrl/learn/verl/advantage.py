@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from verl.trainer.ppo import core_algos
 
-from simrl.learn.objective import is_flat
+from simrl.core.episode import is_flat
 
 
 @core_algos.register_adv_est("simrl_grpo")  # type: ignore[untyped-decorator]

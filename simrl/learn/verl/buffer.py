@@ -6,20 +6,21 @@ verl stores a row's columns with every episode, so a row holds only its number i
 from dataclasses import dataclass
 
 from simrl.core.episode import Episode
+from simrl.learn.protocol import GroupRequest
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.token_policy import TokenLimits
-from simrl.scenario.tasks import Task
 
 BUFFER = "simrl-rollout-buffer"
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """A group request, with what an agent worker needs to play it."""
+
+    group: GroupRequest
     pool: SimulatorPool
-    task: Task
     limits: TokenLimits
-    seed: int
-    environments: int
+    concurrency: int
     """How many episodes each agent worker may run at once."""
 
 

@@ -15,10 +15,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from simrl.core.errors import InputError, suggest
-from simrl.learn.settings import flattened
+from simrl.learn.protocol import LearnerSpec
+from simrl.learn.settings import flattened, is_among
 from simrl.learn.verl.options import compose_verl, process_environment
 from simrl.learn.verl.ppo import ACTOR, MODEL, ROLLOUT, Job, ppo_options
-from simrl.train.config import RunConfig, is_among
 
 _LABEL = "learner.verl"
 
@@ -48,7 +48,7 @@ _SET_ELSEWHERE = {
     "trainer.total_training_steps": "set train.steps",
     "trainer.total_epochs": "set train.steps",
     "trainer.save_freq": "set train.checkpoint_every",
-    **_of_trainer("default_local_dir default_hdfs_dir max_actor_ckpt_to_keep", "run_dir keeps the last checkpoint"),
+    **_of_trainer("default_local_dir default_hdfs_dir max_actor_ckpt_to_keep", "see train.keep_checkpoints"),
     **_of_trainer("resume_mode resume_from_path", "the same command on the same run_dir resumes"),
     **_of_trainer("logger project_name experiment_name", "the run logs to wandb; see wandb.mode and wandb.project"),
     **_of_trainer("test_freq val_before_train val_only", "a run is evaluated before and after"),
@@ -60,23 +60,23 @@ _SET_ELSEWHERE = {
 """Options that would be ignored, or would put verl at odds with the run."""
 
 
-def trainer_config(run: RunConfig, source: str, context: int) -> DictConfig:
+def trainer_config(run: LearnerSpec, source: str, context: int) -> DictConfig:
     """For the policy at `source`, whose episodes may take `context` tokens."""
     for key, _ in flattened(run.learner.verl):
         if owned := next((prefix for prefix in _SET_ELSEWHERE if is_among(key, [prefix])), None):
             raise InputError(f"{_LABEL}.{key}: {_SET_ELSEWHERE[owned]}")
-    policy, train = run.policy, run.train
+    policy = run.policy
     if policy.lora_rank and "model_engine" in run.learner.verl:
         raise InputError(f"policy.lora_rank is for verl's FSDP engine; with another, set {_LABEL}.{MODEL}.lora.rank")
     job = Job(
         source=source,
         lora_rank=policy.lora_rank,
-        lr=run.learner.lr or policy.usual_lr,
+        lr=run.learner.lr or policy.default_lr,
         temperature=policy.temperature,
         context=context,
-        groups=train.groups,
-        group_size=train.group_size,
-        steps=train.steps,
+        groups=run.groups,
+        group_size=run.group_size,
+        steps=run.steps,
         on_cpu=run.learner.on_cpu(policy),
         loop="simrl_run",
         loop_module=f"{__package__}.run_loop",
@@ -85,7 +85,7 @@ def trainer_config(run: RunConfig, source: str, context: int) -> DictConfig:
     return compose_verl("ppo_trainer", ours, run.learner.verl, _LABEL)
 
 
-def check_trainer(run: RunConfig) -> None:
+def check_trainer(run: LearnerSpec) -> None:
     check_config(trainer_config(run, run.policy.model or "the tiny policy", run.policy.context), _LABEL)
 
 
@@ -108,12 +108,12 @@ def check_config(config: DictConfig, label: str) -> None:
         raise InputError(f"verl refuses its config: {error.__cause__ or error}") from None
 
 
-def check_libraries(run: RunConfig) -> None:
+def check_libraries(run: LearnerSpec) -> None:
     if missing := missing_libraries(run):
         raise InputError(f"this run needs {' and '.join(missing)}; docs/clusters.md says how to install them")
 
 
-def missing_libraries(run: RunConfig) -> list[str]:
+def missing_libraries(run: LearnerSpec) -> list[str]:
     config = trainer_config(run, "", run.policy.context).actor_rollout_ref
     attention = config.model.override_config.get("attn_implementation", "flash_attention_2")
     needed = [config.rollout.name, *(["flash_attn"] if attention == "flash_attention_2" else [])]
@@ -128,7 +128,7 @@ def check_heads(config: DictConfig, model: Any) -> None:
             raise InputError(f"{_LABEL}.{key}: {parts} does not divide the policy's {heads} attention heads")
 
 
-def trainer_environment(run: RunConfig) -> dict[str, str]:
+def trainer_environment(run: LearnerSpec) -> dict[str, str]:
     """For every process of verl's."""
     from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 

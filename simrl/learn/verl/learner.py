@@ -3,8 +3,8 @@
 import asyncio
 import json
 import math
+from collections import deque
 from collections.abc import Sequence
-from itertools import chain, count
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
@@ -14,10 +14,10 @@ from typing import Any
 import ray
 
 from simrl.core.draws import seed_for, stream
-from simrl.core.episode import Episode
+from simrl.core.episode import Episode, is_flat
 from simrl.core.errors import Place, refuse_newer
 from simrl.core.files import written_whole
-from simrl.learn.objective import is_flat
+from simrl.learn.protocol import Group, GroupRequest, Learner, LearnerSpec
 from simrl.learn.start import Start
 from simrl.learn.verl.buffer import Assignment
 from simrl.learn.verl.config import check_heads, trainer_config
@@ -28,7 +28,6 @@ from simrl.models.local.policy import weights_sha256
 from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
-from simrl.train.plan import Plan
 
 CHECKPOINT_VERSION = 1
 _MARK = "simrl.json"
@@ -45,17 +44,18 @@ _AS_LOCAL = {
 }
 
 
-class VerlLearner:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._config = plan.config
+class VerlLearner(Learner):
+    def __init__(self, spec: LearnerSpec) -> None:
+        self._spec = spec
+        self._submitted: deque[list[Assignment]] = deque()
         self._checkpoint: Path | None = None
         """One that holds the present weights."""
 
-    def load(self, source: str, example: Task) -> str:
-        self._start = start = Start.of(source, self._config.policy)
-        start.prompt_tokens(example)
-        config = trainer_config(self._config, source, start.limits.context)
+    def load(self, source: str, examples: Sequence[Task]) -> str:
+        self._start = start = Start.of(source, self._spec.policy)
+        for task in examples:
+            start.prompt_tokens(task)
+        config = trainer_config(self._spec, source, start.limits.context)
         check_heads(config, start.config)
         self._trainer = Trainer(config)
         self._rollout = self._trainer.config.actor_rollout_ref.rollout
@@ -63,29 +63,32 @@ class VerlLearner:
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         self._trainer.wake()
-        start, seed = self._start, seed_for("evaluation", self._config.seed)
+        start, seed = self._start, seed_for("evaluation", self._spec.seed)
         sampling = {name: self._rollout[name] for name in ("temperature", "top_p", "top_k")}
         policy = EnginePolicy(self._trainer.get_llm_client(), self._rollout.name, sampling, start.chat, start.limits)
-        environments = pool.environments(min(self._config.pool.episodes, len(tasks)))
+        environments = pool.environments(min(self._spec.concurrency, len(tasks)))
         rollouts = asyncio.run(
             run_episodes(environments, tasks, lambda index, task: policy.agent(task, stream(seed, index)))
         )
         return [rollout.episode for rollout in rollouts]
 
-    def train(
-        self, pool: SimulatorPool, tasks: Sequence[Task], group_size: int, step: int
-    ) -> tuple[list[Episode], dict[str, float]]:
-        config, size = self._config, group_size
-        seed = seed_for("training", config.seed, step)
-        environments = math.ceil(config.pool.episodes / self._rollout.agent.num_workers)
-        spare = (self._plan.tasks.training(f"refill {step}", config.seed, index, 1)[0] for index in count())
-        endless = chain(tasks, (task.under(tasks[0].perturbations) for task in spare))
-        self._checkpoint = None
-        episodes, figures = self._trainer.train(
-            step, (Assignment(pool, task, self._start.limits, seed, environments) for task in endless)
+    def submit(self, pool: SimulatorPool, groups: Sequence[GroupRequest], spares: Sequence[GroupRequest] = ()) -> None:
+        """verl's synchronous trainer rolls them out in its own step."""
+        concurrency = math.ceil(self._spec.concurrency / self._rollout.agent.num_workers)
+        self._submitted.append(
+            [Assignment(group, pool, self._start.limits, concurrency) for group in (*groups, *spares)]
         )
-        rewards = [[episode.reward for episode in episodes[at : at + size]] for at in range(0, len(episodes), size)]
-        return episodes, _metrics(figures) | {"learner/flat_groups": fmean(map(is_flat, rewards))}
+
+    def step(self) -> tuple[list[Group], dict[str, float]]:
+        assignments, size = self._submitted.popleft(), self._spec.group_size
+        step, self._checkpoint = assignments[0].group.step, None
+        episodes, metrics = self._trainer.train(step, iter(assignments))
+        groups = [
+            Group.of(assignment.group, episodes[at : at + size], step - 1)
+            for assignment, at in zip(assignments, range(0, len(episodes), size), strict=False)
+        ]
+        flat = fmean(is_flat([episode.reward for episode in group.episodes]) for group in groups)
+        return groups, _metrics(metrics) | {"learner/flat_groups": flat}
 
     def save(self, checkpoint: Path) -> None:
         with written_whole(checkpoint) as scratch:
@@ -113,10 +116,10 @@ class VerlLearner:
         return weights_sha256(folder)
 
 
-def _metrics(figures: dict[str, Any]) -> dict[str, float]:
+def _metrics(metrics: dict[str, Any]) -> dict[str, float]:
     """All of verl's, and some of them again under the names that the local learner uses."""
     numbers = {
-        name: float(value) for name, value in figures.items() if isinstance(value, Real) and math.isfinite(value)
+        name: float(value) for name, value in metrics.items() if isinstance(value, Real) and math.isfinite(value)
     }
     renamed = {ours: numbers[theirs] for ours, theirs in _AS_LOCAL.items() if theirs in numbers}
     return renamed | {f"verl/{name}": value for name, value in numbers.items()}

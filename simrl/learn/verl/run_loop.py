@@ -16,10 +16,10 @@ class RunLoop(EpisodeLoop):
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
         group, member = int(row["index"]), row["session_id"]
         given: Assignment = await _buffer().assignment.remote(group)
-        draws = (given.seed, group * self.rollout_config.n + member)
+        draws = (given.group.seed, group * self.rollout_config.n + member)
         try:
-            async with _room(given.environments):
-                episode, outputs = await self.play(given.pool, given.task, sampling_params, given.limits, draws)
+            async with _room(given.concurrency):
+                episode, outputs = await self.play(given.pool, given.group.task, sampling_params, given.limits, draws)
         except Exception as error:
             # verl would log it, and train on as if the episode had never been asked for.
             await _buffer().record.remote(group, member, error)
@@ -34,5 +34,5 @@ def _buffer() -> Any:
 
 
 @cache
-def _room(environments: int) -> asyncio.Semaphore:
-    return asyncio.Semaphore(environments)
+def _room(concurrency: int) -> asyncio.Semaphore:
+    return asyncio.Semaphore(concurrency)

@@ -22,8 +22,6 @@ from simrl.core.errors import RunFailure
 from simrl.learn.verl.buffer import BUFFER, Assignment, RolloutBuffer
 
 _POLL_S = 0.1
-_MOST_REFILLS = 10
-"""Times a step's groups. verl's own group filter would ask without end for a group that is not flat."""
 
 
 class _NothingToLearn(Exception):
@@ -109,14 +107,16 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
 
     def _add_prompts_to_generate(self, count: int) -> int:
         """Play so many groups to their end."""
-        if len(self._episodes) > _MOST_REFILLS * self.config.data.train_batch_size * self._group_size:
-            raise RunFailure(f"algorithm.filter_groups kept too few of {len(self._episodes)} episodes to make a step")
         given = dict(islice(self._assignments, count))
+        if len(given) < count:  # verl's own group filter would ask without end for a group that is not flat.
+            raise RunFailure(f"algorithm.filter_groups kept too few of {len(self._episodes)} episodes to make a step")
         ray.get(self._buffer.assign.remote(given))
         rows: dict[str, list[Any]] = {
             "uid": [uuid4().hex for _ in given],
             "index": list(given),
-            "raw_prompt": [[{"role": "user", "content": assignment.task.prompt}] for assignment in given.values()],
+            "raw_prompt": [
+                [{"role": "user", "content": assignment.group.task.prompt}] for assignment in given.values()
+            ],
         }
         batch = tensordict_utils.get_tensordict({name: _objects(column) for name, column in rows.items()})
         tensordict_utils.assign_non_tensor_data(batch, "global_steps", self.global_steps)

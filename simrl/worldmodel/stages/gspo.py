@@ -9,7 +9,7 @@ from typing import Any, Literal
 from simrl.core.console import progress_bars
 from simrl.core.draws import stream
 from simrl.learn.lora import merged, with_lora
-from simrl.learn.settings import usual_rl_lr
+from simrl.learn.settings import default_rl_lr
 from simrl.models.chat import ModelSettings
 from simrl.models.local.policy import save_policy
 from simrl.models.local.sampler import TransformersSampler
@@ -37,7 +37,7 @@ class Gspo:
         # One turn a trajectory: turns that share a prefix were found to collapse the reward.
         self._train, self._test = job.queries(1, lambda q: len(self._prompt(q)) + self._max_tokens <= student.context)
         self._steps = job.steps(len(self._train), _TINY_STEPS)
-        self._lr = job.settings.lr or usual_rl_lr(is_tiny=student.is_tiny, lora_rank=job.settings.lora_rank)
+        self._lr = job.settings.lr or default_rl_lr(is_tiny=student.is_tiny, lora_rank=job.settings.lora_rank)
         if judge and score.model:
             judge = judge.model_copy(update={"name": asking.name(score.model)})
         self._verl = None

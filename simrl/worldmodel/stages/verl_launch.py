@@ -20,8 +20,8 @@ from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import remove
 from simrl.core.validation import validate
 from simrl.learn.verl.options import process_environment
+from simrl.rollout.actors import check_shared
 from simrl.rollout.cluster import RaySettings, ray_cluster
-from simrl.train.placement import check_shared
 from simrl.worldmodel.stages.stage import Job
 from simrl.worldmodel.stages.verl_config import VerlJob
 

@@ -11,7 +11,7 @@ ON_GPUS = ("policy.model=some/model", "learner.gpus_per_node=8")
 
 
 def run_config(*overrides):
-    return config("scenario=mcp_perturb", "learner=verl", *overrides)
+    return config("scenario=mcp_perturb", "learner=verl", *overrides).learner_spec
 
 
 def test_a_runs_settings_reach_verl_and_its_own_options_win():

@@ -46,7 +46,7 @@ def test_verl_trains_on_the_tasks_and_faults_of_a_local_run_and_leaves_the_same_
 
     assert (summary["evaluated_on"], summary["after"]["perturbed"]["episodes"]) == ("real", 6)
     assert (tmp_path / "policy/model.safetensors").is_file()
-    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["step-3"]
+    assert max(path.name for path in tmp_path.glob("checkpoints/*")) == "step-3"
     assert any(tmp_path.glob("wandb/offline-run-*"))
     assert cli("compare", tmp_path, "--json").json["arms"]["controlled"]["perturbed"]["mean"] is not None
 

@@ -1,0 +1,73 @@
+"""Watching a run: what it spends, how it progresses, and when it must stop."""
+
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from rich.progress import Progress
+
+from simrl.core.episode import Episode, describe_failures
+from simrl.core.errors import RunFailure
+from simrl.envs.world_model.metrics import simulation_metrics
+from simrl.models.spending import check_budget, rates
+from simrl.runs.flat_groups import flat_metrics, flat_summary, progress_note
+from simrl.runs.store import RunStore
+from simrl.runs.summary import step_metrics, total_counts
+from simrl.runs.tracking import Tracker
+from simrl.train.plan import Plan
+
+_MOST_BAD_STEPS = 3
+_RECENT_STEPS = 10
+
+
+class Monitor:
+    def __init__(self, plan: Plan, store: RunStore, tracker: Tracker, bars: Progress) -> None:
+        self.bars = bars
+        self.spent = Counter[str](store.facts().get("spent", {}))
+        """By this run so far, in earlier starts too, and on steps that it had to repeat."""
+        self.bad_steps = 0
+        """How many in a row have just had half of their episodes or more fail."""
+        self._config = plan.config
+        self._tools = list(dict.fromkeys(tool.name for scenario in plan.mixture.scenarios for tool in scenario.tools))
+        self._store = store
+        self._tracker = tracker
+        self._recent: deque[Mapping[str, float]] = deque(maxlen=_RECENT_STEPS)
+
+    def begin_training(self, done: int) -> None:
+        self._bar = self.bars.add_task("training", total=self._config.train.steps, completed=done)
+
+    def measure(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        """A step's metrics. Raises `RunFailure` after too many bad steps in a row."""
+        counts = self.spend(episodes)
+        self.bad_steps = self.bad_steps + 1 if mostly_failed(episodes) else 0
+        if self.bad_steps == _MOST_BAD_STEPS:
+            cause = describe_failures(episodes)
+            raise RunFailure(f"stopped after {self.bad_steps} bad steps in a row; in the last, {cause}")
+        spent = {f"spent/{name}": rate for name, rate in rates(counts).items()}
+        return step_metrics(episodes, self._tools) | flat_metrics(episodes) | simulation_metrics(counts) | spent
+
+    def report(self, step: int, metrics: Mapping[str, float], episodes: Sequence[Episode]) -> None:
+        self._tracker.log_step(step, metrics, episodes)
+        self._recent.append(metrics)
+        success = fmean(recent["train/success"] for recent in self._recent)
+        description = f"training, success {success:.2f}, {progress_note(flat_summary(self._recent))}"
+        self.bars.update(self._bar, advance=1, description=description)
+
+    def spend(self, episodes: Sequence[Episode]) -> Counter[str]:
+        if counts := total_counts(episodes):
+            self.spent.update(counts)
+            self._store.put_facts(spent=self.spent)
+        return counts
+
+    def check_budgets(self) -> None:
+        """Each actor knows only what it has spent itself, since it started."""
+        config = self._config
+        if config.judge.configured:
+            check_budget(config.judge, self.spent, ["judge"])
+            check_budget(config.world_model, self.spent, ["simulator"])
+        else:  # The world model judges too, out of its one budget.
+            check_budget(config.world_model, self.spent, ["simulator", "judge"])
+
+
+def mostly_failed(episodes: Sequence[Episode]) -> bool:
+    return 2 * sum(episode.grade is None for episode in episodes) >= len(episodes)
