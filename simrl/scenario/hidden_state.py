@@ -131,7 +131,7 @@ class StateSpec(Model):
                 tables[name] = fixed
                 continue
             tables[name] = rows = fill(table.draw(rng) if isinstance(table, GeneratedTable) else table, values)
-            if isinstance(table, list) and _could_swap(table, rows):
+            if isinstance(table, GeneratedTable) or _could_swap(table, rows):
                 ordered[name] = in_order(rows)
         files = {
             workspace_path(fill_text(path, values)): content and fill_text(content, values)

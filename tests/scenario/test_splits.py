@@ -27,6 +27,8 @@ def both_splits(loaded, trained=150, evaluated=150):
 @pytest.mark.parametrize(
     "state",
     [
+        "state: {tables: {t: {rows: 3, columns: {id: {range: [1, 6], unique: true}}}}}",
+        "state: {tables: {t: {rows: 3, columns: {colour: [red, green, blue, grey]}}}}",
         "state: {tables: {t: [n: '{a}', n: '{b}']}}\nvars: {a: {range: [1, 6]}, b: {range: [1, 6]}}",
         "state: {schema: 'CREATE TABLE t AS SELECT random() % 4 AS n UNION ALL SELECT random() % 4'}",
     ],
