@@ -43,4 +43,4 @@ class DeadLink(Refusal):
 def _link(request: Request) -> str:
     """What is dead: the call's URL, however it is spelt, or else that very call."""
     call = request.call
-    return digest(call.name, address(url) if (url := url_of(call)) else call.arguments)
+    return digest(call.name, address(url)) if (url := url_of(call)) else request.context.call_key(call)

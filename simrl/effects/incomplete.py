@@ -25,17 +25,19 @@ class Incomplete(Effect):
         return replace(fault, facts={"share_left_out": self.fraction})
 
     def change(self, text: str, fault: Fault, request: Request) -> str | None:
-        whole = json_or_text(text)
+        whole, fresh = json_or_text(text), _fresh_share(request)
         body: Any = {"items": whole} if isinstance(whole, list) else whole
         # A batch's `failed` stays whole: the policy could not tell a dropped failure from a success.
         lists = [k for k, v in body.items() if isinstance(v, list) and k != "failed"] if isinstance(body, dict) else []
         if lists:
             key = max(lists, key=lambda name: len(body[name]))
-            kept = body[key][: self._kept(len(body[key]))]
+            # Asked for everything twice, a tool may answer so, and the first half would hold it all.
+            items = list({to_json(item): item for item in body[key]}.values()) if fresh < 1 else body[key]
+            kept = items[: self._kept(len(items))]
             return to_json(body | {key: kept, "incomplete": True}) if body[key] else None
         if not text or (isinstance(body, dict) and "failed" in body):
             return None
-        return f"{text[: self._kept(len(text))]}\n{INCOMPLETE_MARK}"
+        return f"{text[: self._kept(int(len(text) * fresh))]}\n{INCOMPLETE_MARK}"
 
     def _kept(self, length: int) -> int:
         return length - share_of(length, self.fraction)
@@ -49,3 +51,10 @@ class Incomplete(Effect):
             return False
         text = to_json({key: value for key, value in body.items() if value}) if isinstance(body, dict) else reply.text
         return _MARKED.search(text) is not None
+
+
+def _fresh_share(request: Request) -> float:
+    """The share of a list argument that is no repeat. Of several lists, the smallest."""
+    call = request.call
+    lists = ((name, value) for name, value in call.arguments.items() if isinstance(value, list) and value)
+    return min((len(set(request.context.item_keys(call, *named))) / len(named[1]) for named in lists), default=1)

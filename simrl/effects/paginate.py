@@ -92,7 +92,8 @@ class Paginate(Effect):
         """A cursor continues its snapshot whether or not the perturbation fires again."""
         if not isinstance(page := request.resumes, _Page):
             return await proceed(request)
-        return page.effect._show(page, Draft(request.call, page.snapshot, executed=True), request)
+        draft = page.effect._show(page, Draft(request.call, page.snapshot, executed=True), request)
+        return replace(draft, truth=draft.reply)  # The page is the true reply, should another effect change it.
 
     def _show(self, page: _Page, draft: Draft, request: Request) -> Draft:
         cursors, end = request.context.memory(_Cursors), page.start + self.page_size

@@ -1,14 +1,17 @@
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from random import Random
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from simrl.core.calls import Call, Observation, json_or_text, to_json
 from simrl.core.content import FAILURE_KEY, mentions, scalars
 from simrl.core.errors import suggest
+from simrl.core.state import State
 from simrl.core.validation import Name
 from simrl.effects.base import Effect, Share, share_of
-from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Request
+from simrl.effects.protocol import Context, Draft, Fault, Narration, Proceed, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
@@ -56,12 +59,15 @@ class PartialFailure(Effect):
 
     async def apply(self, fault: Fault, request: Request, proceed: Proceed) -> Draft:
         call = request.call
-        items = call.arguments.get(self.argument)
-        if not (isinstance(items, list) and items):
+        if not (items := self._batch(request)):
             return await proceed(request)
-        failing = set(Random(fault.seed).sample(range(len(items)), share_of(len(items), self.fraction)))
-        failed = [item for index, item in enumerate(items) if index in failing]
-        if rest := [item for index, item in enumerate(items) if index not in failing]:
+        keys = request.context.item_keys(call, self.argument, items)
+        distinct: dict[str, Any] = {}
+        for key, item in zip(keys, items, strict=True):
+            distinct.setdefault(key, item)
+        failing = self._failing(distinct, Random(fault.seed), request.context)
+        failed = [item for key, item in distinct.items() if key in failing]
+        if rest := [item for key, item in zip(keys, items, strict=True) if key not in failing]:
             part = Call(call.name, call.arguments | {self.argument: rest})
             draft = replace(await proceed(replace(request, call=part)), call=call)
         else:
@@ -71,6 +77,26 @@ class PartialFailure(Effect):
             return draft
         reply = draft.reply and Observation(to_json({"result": json_or_text(draft.reply.text), "failed": failed}))
         return draft.under(replace(fault, facts={"failed": failed}), reply)
+
+    def _batch(self, request: Request) -> list[Any]:
+        """Where the schema lets a list be written as its one item or as JSON text, those are batches too."""
+        tool = request.context.tools[request.call.name]
+        given = (tool.defaults | request.call.arguments).get(self.argument)
+        if isinstance(given, list):
+            return given
+        schema = tool.properties.get(self.argument)
+        if given is None or schema is None or ('"type"' in (text := to_json(schema)) and '"array"' not in text):
+            return []
+        return parsed if isinstance(given, str) and isinstance(parsed := json_or_text(given), list) else [given]
+
+    def _failing(self, items: dict[str, Any], rng: Random, context: Context) -> set[str]:
+        """A share of the items, and no smaller a share of the real ones: made-up items cannot take their failures."""
+        drawn = rng.sample(list(items), share_of(len(items), self.fraction))
+        real = _real(items, context)
+        chosen, known = set(drawn), set(real)
+        spared, padding = [key for key in real if key not in chosen], [key for key in drawn if key not in known]
+        short = max(0, share_of(len(real), self.fraction) - (len(real) - len(spared)))
+        return {*drawn, *rng.sample(spared, short)} - set(padding[:short])
 
     def describe(self) -> str:
         return (
@@ -90,3 +116,25 @@ class PartialFailure(Effect):
             for item in fault.facts["failed"]
             if (values := list(scalars(item)))
         )
+
+
+def _real(items: dict[str, Any], context: Context) -> list[str]:
+    """The keys of the items that the policy did not make up: they occur in the task, in a reply or in the state."""
+    replies = (turn.truth or turn.observation for turn in context.turns if not turn.is_error)
+    seen = _words("\n".join([context.task.prompt, *replies]))
+
+    def is_real(value: str) -> bool:
+        words = _words(value.removesuffix(".0"))
+        return words <= seen or words <= _stored_words(context.task.initial_state)
+
+    return [key for key, item in items.items() if any(map(is_real, scalars(item)))]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"-?\w+", text.casefold()))
+
+
+@lru_cache(maxsize=4)
+def _stored_words(snapshot: bytes) -> set[str]:
+    with State(snapshot) as state:
+        return _words("\n".join(scalars([state.tables(), list(state.files)])))

@@ -80,6 +80,12 @@ class Context(Protocol):
     def memory(self, kind: Callable[[], T]) -> T:
         """The episode's one instance of this class, in which an effect keeps its state."""
 
+    def call_key(self, call: Call) -> str:
+        """The same for all the spellings of one call."""
+
+    def item_keys(self, call: Call, argument: str, items: list[Any]) -> list[str]:
+        """The same for all the spellings of one item of a list argument."""
+
     def fill(self, text: str, request: "Request", fault: Fault) -> str:
         """An author's text, with its placeholders filled in."""
 

@@ -11,6 +11,7 @@ from simrl.effects.base import Effect
 from simrl.effects.protocol import Draft, Fault, Proceed, Request
 from simrl.envs.protocol import Backend
 from simrl.envs.schedule import Schedule
+from simrl.scenario.sameness import call_key, item_keys
 from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import fill_text
@@ -55,6 +56,12 @@ class Faults:
     def memory(self, kind: Callable[[], T]) -> T:
         memory: T = self._memories.setdefault(kind, kind())
         return memory
+
+    def call_key(self, call: Call) -> str:
+        return call_key(self.tools[call.name], call.arguments)
+
+    def item_keys(self, call: Call, argument: str, items: list[Any]) -> list[str]:
+        return item_keys(self.tools[call.name], argument, items)
 
     def fill(self, text: str, request: Request, fault: Fault) -> str:
         return fill_text(text, self.task.vars)
