@@ -14,6 +14,9 @@ class Setting(NamedTuple):
     condition: str
 
 
+Play = Callable[[Setting, Sequence[Task]], Sequence[Episode]]
+
+
 def conditions(scenario: Scenario, tasks: Sequence[Task], per_perturbation: int) -> dict[str, list[Task]]:
     """The tasks clean, perturbed and under the held-out perturbations; and the first few under each one alone."""
     named = {"clean": (), "perturbed": scenario.perturbations_for("perturbed")}
@@ -25,9 +28,7 @@ def conditions(scenario: Scenario, tasks: Sequence[Task], per_perturbation: int)
     return result
 
 
-def evaluate(
-    wanted: Mapping[Setting, Sequence[Task]], play: Callable[[Setting, Sequence[Task]], Sequence[Episode]]
-) -> Iterator[tuple[Setting, Sequence[Episode]]]:
+def evaluate(wanted: Mapping[Setting, Sequence[Task]], play: Play) -> Iterator[tuple[Setting, Sequence[Episode]]]:
     """Each setting's episodes as they end, so that a later failure loses none of them.
 
     With one perturbation or none, two conditions are the same, and are played and paid for once.

@@ -1,8 +1,11 @@
 import json
+import shutil
 from itertools import count
+from pathlib import Path
 
 import pytest
 
+from simrl.runs.store import RunStore
 from tests.servers import LENGTH_STOP, NULL_CONTENT, OVERFLOW, Reply, error
 
 CLOSE = Reply(calls=[("close_issues", {"ids": [1, 2, 3, 4, 5]})])
@@ -188,3 +191,20 @@ def test_a_real_model_that_cannot_call_tools_scores_nothing_and_is_told_why(cli,
     result = cli("eval", tracker(), *who, "--tasks", 1, "-k", 2, "--max-tokens", 6)
     assert "clean 0.00 0.00 to 1.00 0.00 0.00 2" in " ".join(result.out.split())
     assert "never called a tool" in result.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("inside", ["", "policy"])
+def test_a_runs_policy_is_sampled_as_the_run_did_and_may_be_greedy(cli, tmp_path, inside):
+    samples = shutil.copytree(Path(__file__).parents[1] / "formats/0.1", tmp_path / "samples")
+
+    def evaluated(*flags):
+        where = ("--checkpoint", samples / "run" / inside, "--per-perturbation", 0)
+        return cli("eval", samples / "scenario.yaml", *where, "--tasks", 2, "-k", 3, "--json", *flags).json["clean"]
+
+    greedy = evaluated("--temperature", 0)
+    assert greedy["pass_at_k"]["3"] == greedy["pass_hat_k"]["3"] and greedy["calls"] > 0
+    store = RunStore(samples / "run")
+    config = store.facts()["config"]
+    store.put_facts(config=config | {"policy": config["policy"] | {"turn_tokens": 2}})
+    assert evaluated()["truncated"] == 1 > evaluated("--max-tokens", 200, "--temperature", 0)["truncated"]

@@ -24,7 +24,7 @@ from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.splits import TaskSource
-from simrl.train.evaluation import conditions
+from simrl.train.evaluation import Setting, conditions, evaluate
 
 
 @with_option_groups
@@ -45,7 +45,7 @@ def command(
         typer.Option(min=0, metavar="TASKS", help="How many to try under each perturbation alone. By default, all."),
     ] = None,
     seed: Annotated[int, typer.Option(help="For the agent's sampling. The tasks and faults stay the same.")] = 0,
-    temperature: Annotated[float | None, typer.Option(help="By default the server's, or 1 for a checkpoint.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="By default the server's or the run's, or else 1.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="For one turn of the agent.")] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="How many episodes run at once.")] = 16,
     env: Env = "grounded",
@@ -55,13 +55,11 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Score an agent on a scenario: success, pass@k and pass^k, clean and under each perturbation."""
-    from simrl.cli.trial import checkpoint_candidate, endpoint_candidate, try_conditions
-    from simrl.cli.trial_report import figures, show
+    from simrl.cli.eval_agents import checkpoint_candidate, endpoint_candidate, playing
+    from simrl.cli.eval_report import metrics, show
 
     if bool(agent) == bool(checkpoint) or (agent_name and not agent):
         raise InputError("name one thing to evaluate: --agent URL [--agent-name NAME], or --checkpoint PATH")
-    if checkpoint and temperature == 0:
-        raise InputError("--temperature: a checkpoint is sampled, so give it one above 0")
     asking = {"temperature": temperature, "max_tokens": max_tokens, "concurrency": concurrency}
     settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=models.token_budget, **asking)
     loaded = load_scenario(scenario, packs or ())
@@ -73,30 +71,26 @@ def command(
         _create(out)
 
     report: dict[str, Any] = {"scenario": loaded.name, "env": env, "simulator": spec.describe()}
-    results: dict[str, list[Episode]] = {}
-
-    def keep(condition: str, episodes: list[Episode]) -> None:
-        results[condition] = episodes
-        if out:
-            _append(out, condition, episodes)
-
-    async def evaluate() -> None:
-        async with (
-            endpoint_candidate(settings)
-            if settings
-            else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=spec.answers_at_once)
-        ) as candidate:
-            report["agent"] = candidate.name
-            await try_conditions(candidate, spec, planned, keep, tries=tries, seed=seed, concurrency=concurrency)
-
+    results: dict[str, Sequence[Episode]] = {}
+    wanted = {Setting(env, name): [task for task in drawn for _ in range(tries)] for name, drawn in planned.items()}
+    opening = (
+        endpoint_candidate(settings)
+        if settings
+        else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=spec.answers_at_once)
+    )
     try:
-        asyncio.run(evaluate())
+        asyncio.run(spec.preflight(task for drawn in planned.values() for task in drawn))
+        with playing(opening, spec, concurrency, seed) as (report["agent"], play):
+            for (_, condition), episodes in evaluate(wanted, play):
+                results[condition] = episodes
+                if out:
+                    _append(out, condition, episodes)
     finally:
         # What has been paid for is reported, also when a failure or an interrupt ends the work early.
         if graded := any(episode.grade for episodes in results.values() for episode in episodes):
             distinct = len({task.fingerprint for task in source.evaluation})
             report |= {"evaluated_on": source.evaluated_on, "tasks": tasks, "distinct_tasks": distinct, "tries": tries}
-            report |= {"complete": len(results) == len(planned)} | figures(results, tries)
+            report |= {"complete": len(results) == len(planned)} | metrics(results, tries)
             if as_json:
                 print(to_json(report))
             else:

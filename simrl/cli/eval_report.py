@@ -7,24 +7,23 @@ from typing import Any
 from rich.table import Table
 
 from simrl.core.console import out
-from simrl.core.episode import ONLY, Episode
+from simrl.core.episode import Episode
 from simrl.core.text import printable_line
 from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import rates
 from simrl.rollout.chat_policy import AGENT_FAILURES
 from simrl.runs.passes import score_tries
-from simrl.runs.summary import spending, total_counts
+from simrl.runs.summary import nested, spending, total_counts
 
 
-def figures(results: Mapping[str, Sequence[Episode]], tries: int) -> dict[str, Any]:
-    scores = {name: _score(episodes, tries) for name, episodes in results.items()}
-    alone = {name.removeprefix(ONLY): scores.pop(name) for name in list(scores) if name.startswith(ONLY)}
+def metrics(results: Mapping[str, Sequence[Episode]], tries: int) -> dict[str, Any]:
+    scores = nested({name: _score(episodes, tries) for name, episodes in results.items()})
     # Conditions that are the same share their episodes, which were spent once.
     episodes = list({id(episode): episode for group in results.values() for episode in group}.values())
     counts = total_counts(episodes)
     spent = {name: count for name, count in sorted(spending(counts).items()) if name != AGENT_FAILURES}
     return scores | {
-        "per_perturbation": alone,
+        "per_perturbation": scores.get("per_perturbation", {}),
         "model_derived": any(episode.grade and episode.grade.model_derived for episode in episodes),
         "failures": dict(Counter(episode.failure for episode in episodes if episode.failure).most_common(5)),
         "spent": spent | rates(counts),

@@ -1,0 +1,124 @@
+"""The agent that `simrl eval` scores, an endpoint or a checkpoint, and its environments in this process."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rich.markup import escape
+from rich.progress import Progress
+
+from simrl.core.console import err
+from simrl.core.episode import Episode
+from simrl.core.errors import EnvironmentFailure, RunFailure
+from simrl.envs.factory import EnvironmentSpec
+from simrl.envs.protocol import Environment
+from simrl.learn.settings import PolicySettings
+from simrl.models.chat import ModelSettings
+from simrl.models.opening import open_model
+from simrl.rollout.chat_policy import run_chat_agents
+from simrl.rollout.token_policy import transformers_policy
+from simrl.runs.store import FILE_NAME, RunStore
+from simrl.scenario.tasks import Task
+from simrl.train.evaluation import Play, Setting
+
+OnEpisode = Callable[[Episode], object]
+
+_FAILURES_IN_A_ROW = 16
+_CONTEXT = 32_768
+"""For a checkpoint that no run trained."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What is being evaluated."""
+
+    name: str
+    run: Callable[[Sequence[Environment], Sequence[Task], int, OnEpisode], Awaitable[list[Episode]]]
+
+
+@asynccontextmanager
+async def endpoint_candidate(settings: ModelSettings) -> AsyncIterator[Candidate]:
+    model = open_model(settings)
+    try:
+        try:
+            name = await model.name()
+        except (EnvironmentFailure, RunFailure) as error:
+            raise RunFailure(f"the agent: {error}") from None
+        yield Candidate(name, partial(run_chat_agents, model))
+    finally:
+        await model.close()
+
+
+@asynccontextmanager
+async def checkpoint_candidate(
+    source: str, device: str, temperature: float | None, max_tokens: int | None, *, lockstep: bool
+) -> AsyncIterator[Candidate]:
+    """A run's policy is sampled as the run sampled it, unless these say otherwise."""
+    from simrl.learn.start import Start
+
+    trained = Path(source, "policy")
+    settings = _settings_of_run(trained if trained.is_dir() else Path(source)) or PolicySettings.model_construct(
+        model=source, temperature=1.0, context=_CONTEXT, turn_tokens=None, template={}
+    )
+    settings = settings.model_copy(update={"turn_tokens": max_tokens or settings.turn_tokens})
+    start = Start.of(str(trained) if trained.is_dir() else source, settings)
+    model = start.load(device, "float32" if device == "cpu" else "bfloat16")
+    temperature = settings.temperature if temperature is None else temperature
+    policy = transformers_policy(model, start.tokenizer, start.chat, start.limits, temperature)
+
+    async def run(
+        environments: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode
+    ) -> list[Episode]:
+        return [
+            episode for episode, _ in await policy.run(environments, tasks, seed, lockstep=lockstep, on_episode=tell)
+        ]
+
+    yield Candidate(source, run)
+
+
+@contextmanager
+def playing(
+    opening: AbstractAsyncContextManager[Candidate], spec: EnvironmentSpec, concurrency: int, seed: int
+) -> Iterator[tuple[str, Play]]:
+    """The agent's name, and what plays tasks with it. Its environments stay open for the length of the block."""
+    stack = AsyncExitStack()
+
+    async def play(setting: Setting, tasks: Sequence[Task]) -> list[Episode]:
+        while len(environments) < min(concurrency, spec.capacity or concurrency, len(tasks)):
+            environments.append(await stack.enter_async_context(spec.opened()))
+        with _watching(setting.condition, len(tasks)) as on_episode:
+            return await candidate.run(environments, tasks, seed, on_episode)
+
+    with asyncio.Runner() as runner:
+        try:
+            candidate = runner.run(stack.enter_async_context(opening))
+            environments: list[Environment] = []
+            yield candidate.name, lambda setting, tasks: runner.run(play(setting, tasks))
+        finally:
+            runner.run(stack.aclose())
+
+
+def _settings_of_run(policy: Path) -> PolicySettings | None:
+    run = policy.resolve().parent
+    config = RunStore(run).facts().get("config") if policy.is_dir() and (run / FILE_NAME).is_file() else None
+    return PolicySettings.model_validate(config["policy"]) if config else None
+
+
+@contextmanager
+def _watching(condition: str, total: int) -> Iterator[OnEpisode]:
+    """Shows progress, and stops when nothing but failures comes in."""
+    failures = 0
+
+    def on_episode(episode: Episode) -> None:
+        nonlocal failures
+        progress.advance(bar)
+        failures = failures + 1 if episode.failure else 0
+        if failures == _FAILURES_IN_A_ROW:
+            raise RunFailure(f"{failures} episodes in a row failed under {condition}; the last: {episode.failure}")
+
+    with Progress(console=err, transient=True, disable=not err.is_terminal) as progress:
+        bar = progress.add_task(escape(condition), total=total)
+        yield on_episode
