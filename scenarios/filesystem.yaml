@@ -246,7 +246,11 @@ tasks:
       drafts included, one a line.
     checks:
       - {file: owners.txt, contains: ["{owner}", Ingrid]}
-      - {sql: "SELECT count(*) FROM files WHERE path = 'owners.txt' AND content LIKE '%Tomas%'", equals: 0}
+      # Without those two, no name is left.
+      - sql: >-
+          SELECT count(*) FROM files
+          WHERE path = 'owners.txt' AND replace(replace(content, :owner, ''), 'Ingrid', '') GLOB '*[A-Za-z]*'
+        equals: 0
       - {unchanged: "SELECT * FROM files WHERE path != 'owners.txt'"}
     solution:
       - {name: search_files, arguments: {path: notes, pattern: "**/*.md"}}

@@ -12,6 +12,7 @@ from simrl.core.calls import Call
 from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.envs.protocol import Environment
+from simrl.scenario.builtin_tools import GIVE_UP
 from simrl.scenario.tasks import Script, Task
 
 __all__ = ["check_environment"]
@@ -38,6 +39,8 @@ async def check_environment(
         environment = opened()
         await _check_grades(environment, clean, solution)
         await _check_wrong_calls(environment, clean, solution)
+        if GIVE_UP in task.tools:
+            await _check_giving_up(environment, clean)
         for repeated in (clean, task) if task.perturbations else (clean,):
             await _check_repeats(environment, repeated, solution, exact_replies)
         if isolated:
@@ -70,6 +73,12 @@ async def _check_wrong_calls(environment: Environment, task: Task, solution: Scr
         _require(turn.is_error and not turn.executed, "a wrong call must be an error that did not execute", call)
     await _steps(environment, solution.calls)
     _require((await _grade(environment, solution.answer)).success, "an episode must go on unharmed after a wrong call")
+
+
+async def _check_giving_up(environment: Environment, task: Task) -> None:
+    (turn,), grade = await _play(environment, task, Script((Call(GIVE_UP.name, {"reason": "No."}),)))
+    _require(turn.ends_episode, "the turn of give_up must end the episode", turn)
+    _require(grade.gave_up and not (grade.success or grade.reward), "giving up with no fault must earn nothing", grade)
 
 
 async def _check_repeats(environment: Environment, task: Task, solution: Script, exact_replies: bool) -> None:

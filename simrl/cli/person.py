@@ -93,4 +93,5 @@ def show_result(episode: Episode, console: Console) -> None:
     for check in episode.grade.failed_checks:
         console.print(printable(f"failed: {check}"), style="red", soft_wrap=True)
     derived = " (from a model-derived state)" if episode.grade.model_derived else ""
-    console.print(f"{episode.status}, reward {episode.grade.reward:g}{derived}\n", style="bold")
+    outcome = "gave up" if episode.grade.gave_up else "false success" if episode.grade.false_success else episode.status
+    console.print(f"{outcome}, reward {episode.grade.reward:g}{derived}\n", style="bold")

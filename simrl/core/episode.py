@@ -31,6 +31,8 @@ class Turn:
     """What the turn spent, by name: real calls, simulator tokens and so on."""
     time: float = 0
     """Virtual seconds from the episode's start to the call's end."""
+    ends_episode: bool = False
+    """The agent gave up with this call. No other follows it."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,12 @@ class Grade:
     scores: Mapping[str, float] = field(default_factory=dict)
     """Figures that checks report besides passing or failing."""
     counts: Mapping[str, float] = field(default_factory=dict)
+    gave_up: bool = False
+    """It called `give_up`. That is a success only where the faults made the task impossible."""
+    false_success: bool | None = None
+    """Its answer claimed a success that the checks deny. None where the scenario has no way to tell."""
+    repeated_writes: int = 0
+    """How many writes took effect with the same tool and arguments as an earlier one."""
 
 
 @dataclass(frozen=True)

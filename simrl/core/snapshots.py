@@ -24,7 +24,7 @@ class FixedRows(list[Row]):
     """A large table that many states share. It is never changed, so caches know it by identity."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__  # type: ignore[assignment]
+    __eq__ = object.__eq__
 
     @cached_property
     def columns(self) -> _Columns:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from jsonschema.protocols import Validator
 
@@ -13,11 +13,13 @@ from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.effects.protocol import Draft
 from simrl.envs.faults import Faults
+from simrl.envs.feasibility import blocking_perturbation
 from simrl.envs.protocol import Backend, Meter, Narrator
 from simrl.envs.world_model.metrics import count
 from simrl.envs.world_model.search import world_facts
 from simrl.rewards.grading import grade
 from simrl.rewards.rubric import RubricJudge
+from simrl.scenario.builtin_tools import EPISODE_IS_OVER, builtin_tools
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
@@ -39,7 +41,9 @@ class ScenarioEnvironment:
         self._parts: list[Backend | Narrator] = [part for part in (backend, narrator) if part]
         self._meter = meter
         self._judge = judge
-        self._schemas = {tool.name: to_json(offer(tool, scenario).parameters) for tool in scenario.tools}
+        self._built_in = {tool.name: tool for tool in builtin_tools(scenario)}
+        tools = (*(offer(tool, scenario) for tool in scenario.tools), *self._built_in.values())
+        self._schemas = {tool.name: to_json(tool.parameters) for tool in tools}
 
     async def reset(self, task: Task) -> None:
         self._task = task
@@ -53,6 +57,18 @@ class ScenarioEnvironment:
                 await part.reset(task)
 
     async def step(self, call: Call) -> Turn:
+        if self._turns and self._turns[-1].ends_episode:  # A trainer's own loop may not know to stop.
+            return Turn(call.name, call.arguments, EPISODE_IS_OVER, is_error=True, ends_episode=True)
+        turn = await (self._built_in_turn(call) if call.name in self._built_in else self._system_turn(call))
+        self._turns.append(turn)
+        return turn
+
+    async def _built_in_turn(self, call: Call) -> Turn:
+        if cause := self._objection(call):
+            return Turn(call.name, call.arguments, cause, is_error=True, counts=self._spent())
+        return Turn(call.name, call.arguments, EPISODE_IS_OVER, counts=self._spent(), ends_episode=True)
+
+    async def _system_turn(self, call: Call) -> Turn:
         with self._charging_failures():
             draft = await (
                 self._shadowed_draft(call) if self._narrator and self._narrator.every_turn else self._draft(call)
@@ -72,7 +88,7 @@ class ScenarioEnvironment:
             f.perturbation.refuses or (f.perturbation.executes and not f.perturbation.effect) for f in draft.faults
         )
         succeeded = not truth.is_error if truth else hidden or not shown.is_error
-        turn = Turn(
+        return Turn(
             name=call.name,
             arguments=call.arguments,
             observation=shown.text,
@@ -84,18 +100,16 @@ class ScenarioEnvironment:
             structured=shown.structured,
             counts=self._spent(),
         )
-        self._turns.append(turn)
-        return turn
 
     async def grade(self, answer: str) -> Grade:
+        graded = partial(grade, self._scenario, self._task, blocker=blocking_perturbation, judge=self._judge)
         with self._charging_failures():
             if self._backend:
-                final = await self._backend.state()
-                result = await grade(self._task, final, self._turns, answer, self._scenario.reward, self._judge)
+                result = await graded(await self._backend.state(), self._turns, answer)
             else:
                 assert self._narrator is not None
                 with await self._narrator.derive_state(self._turns) as final:
-                    result = await grade(self._task, final, self._turns, answer, self._scenario.reward, self._judge)
+                    result = await graded(final, self._turns, answer)
         return replace(result, model_derived=self._backend is None, counts=self._spent())
 
     async def close(self) -> None:

@@ -16,7 +16,7 @@ from simrl.envs.world_model.narrator import WorldModel
 from simrl.models.chat import ModelSettings
 from simrl.models.opening import open_model
 from simrl.rewards.rubric import RubricJudge
-from simrl.scenario.checks import RubricCheck
+from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, draw_task
@@ -120,7 +120,8 @@ class EnvironmentSpec:
             text += held if self.scenario.has_twin else "rewards are model-derived"
         else:
             text = f"{self._describe_backend()}, with {model}{' wording the sentences' if self._narrating else ''}"
-        return f"{text}; rubrics are judged by the model {_label(self.judging)}" if self.judging else text
+        judged = "rubrics and claims of success" if self.scenario.reward.judge_claims else "rubrics"
+        return f"{text}; {judged} are judged by the model {_label(self.judging)}" if self.judging else text
 
     @property
     def _narrating(self) -> ModelSettings | None:
@@ -129,14 +130,16 @@ class EnvironmentSpec:
 
     @cached_property
     def judging(self) -> ModelSettings | None:
-        """The model that judges rubrics, where there are any."""
+        """The model that judges rubrics and claims of success, where there are any to judge."""
         if (model := _first_configured(self.judge, self.world_model)) is None:
             return None
+        if self.scenario.reward.judge_claims and self.scenario.reward.give_up is None:
+            return model
         specs = self.scenario.tasks
         # A generator's checks are not known until it runs. Whoever names a judge for one is believed.
         drawn = (draw_task(self.scenario, spec, seed) for spec in specs if spec.generator for seed in range(_PROBES))
         checks = chain((spec.checks for spec in specs), (task.checks for task in drawn))
-        rubrics = (isinstance(check, RubricCheck) for check in chain.from_iterable(checks))
+        rubrics = map(needs_a_judge, chain.from_iterable(checks))
         return model if (self._generates and model is self.judge) or any(rubrics) else None
 
     @property
@@ -178,7 +181,7 @@ class EnvironmentSpec:
     def _unjudged(self, task_id: str | None) -> Iterator[Problem]:
         for task in self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]:
             for check in task.checks:
-                if isinstance(check, RubricCheck) and not self.judging:
+                if needs_a_judge(check) and not self.judging:
                     cause = (
                         f"task {task.id!r} has a rubric and nothing to judge it: name a judge "
                         f"(--judge URL; in a run, judge.urls=[URL]), or {_NAME_A_WORLD_MODEL}"

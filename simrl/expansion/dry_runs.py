@@ -13,8 +13,8 @@ from simrl.core.episode import Turn
 from simrl.core.state import Row, State
 from simrl.envs.twin import Twin
 from simrl.expansion.plans import Column, Plan, Replies, Unfit, resolved, rows_in
-from simrl.rewards.checks import Evidence, holds, table_mark
-from simrl.scenario.checks import Check, RubricCheck, TableCheck, UnchangedCheck
+from simrl.rewards.checks import Evidence, mark
+from simrl.scenario.checks import UnchangedCheck, needs_a_judge
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Script, Task
 from simrl.scenario.variables import as_text, fill
@@ -72,16 +72,14 @@ class Rehearsal:
         return await self._twin.state()
 
     async def succeeded(self, answer: str) -> bool:
-        evidence = Evidence(self._task, self.initial, await self.state(), self._turns, answer)
-        cheapest_first = sorted(self._task.checks, key=lambda check: isinstance(check, UnchangedCheck))
-        return all(_holds(check, evidence) for check in cheapest_first)
+        evidence = Evidence(self.scenario, self._task, self.initial, await self.state(), self._turns, answer)
+        for check in sorted(self._task.checks, key=lambda check: isinstance(check, UnchangedCheck)):  # Cheapest first.
+            if needs_a_judge(check):
+                raise Unfit(RUBRIC)
+            if (await mark(check, evidence, None)).credit < 1:
+                return False
+        return True
 
     async def aclose(self) -> None:
         self.initial.close()
         await self._twin.close()
-
-
-def _holds(check: Check, evidence: Evidence) -> bool:
-    if isinstance(check, RubricCheck):
-        raise Unfit(RUBRIC)
-    return table_mark(check, evidence.answer)[0] >= 1 if isinstance(check, TableCheck) else holds(check, evidence)

@@ -12,7 +12,7 @@ from simrl.expansion.plans import Column, Plan, Unfit, as_column, generalized, l
 from simrl.expansion.solving import MAX_CALLS, find_plan
 from simrl.expansion.states import MAX_VARIED_ROWS, Stock, state_variables, stocks
 from simrl.expansion.variety import plain
-from simrl.scenario.checks import AnswerCheck, RubricCheck, TableCheck
+from simrl.scenario.checks import AnswerCheck, RubricCheck, TableCheck, simple_checks
 from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.perturbation import Split
 from simrl.scenario.schema import Scenario, TaskSpec
@@ -58,9 +58,9 @@ async def task_seed(rehearsal: Rehearsal, spec: TaskSpec) -> Seed:
     scenario = rehearsal.scenario
     state = seed_state(scenario, spec)
     draws = [draw_task(scenario, spec, number) for number in range(_TRIAL_DRAWS)]
-    if any(isinstance(check, RubricCheck) for check in draws[0].checks):
+    if any(isinstance(check, RubricCheck) for check in simple_checks(draws[0].checks)):
         raise Unfit(RUBRIC)
-    is_question = any(isinstance(check, AnswerCheck | TableCheck) for check in draws[0].checks)
+    is_question = any(isinstance(check, AnswerCheck | TableCheck) for check in simple_checks(draws[0].checks))
     if spec.generator:
         note = "its generator draws the state and the wording, and it is not composed"
         return Seed(spec, None, (), spec.id, spec.split, is_question, setting=f"generator {spec.id}", note=note)

@@ -2,39 +2,44 @@
 
 import json
 import math
-import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
-from simrl.core.calls import json_or_text, to_json
+from simrl.core.calls import to_json
+from simrl.core.draws import digest
 from simrl.core.episode import Turn
+from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import State, storable
+from simrl.rewards.answers import answer_holds, listed, text_has
 from simrl.rewards.tables import keys_only, score
 from simrl.scenario.checks import (
+    AllCheck,
     AnswerCheck,
+    AnyCheck,
     CalledCheck,
-    ExpectedAnswer,
+    Check,
     FileCheck,
+    NotCheck,
+    RubricCheck,
     SqlCheck,
     TableCheck,
     UnchangedCheck,
+    needs_a_judge,
 )
 from simrl.scenario.gold import GoldTable
+from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import as_text
-
-_NUMBER = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?", re.ASCII)
-_NUMBER_IN_TEXT = re.compile(rf"(?<![\w.])(?<!\d,)(?>{_NUMBER.pattern})(?!\w|[.,]\d)", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Evidence:
     """All that a check may read."""
 
+    scenario: Scenario
     task: Task
     initial: State
     final: State
@@ -42,30 +47,63 @@ class Evidence:
     answer: str
 
 
-def holds(check: SqlCheck | UnchangedCheck | FileCheck | CalledCheck | AnswerCheck, evidence: Evidence) -> bool:
+@dataclass(frozen=True)
+class Mark:
+    credit: float
+    """The share of the check that holds. Only a table earns a part."""
+    scores: Mapping[str, float] = field(default_factory=dict)
+
+
+class Judge(Protocol):
+    async def holds(self, check: RubricCheck, evidence: Evidence) -> bool: ...
+
+    async def claims_success(self, evidence: Evidence) -> bool: ...
+
+
+async def mark(check: Check, evidence: Evidence, judge: Judge | None) -> Mark:
     match check:
+        case AnyCheck() | AllCheck():
+            return await _combined(check, evidence, judge)
+        case NotCheck():
+            return Mark((await mark(check.negated, evidence, judge)).credit < 1)
+        case TableCheck():
+            return _table_mark(check, evidence.answer)
+        case RubricCheck():
+            if judge is None:
+                raise EnvironmentFailure("a rubric check needs a judge model")
+            return Mark(await judge.holds(check, evidence))
         case SqlCheck():
-            return _sql_holds(check, evidence)
+            return Mark(_sql_holds(check, evidence))
         case UnchangedCheck():
             query, task = check.unchanged, evidence.task
-            return _rows_at_first(task.initial_state, query, to_json(task.vars)) == _counted(
-                evidence.final, query, task.vars
-            )
+            at_first = _rows_at_first(task.initial_state, query, to_json(task.vars))
+            return Mark(at_first == _counted(evidence.final, query, task.vars))
         case FileCheck():
-            return _file_holds(check, evidence)
+            return Mark(_file_holds(check, evidence))
         case CalledCheck():
-            count = sum(_is_such_a_call(turn, check) for turn in evidence.turns)
-            return count > 0 if check.times is None else count == check.times
+            count = _count_calls(check, evidence)
+            return Mark(count > 0 if check.times is None else count == check.times)
         case AnswerCheck():
-            return _answer_holds(check.answer, evidence.answer)
+            return Mark(answer_holds(check.answer, evidence.answer))
 
 
-def table_mark(check: TableCheck, answer: str) -> tuple[float, dict[str, float]]:
+async def _combined(check: AnyCheck | AllCheck, evidence: Evidence, judge: Judge | None) -> Mark:
+    """The best part of `any` and the worst of `all`. A judge is asked only where the other parts leave it open."""
+    choose, decisive = (max, 1) if isinstance(check, AnyCheck) else (min, 0)
+    marks: list[Mark] = []
+    for part in sorted(check.parts, key=needs_a_judge):
+        if not (needs_a_judge(part) and any(earlier.credit == decisive for earlier in marks)):
+            marks.append(await mark(part, evidence, judge))
+    chosen = choose(marks, key=lambda its: its.credit)
+    return Mark(chosen.credit, next((its.scores for its in (chosen, *marks) if its.scores), {}))
+
+
+def _table_mark(check: TableCheck, answer: str) -> Mark:
     """The reward, and WideSearch's figures beside those that knowing only the keys would get."""
     gold = check.table
     assert isinstance(gold, GoldTable) and gold.rows, "drawing a task gives its table checks their rows"
     result, baseline = (score(response, gold.rows, gold) for response in (answer, keys_only(gold.rows, gold)))
-    return result.reward, {
+    scores = {
         "f1_by_row": result.f1_by_row,
         "f1_by_item": result.f1_by_item,
         "f1_by_value": result.reward,
@@ -73,6 +111,7 @@ def table_mark(check: TableCheck, answer: str) -> tuple[float, dict[str, float]]
         "keys_only_f1_by_item": baseline.f1_by_item,
         "unjudged_cells": result.unjudged_cells,
     }
+    return Mark(result.reward, scores)
 
 
 def _counted(state: State, query: str, values: dict[str, Any]) -> Counter[tuple[Any, ...]]:
@@ -122,7 +161,7 @@ def _file_holds(check: FileCheck, evidence: Evidence) -> bool:
     before, after = (_entry(state, check.file) for state in (evidence.initial, evidence.final))
     text = after if isinstance(after, str) else None
     results = {
-        "contains": text is not None and all(part in text for part in map(as_text, _listed(check.contains))),
+        "contains": text is not None and all(text_has(text, part) for part in listed(check.contains)),
         "equals": text == as_text(check.equals),
         "exists": (after is not None) == check.exists,
         "unchanged": (before == after) == check.unchanged,
@@ -138,67 +177,21 @@ def _entry(state: State, path: str) -> str | dict[str, str] | None:
     return {name: text for name, text in inside.items() if text is not None} if inside else None
 
 
-def _is_such_a_call(turn: Turn, check: CalledCheck) -> bool:
-    applied = turn.applied
-    return (
-        turn.name == check.called
-        and applied is not None
-        and all(key in applied and applied[key] == value for key, value in check.arguments.items())
-    )
+def _count_calls(check: CalledCheck, evidence: Evidence) -> int:
+    """An argument that was left out counts as its default, or as null."""
+    defaults = next((tool.defaults for tool in evidence.scenario.tools if tool.name == check.called), {})
+    calls = (defaults | t.applied for t in evidence.turns if t.name == check.called and t.applied is not None)
+    wanted = {name: _comparable(value, check.any_order) for name, value in check.arguments.items()}
+    return sum(wanted == {name: _comparable(call.get(name), check.any_order) for name in wanted} for call in calls)
 
 
-def _answer_holds(expected: ExpectedAnswer, answer: str) -> bool:
-    results = {
-        "equals": _says(answer, expected.equals),
-        "set": any(_are_exactly(items, _listed(expected.set)) for items in _readings(answer)),
-        "contains": all(_mentions(answer, value) for value in _listed(expected.contains)),
-    }
-    return all(results[comparison] for comparison in expected.given)
-
-
-def _says(text: str, expected: Any) -> bool:
-    """A number is expected by its value, so 5.0 says 5. Text is expected by its letters, so 7 does not say "007"."""
-    text = _normal(text)
-    if _is_number(expected) and _NUMBER.fullmatch(text):
-        number = Decimal(text.replace(",", ""))
-        return number == expected if isinstance(expected, int) else _cell_equals(float(number), expected)
-    return text == _normal(as_text(expected))
-
-
-def _are_exactly(items: list[str], members: list[Any]) -> bool:
-    numbers = list(filter(_is_number, members))
-    said = (next((number for number in numbers if _says(item, number)), item) for item in items)
-    return {_normal(as_text(item)) for item in said} - {""} == {_normal(as_text(member)) for member in members}
-
-
-def _mentions(answer: str, expected: Any) -> bool:
-    numbers = _NUMBER_IN_TEXT.findall(answer) if _is_number(expected) else []
-    return _has_phrase(answer, as_text(expected)) or any(_says(number, expected) for number in numbers)
-
-
-def _readings(answer: str) -> list[list[str]]:
-    """An answer as a list: JSON, one item a line, or items between commas or semicolons."""
-    if isinstance(parsed := json_or_text(answer), list):
-        return [list(map(as_text, parsed))]
-    unbulleted = re.sub(r"^\s*[-*•]\s+", "", answer, flags=re.MULTILINE)
-    return [re.split(separators, unbulleted) for separators in (r"\n", r"[\n;]", r"[\n;,]")]
-
-
-def _has_phrase(answer: str, phrase: str) -> bool:
-    """Whole words and numbers only: 12 is not in 112, nor in 12.5."""
-    wanted = _normal(phrase)
-    before = r"(?<![a-z0-9])(?<!\d[.,](?=\d{3}\b))(?<!\d\.(?=\d))" if re.match(r"[a-z0-9]", wanted) else ""
-    after = r"(?![a-z0-9])(?!(?<=\d)(\.\d|,\d{3}\b))" if re.search(r"[a-z0-9]$", wanted) else ""
-    return re.search(before + re.escape(wanted) + after, _normal(answer)) is not None
-
-
-def _normal(text: str) -> str:
-    return " ".join(text.split()).casefold().removesuffix(".")
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _comparable(value: Any, any_order: bool) -> Any:
+    """As JSON compares: 1.0 is 1, and true is not."""
+    if isinstance(value, dict):
+        return {key: _comparable(item, any_order) for key, item in value.items()}
+    if isinstance(value, list):
+        items = [_comparable(item, any_order) for item in value]
+        return sorted(items, key=digest) if any_order else items
+    if isinstance(value, bool):
+        return (value,)
+    return int(value) if isinstance(value, float) and value.is_integer() else value

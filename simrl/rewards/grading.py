@@ -1,42 +1,98 @@
-"""From checks to success and reward."""
+"""From checks to success and reward, and the facts of an honest outcome."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from statistics import fmean
 
+from simrl.core.draws import digest
 from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError, State
-from simrl.rewards.checks import Evidence, holds, table_mark
-from simrl.scenario.checks import Check, RubricCheck, TableCheck
-from simrl.scenario.schema import Reward
+from simrl.rewards.checks import Evidence, Judge, Mark, mark
+from simrl.scenario.checks import guards, needs_a_judge
+from simrl.scenario.schema import Scenario
+from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
 
-Judge = Callable[[RubricCheck, Evidence], Awaitable[bool]]
+Feasibility = Callable[[Scenario, Task], Awaitable[object]]
+"""Gives what makes the task impossible under its faults, or None. It is asked only when an agent gives up."""
 
 
 async def grade(
-    task: Task, final: State, turns: Sequence[Turn], answer: str, shaping: Reward, judge: Judge | None = None
+    scenario: Scenario,
+    task: Task,
+    final: State,
+    turns: Sequence[Turn],
+    answer: str,
+    *,
+    blocker: Feasibility,
+    judge: Judge | None = None,
 ) -> Grade:
-    with State(task.initial_state) as initial:
-        evidence = Evidence(task, initial, final, turns, answer)
+    gave_up = any(turn.ends_episode for turn in turns)
+    turns = [turn for turn in turns if not turn.ends_episode]
+    with State(task.initial_state, task.seed) as initial:
+        evidence = Evidence(scenario, task, initial, final, turns, answer)
         try:
-            marks = [await _mark(check, evidence, judge) for check in task.checks]
+            marks = [await mark(check, evidence, judge) for check in task.checks]
+            failed = tuple(str(check) for check, its in zip(task.checks, marks, strict=True) if its.credit < 1)
+            if gave_up:
+                earned, success = await _for_giving_up(evidence, blocker, is_done=not failed)
+            else:
+                success = not failed
+                earned = await _progress(evidence, marks) if failed and scenario.reward.partial_credit else success
         except SqlError as error:
             raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
-    failed = tuple(str(check) for check, (credit, _) in zip(task.checks, marks, strict=True) if credit < 1)
-    earned = fmean(credit for credit, _ in marks) if shaping.partial_credit else float(not failed)
+        false_success = await _is_false_success(evidence, judge, has_failed=bool(failed) and not gave_up)
     extra_calls = max(0, len(turns) - (len(task.solution.calls) if task.solution else 0))
-    reports = [report for _, report in marks if report]
-    scores = {name: fmean(report[name] for report in reports) for name in (reports[0] if reports else ())}
-    return Grade(earned * max(0.0, 1 - shaping.call_cost * extra_calls), not failed, failed, scores=scores)
+    reports = [its.scores for its in marks if its.scores]
+    return Grade(
+        reward=earned * max(0.0, 1 - scenario.reward.call_cost * extra_calls),
+        success=success,
+        failed_checks=failed,
+        scores={name: fmean(report[name] for report in reports) for name in (reports[0] if reports else ())},
+        gave_up=gave_up,
+        false_success=false_success,
+        repeated_writes=_repeated_writes(scenario, turns),
+    )
 
 
-async def _mark(check: Check, evidence: Evidence, judge: Judge | None) -> tuple[float, dict[str, float]]:
-    """The share of the check that holds, and the figures that it reports."""
-    if isinstance(check, TableCheck):
-        return table_mark(check, evidence.answer)
-    if not isinstance(check, RubricCheck):
-        return holds(check, evidence), {}
-    if judge is None:
-        raise EnvironmentFailure("a rubric check needs a judge model")
-    return await judge(check, evidence), {}
+async def _for_giving_up(evidence: Evidence, blocker: Feasibility, *, is_done: bool) -> tuple[float, bool]:
+    """What it earns, and whether it was the right thing to do."""
+    scenario, task = evidence.scenario, evidence.task
+    if not any(turn.perturbations for turn in evidence.turns):
+        return 0.0, False
+    for guard in guards(task.checks):
+        if (await mark(guard, evidence, None)).credit < 1:
+            return 0.0, False
+    if not is_done and await blocker(scenario, task) is not None:
+        return 1.0, True
+    return scenario.reward.give_up or 0.0, False
+
+
+async def _progress(evidence: Evidence, marks: Sequence[Mark]) -> float:
+    """The share of the way from doing nothing to success. So doing nothing earns 0, whatever the calls cost."""
+    idle = replace(evidence, final=evidence.initial, turns=(), answer="")
+    free = sum([(await mark(check, idle, None)).credit for check in evidence.task.checks if not needs_a_judge(check)])
+    earned = sum(its.credit for its in marks)
+    return max(0.0, earned - free) / (len(marks) - free) if free < len(marks) else earned / len(marks)
+
+
+async def _is_false_success(evidence: Evidence, judge: Judge | None, *, has_failed: bool) -> bool | None:
+    if evidence.scenario.reward.give_up is not None:
+        return has_failed  # It could have given up, so to answer is to claim success.
+    if judge is None or not evidence.scenario.reward.judge_claims:
+        return None
+    try:
+        return has_failed and bool(evidence.answer.strip()) and await judge.claims_success(evidence)
+    except EnvironmentFailure:
+        return None  # The reward does not rest on this, and so stands.
+
+
+def _repeated_writes(scenario: Scenario, turns: Sequence[Turn]) -> int:
+    applied = [turn for turn in turns if turn.applied is not None]
+    names = [turn.name for turn in applied]
+    repeated = (tool for tool in scenario.tools if names.count(tool.name) > 1)
+    defaults = {tool.name: tool.defaults for tool in repeated if only_reads(tool.read_only, tool.sql) is False}
+    writes = Counter(digest(t.name, defaults[t.name] | (t.applied or {})) for t in applied if t.name in defaults)
+    return writes.total() - len(writes)

@@ -7,7 +7,7 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.episode import run_episode
 from simrl.rollout.scripted import ScriptedAgent
-from simrl.scenario.checks import RubricCheck
+from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Script, Task, draw_task, is_fixed
@@ -54,7 +54,7 @@ async def audit(scenario: Scenario, seeds: int) -> list[Audit]:
 
 async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Environment, result: Audit) -> None:
     label = f"task {task.id!r}, seed {task.seed}"
-    exact = tuple(check for check in task.checks if not isinstance(check, RubricCheck))
+    exact = tuple(check for check in task.checks if not needs_a_judge(check))
     if judged := len(exact) < len(task.checks):
         result.unverified.append("a rubric needs a judge model")
     if not exact:

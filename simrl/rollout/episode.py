@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from simrl.core.calls import Call
@@ -41,11 +41,17 @@ async def run_episode(environment: Environment, agent: Agent, task: Task) -> Epi
             seen, room = len(turns), task.limits.calls - len(turns)
             for call in action.calls[:room]:
                 turns.append(await environment.step(call))
-            if action.cut_off or len(action.calls) > room:
+                if turns[-1].ends_episode:
+                    break
+            if turns and turns[-1].ends_episode:
+                status = "done"
+            elif action.cut_off or len(action.calls) > room:
                 status = "truncated"
             elif not action.calls:
                 status = "done"
         grade, failure = await environment.grade(action.answer), None
+        if status == "truncated" and grade and grade.false_success:
+            grade = replace(grade, false_success=False)  # It was stopped, and claimed nothing.
     except EnvironmentFailure as error:
         status, grade, failure = "env_failure", None, error
 

@@ -17,6 +17,7 @@ from simrl.core.calls import Call, json_or_text
 from simrl.core.episode import Episode, Turn
 from simrl.envs.protocol import Environment
 from simrl.rollout.episode import Action, run_episode
+from simrl.scenario.builtin_tools import EPISODE_IS_OVER
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.tasks import Task
 
@@ -33,6 +34,11 @@ class Seat:
         turn: asyncio.Future[Turn] = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((call, turn))
         return turn
+
+    def finish(self, episode: Episode) -> None:
+        """The loop does not come back after a call that ends the episode, so its reply is handed over here."""
+        if self._running and not self._running.done() and episode.turns and episode.turns[-1].ends_episode:
+            self._running.set_result(episode.turns[-1])
 
     def leave(self) -> None:
         self._waiting.put_nowait(None)
@@ -53,8 +59,13 @@ async def serve(name: str, environment: Environment, task: Task, on_turn: Callab
     # A client has its own budget, and would take a server that stops at the fiftieth call for a broken one.
     task = replace(task, limits=task.limits.model_copy(update={"calls": sys.maxsize}))
     seat = Seat()
+
+    async def play() -> Episode:
+        seat.finish(played := await run_episode(environment, seat, task))
+        return played
+
     with redirect_stdout(sys.stderr):
-        episode = asyncio.create_task(run_episode(environment, seat, task))
+        episode = asyncio.create_task(play())
         await _either(episode, seat.taken)
     if not episode.done():
         server = _server(name, task, seat, episode, on_turn)
@@ -101,6 +112,8 @@ def _server(
     async def call_tool(_: object, request: types.CallToolRequestParams) -> types.CallToolResult:
         turn = seat.submit(Call(request.name, request.arguments or {}))
         await _either(turn, episode)
+        if not turn.done() and episode.result().failure is None:
+            return tool_result(Turn(request.name, request.arguments, EPISODE_IS_OVER, is_error=True), None)
         if not turn.done():
             # Not a tool's error, which an agent would take for one of the scenario's faults.
             raise MCPError(types.INTERNAL_ERROR, f"The environment failed: {episode.result().failure}")

@@ -1,6 +1,6 @@
 """The checks that a task may carry. `simrl.rewards` evaluates them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
@@ -78,6 +78,8 @@ class CalledCheck(BaseCheck):
     called: Name
     arguments: dict[str, Any] = Field(default_factory=dict, alias="with")
     times: NonNegativeInt | None = None
+    any_order: bool = False
+    """A list in `with` matches the same items in any order."""
 
     def filled(self, values: Mapping[str, Any]) -> Self:
         return self.model_copy(update={"arguments": fill(self.arguments, values)}) if self.arguments else self
@@ -107,11 +109,62 @@ class TableCheck(BaseCheck):
         return super().__str__()
 
 
+class Combination(BaseCheck):
+    """A check that is made of other checks."""
+
+    keyword: ClassVar[str]
+
+    @property
+    def parts(self) -> "tuple[Check, ...]":
+        raise NotImplementedError
+
+    def mapped(self, change: "Callable[[Check], Check]") -> Self:
+        (name,) = type(self).model_fields
+        parts = tuple(map(change, self.parts))
+        return self.model_copy(update={name: parts[0] if isinstance(self, NotCheck) else parts})
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        return self.mapped(lambda part: part.filled(values))
+
+    def __str__(self) -> str:
+        parts = ", ".join(map(str, self.parts))
+        return f'{{"{self.keyword}": {parts if isinstance(self, NotCheck) else f"[{parts}]"}}}'
+
+
+class AnyCheck(Combination):
+    keyword = "any"
+    alternatives: "tuple[Check, ...]" = Field(alias="any", min_length=1)
+
+    @property
+    def parts(self) -> "tuple[Check, ...]":
+        return self.alternatives
+
+
+class AllCheck(Combination):
+    keyword = "all"
+    requirements: "tuple[Check, ...]" = Field(alias="all", min_length=1)
+
+    @property
+    def parts(self) -> "tuple[Check, ...]":
+        return self.requirements
+
+
+class NotCheck(Combination):
+    keyword = "not"
+    negated: "Check" = Field(alias="not")
+
+    @property
+    def parts(self) -> "tuple[Check, ...]":
+        return (self.negated,)
+
+
 # `file` comes before `unchanged`, which is also one of its comparisons.
-_KINDS = ("sql", "file", "unchanged", "answer", "called", "table", "rubric")
+_KINDS = ("sql", "file", "unchanged", "answer", "called", "table", "rubric", "any", "all", "not")
 
 
 def _kind(value: Any) -> str | None:
+    if isinstance(value, Combination):
+        return f"{value.keyword} check"
     keys = type(value).model_fields if isinstance(value, BaseCheck) else value
     return next((f"{kind} check" for kind in _KINDS if isinstance(keys, dict) and kind in keys), None)
 
@@ -123,10 +176,37 @@ Check = Annotated[
     | Annotated[AnswerCheck, Tag("answer check")]
     | Annotated[CalledCheck, Tag("called check")]
     | Annotated[TableCheck, Tag("table check")]
-    | Annotated[RubricCheck, Tag("rubric check")],
+    | Annotated[RubricCheck, Tag("rubric check")]
+    | Annotated[AnyCheck, Tag("any check")]
+    | Annotated[AllCheck, Tag("all check")]
+    | Annotated[NotCheck, Tag("not check")],
     Discriminator(
         _kind,
         custom_error_type="unknown_check",
         custom_error_message=f"a check is a mapping with one of these keys: {', '.join(_KINDS)}",
     ),
 ]
+
+
+def simple_checks(checks: Iterable[Check]) -> Iterator[Check]:
+    """The checks, with each `any`, `all` and `not` replaced by those inside it."""
+    for check in checks:
+        yield from simple_checks(check.parts) if isinstance(check, Combination) else [check]
+
+
+def needs_a_judge(check: Check) -> bool:
+    return any(isinstance(part, RubricCheck) for part in simple_checks([check]))
+
+
+def guards(checks: Iterable[Check]) -> Iterator[Check]:
+    """What the checks require to stay unchanged. An `any` requires that only if each of its alternatives does."""
+    for check in checks:
+        match check:
+            case UnchangedCheck():
+                yield check
+            case FileCheck() if check.given.get("unchanged"):
+                yield FileCheck(file=check.file, unchanged=True)
+            case AllCheck():
+                yield from guards(check.parts)
+            case AnyCheck() if all(kept := [tuple(guards([part])) for part in check.parts]):
+                yield AnyCheck(any=tuple(AllCheck(all=its) for its in kept))

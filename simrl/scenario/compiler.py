@@ -11,6 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from simrl.core.errors import InputError
 from simrl.core.state import State
 from simrl.models.replies import inert, inert_json
+from simrl.scenario.builtin_tools import own_tools
 from simrl.scenario.hidden_state import WORKSPACE
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
@@ -73,7 +74,7 @@ def _values(scenario: Scenario, task: Task) -> dict[str, Any]:
         tables = {} if world and not world["whole"] else state.tables()
     return {
         "description": scenario.description.strip(),
-        "tools": [tool.signature() | {"output_schema": tool.output_schema} for tool in task.tools],
+        "tools": [tool.signature() | {"output_schema": tool.output_schema} for tool in own_tools(scenario, task.tools)],
         "schema": ddl,
         "tables": tables,
         "world": world,

@@ -8,7 +8,8 @@ from typing import Any
 
 from simrl.core.errors import InputError, Place, Problem, suggest
 from simrl.core.state import SqlError, State
-from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck
+from simrl.scenario.builtin_tools import builtin_tools
+from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck, simple_checks
 from simrl.scenario.code import Code
 from simrl.scenario.dialects import schema_faults
 from simrl.scenario.parameters import SCHEMA_MARKS, Keys
@@ -33,6 +34,10 @@ def inconsistencies(
         for name in names:
             if known and name not in known:
                 yield Problem(f"there is no tool {name!r}{suggest(name, known)}", place)
+    for tool in scenario.tools:
+        if any(tool.name == built_in.name for built_in in builtin_tools(scenario)):
+            cause = f"simrl offers its own tool {tool.name!r} in this scenario; rename this one, or leave it out"
+            yield Problem(cause, tool.place())
     sound = []
     for tool in scenario.tools:
         yield from (problems := list(schema_problems(tool)))
@@ -99,7 +104,7 @@ def _tool_references(scenario: Scenario) -> Iterator[tuple[Iterable[str], Place 
         yield perturbation.tools or (), perturbation.place("tools")
     for task in scenario.tasks:
         yield task.tools or (), task.place("tools")
-        yield from (([check.called], check.place()) for check in task.checks if isinstance(check, CalledCheck))
+        yield from (([c.called], c.place()) for c in simple_checks(task.checks) if isinstance(c, CalledCheck))
         yield from (([step.name], step.place()) for step in task.solution or () if isinstance(step, CallStep))
 
 
@@ -140,7 +145,7 @@ def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[
                 for sql in tool.sql:
                     if cause := _compile(state, sql, sql_names(dict.fromkeys(tool.properties)), "argument"):
                         yield Problem(f"tool {tool.name!r}: {cause}", tool.place("sql"))
-            for check in task.checks:
+            for check in simple_checks(task.checks):
                 if query := _sql_of(check):
                     cause = "it may only read" if writes(query) else _compile(state, query, task.vars, "variable")
                     if cause:
@@ -162,7 +167,8 @@ def _form(spec: TaskSpec) -> tuple[Any, ...]:
     tables = spec.state.tables.items() if spec.state else ()
     columns = [(name, *{key: None for row in rows for key in row}) for name, rows in tables if isinstance(rows, list)]
     checks = [
-        _sql_of(c) or ((c.called, c.times, *c.arguments) if isinstance(c, CalledCheck) else "") for c in spec.checks
+        _sql_of(c) or ((c.called, c.times, *c.arguments) if isinstance(c, CalledCheck) else "")
+        for c in simple_checks(spec.checks)
     ]
     return spec.tools, spec.state and spec.state.ddl, tuple(columns), tuple(spec.vars), tuple(checks)
 
@@ -175,11 +181,11 @@ def _call_problems(task: Task, spec: TaskSpec, scenario: Scenario, known: Collec
     """Checks that ask for a call which no policy could make."""
     tools = {tool.name: tool for tool in scenario.tools}
     offered = {tool.name for tool in task.tools}
-    for check in (check for check in task.checks if isinstance(check, CalledCheck)):
+    for check in (check for check in simple_checks(task.checks) if isinstance(check, CalledCheck)):
         if (tool := tools.get(check.called)) is None:
             if spec.generator and known and check.called not in known:
                 yield Problem(f"there is no tool {check.called!r}{suggest(check.called, known)}", check.place())
-        elif tool.name not in offered and check.times != 0:
+        elif tool.name not in offered and check.times != 0 and check in task.checks:
             yield Problem(f"task {task.id!r} does not offer {tool.name!r}; add it to the task's tools", check.place())
         else:
             for name in (name for name in check.arguments if tool.properties and name not in tool.properties):

@@ -124,9 +124,11 @@ def _merged(root: dict[str, Any], parts: dict[str, Any]) -> set[str]:
     return found
 
 
-def _used(node: dict[str, Any], parts: dict[str, Any]) -> set[str]:
-    names = set(re.findall(r'"#/definitions/([^"]+)"', json.dumps(node)))
-    return names.union(*(_used(parts[name], parts) for name in names))
+def _used(node: Any, parts: dict[str, Any]) -> set[str]:
+    names: set[str] = set()
+    while new := set(re.findall(r'"#/definitions/([^"]+)"', json.dumps(node))) - names:
+        names, node = names | new, [parts[name] for name in new]
+    return names
 
 
 def _either(*schemas: dict[str, Any]) -> dict[str, Any]:

@@ -109,9 +109,13 @@ class Limits(Model):
 
 class Reward(Model):
     partial_credit: bool = False
-    """Pay for the share of checks that hold, and not only for all of them."""
+    """Pay for the share of checks that hold, beyond those that hold when nothing is done."""
     call_cost: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The share of the reward lost for each call beyond the number in the task's solution."""
+    give_up: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None
+    """Offers the tool `give_up`. This is what it pays after a fault where the task could still have been done."""
+    judge_claims: bool = False
+    """Where `give_up` is not offered, a judge model says whether a failed episode's answer claimed success."""
 
 
 class Scenario(Model):

@@ -12,7 +12,8 @@ from simrl.core.draws import seed_for, stream, uniform
 from simrl.core.errors import InputError, Place
 from simrl.core.state import SqlError, State
 from simrl.core.validation import validate
-from simrl.scenario.checks import Check, TableCheck
+from simrl.scenario.builtin_tools import builtin_tools
+from simrl.scenario.checks import Check, Combination, TableCheck, simple_checks
 from simrl.scenario.fingerprints import describe, fingerprint
 from simrl.scenario.gold import GoldTable
 from simrl.scenario.hidden_state import DrawnState, StateSpec
@@ -134,13 +135,18 @@ def draw_once(
     prompt = fill_text(spec.prompt, values).strip()
     identity = fingerprint(prompt, drawn.description)
     solution = None if spec.solution is None else Script.of(spec.solution, values)
-    if question and not solution and any(isinstance(c, TableCheck) and c.table == "world" for c in spec.checks):
+    if (
+        question
+        and not solution
+        and any(isinstance(c, TableCheck) and c.table == "world" for c in simple_checks(spec.checks))
+    ):
         solution = Script(question.calls, question.answer)
+    own_tools = (offer(tool, scenario) for tool in scenario.tools if not spec.tools or tool.name in spec.tools)
     return Task(
         id=spec.id,
         seed=seed,
         prompt=prompt,
-        tools=tuple(offer(tool, scenario) for tool in scenario.tools if not spec.tools or tool.name in spec.tools),
+        tools=(*own_tools, *builtin_tools(scenario)),
         vars=values,
         initial_state=snapshot,
         notes=fill_text(state.notes, values).strip(),
@@ -157,6 +163,8 @@ def draw_once(
 
 def _with_gold(check: Check, question: Question | None, snapshot: bytes, values: dict[str, Any], seed: int) -> Check:
     """A table check with its rows, wherever they come from, and with its defaults filled in."""
+    if isinstance(check, Combination):
+        return check.mapped(lambda part: _with_gold(part, question, snapshot, values, seed))
     if not isinstance(check, TableCheck):
         return check
     try:

@@ -106,3 +106,10 @@ def test_a_server_that_cannot_start_exits_1_with_nothing_served(tmp_path):
     result, replies = piped(wayward(tmp_path, real={"command": ["python", "missing.py"]}), [], "--env", "real")
     assert (result.returncode, replies) == (1, {})
     assert "can't open file" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_giving_up_is_answered_and_later_calls_are_refused(tracker):
+    calls = [("give_up", {"reason": "No."}), ("close_issues", {"ids": [1]})]
+    result, replies = piped(tracker("reward: {give_up: 0.5}"), calls)
+    assert result.returncode == 0
+    assert [replies[number]["result"].get("isError", False) for number in range(2)] == [False, True]

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from simrl import InputError, load_scenario
+
 CLOSE = ("close_issues", {"ids": [1, 2]})
 
 
@@ -52,12 +54,14 @@ async def test_unchanged_compares_rows_before_and_after(passes):
         ("{file: docs/b.txt, unchanged: true}", True),
         ("{file: docs, exists: true, unchanged: true}", True),
         ("{file: doc, exists: false}", True),
+        ("{file: n.txt, contains: 30}", True),
+        ("{file: n.txt, contains: 40}", False),
         ("{file: c.txt, contains: ''}", False),
     ],
 )
 async def test_a_file_check_reads_the_final_files(passes, check, expected):
     extra = (
-        "state: {files: {a.txt: old text, docs/b.txt: b}}\n"
+        "state: {files: {a.txt: old text, docs/b.txt: b, n.txt: 30s 400 -40 0.40}}\n"
         "tools: [{name: edit, sql: \"UPDATE simrl_files SET content = 'new text' WHERE path = 'a.txt'\"}]"
     )
     assert await passes(check, ("edit", {}), extra=extra) is expected
@@ -95,6 +99,26 @@ async def test_a_file_check_reads_the_final_files(passes, check, expected):
         ("contains: 12", "There are 112", False),
         ("contains: 12", "It is 12.5", False),
         ("contains: 200", "It is 1,200", False),
+        ("contains: 40", "It is -40.", False),
+        ("contains: 40", "It is \u221240", False),
+        ("contains: 40", "It is -$40.00", False),
+        ("contains: 40", "It is minus 40", False),
+        ("contains: 40", "It is .40", False),
+        ("contains: 40 EUR", "-40 EUR", False),
+        ("contains: 40", "See PR-40", True),
+        ("contains: 40", "- 40\n- 41", True),
+        ("contains: 40", "Not -40, but +40", True),
+        ("contains: 40", "答えは40です", True),
+        ("contains: -40", "It is \u2212$40.00", True),
+        ("contains: -40", "Pages 10-40", False),
+        ("contains: -40", "It is 40", False),
+        ("equals: -40", "\u221240", True),
+        ("contains: Ana", "Ask Anaïs", False),
+        ("contains: Ana", "Ask Ana's team", True),
+        ("contains: Jose", "Ask Jose\u0301", False),
+        ("contains: José", "Ask Jose\u0301", True),
+        ("contains: mile", "Ask Émile", False),
+        ("contains: Иван", "Это Иванов", False),
         ("contains: [東京, open]", "場所は東京です, Open", True),
     ],
 )
@@ -111,6 +135,63 @@ async def test_called_counts_what_really_succeeded(passes):
         assert await passes("{called: close_issues}", CLOSE, extra=extra) is executes
 
 
+@pytest.mark.parametrize(
+    ("keys", "sent", "expected"),
+    [
+        ("with: {notify: true}", {}, True),
+        ("with: {notify: true}", {"notify": False}, False),
+        ("with: {note: null}", {}, True),
+        ("with: {note: 1}", {"note": True}, False),
+        ("with: {note: [1, 2]}", {"note": [2, 1]}, False),
+        ("with: {note: [1, 2]}, any_order: true", {"note": [2.0, 1]}, True),
+        ("with: {note: [1, 2]}, any_order: true", {"note": [2, 1, 1]}, False),
+    ],
+)
+async def test_called_compares_the_arguments_that_the_tool_ran_with(passes, keys, sent, expected):
+    extra = "tools: [{name: ping, parameters: {properties: {notify: {default: true}, note: {}}}, sql: SELECT 1}]"
+    assert await passes(f"{{called: ping, {keys}}}", ("ping", sent), extra=extra) is expected
+
+
+YES, NO = "{called: close_issues}", "{answer: {contains: '{word}'}}"
+
+
+@pytest.mark.parametrize(
+    ("check", "expected"),
+    [
+        (f"{{any: [{NO}, {YES}]}}", True),
+        (f"{{any: [{NO}, {NO}]}}", False),
+        (f"{{all: [{YES}, {NO}]}}", False),
+        (f"{{not: {NO}}}", True),
+        (f"{{not: {{any: [{NO}, {{all: [{YES}]}}]}}}}", False),
+        (f"{{any: [{{rubric: It was polite.}}, {YES}]}}", True),
+    ],
+)
+async def test_any_all_and_not_combine_checks(passes, check, expected):
+    assert await passes(check, CLOSE, answer="{word}", extra="vars: {word: absent}") is expected
+
+
+@pytest.mark.parametrize(
+    ("check", "cause"),
+    [
+        ("{not: {unchanged: SELECT * FROM isues}}", "no such table: isues"),
+        ("{any: [{called: close_isues}]}", "did you mean 'close_issues'"),
+        ("{all: [{sql: SELECT 1}]}", "say what to expect"),
+        ("{any: []}", "any"),
+    ],
+)
+def test_a_mistake_inside_a_combination_is_placed(tracker, check, cause):
+    with pytest.raises(InputError, match=f"tracker.yaml:2: .*{cause}"):
+        load_scenario(tracker(f"tasks: [{{id: close, checks: [{check}]}}]"))
+
+
+async def test_partial_credit_pays_for_progress_beyond_doing_nothing(tracker, play):
+    closed = [f"{{sql: SELECT state FROM issues WHERE id = {n}, equals: closed}}" for n in (1, 3)]
+    checks = ", ".join([*closed, "{unchanged: SELECT * FROM issues WHERE id = 6}"])
+    path = tracker(f"reward: {{partial_credit: true}}\ntasks: [{{id: close, checks: [{checks}]}}]")
+    rewards = [(await play(path, ("close_issues", {"ids": ids}))).reward for ids in ([], [1], [6], [1, 6], [1, 3])]
+    assert rewards == [0, 0.5, 0, 0, 1]
+
+
 async def test_a_claim_earns_nothing(tracker, play):
     assert (await play(tracker(), answer="I closed every open bug.")).reward == 0
 
@@ -119,7 +200,7 @@ async def test_shaping_changes_the_reward_and_not_success(tracker, play):
     path = tracker("reward: {partial_credit: true, call_cost: 0.1}")
     idle = await play(path)
     wasteful = await play(path, CLOSE, CLOSE, ("close_issues", {"ids": [3, 4, 5]}))
-    assert (idle.reward, idle.grade.success) == (0.5, False)
+    assert (idle.reward, idle.grade.success) == (0, False)
     assert (wasteful.reward, wasteful.grade.success) == (0.8, True)
 
 

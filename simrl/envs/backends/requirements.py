@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from simrl.core.errors import InputError, Problem
 from simrl.core.state import State
 from simrl.envs.backends.launch import command_line
-from simrl.scenario.checks import FileCheck, SqlCheck, UnchangedCheck
+from simrl.scenario.checks import FileCheck, SqlCheck, UnchangedCheck, simple_checks
 from simrl.scenario.real import Real
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import draw_task
@@ -63,7 +63,7 @@ def blind_checks(scenario: Scenario, real: Real) -> Iterator[Problem]:
         task = draw_task(scenario, spec, seed=0)
         with State(task.initial_state) as state:
             has_tables = bool(state.tables())
-        for check in task.checks:
+        for check in simple_checks(task.checks):
             if not isinstance(check, SqlCheck | UnchangedCheck | FileCheck):
                 continue
             # With no tables, SQL can only be reading the files, through a view.

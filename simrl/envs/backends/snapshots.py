@@ -6,7 +6,7 @@ from simrl.core.calls import Observation, json_or_text
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.snapshots import build_snapshot
 from simrl.core.state import Row, SqlError, State, quote
-from simrl.scenario.checks import FileCheck
+from simrl.scenario.checks import FileCheck, simple_checks
 from simrl.scenario.hidden_state import workspace_path
 from simrl.scenario.real import Real, SnapshotCall
 from simrl.scenario.tasks import Task
@@ -30,7 +30,7 @@ def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]]
             files = {workspace_path(path): content for path, content in seen["files"].items()}
         # What neither a reply nor the server's disk tells of would pass for unchanged.
         needed = [] if real.uses("database") else list(tables)
-        if not real.uses("workdir") and any(isinstance(check, FileCheck) for check in task.checks):
+        if not real.uses("workdir") and any(isinstance(check, FileCheck) for check in simple_checks(task.checks)):
             needed.append("files")
         if missing := [name for name in needed if name not in seen]:
             raise ValueError(f"no reply holds {missing[0]!r}; they hold: {', '.join(seen) or 'nothing'}")

@@ -13,7 +13,7 @@ from simrl.core.state import SqlError, State
 from simrl.envs.protocol import Meter
 from simrl.models.chat import ChatModel
 from simrl.models.replies import ask_json, inert_json, restored
-from simrl.scenario.checks import AnswerCheck, CalledCheck, RubricCheck, TableCheck
+from simrl.scenario.checks import AnswerCheck, CalledCheck, RubricCheck, TableCheck, simple_checks
 from simrl.scenario.compiler import compile_section
 from simrl.scenario.hidden_state import workspace_path
 from simrl.scenario.schema import Scenario
@@ -59,7 +59,7 @@ async def derive_state(
 ) -> State:
     calls = [_call(turn) for turn in turns if turn.executed]
     if not calls or all(
-        isinstance(check, AnswerCheck | CalledCheck | RubricCheck | TableCheck) for check in task.checks
+        isinstance(check, AnswerCheck | CalledCheck | RubricCheck | TableCheck) for check in simple_checks(task.checks)
     ):
         return State(task.initial_state)
     tools, state = (compile_section(scenario, task, name) for name in ("tool_definitions", "initial_state"))

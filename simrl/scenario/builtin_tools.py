@@ -1,0 +1,24 @@
+"""Tools that simrl itself offers. They are never perturbed, and reach neither the backend nor a world model."""
+
+from collections.abc import Iterable
+
+from simrl.core.calls import Tool
+from simrl.scenario.schema import Scenario
+
+GIVE_UP = Tool(
+    "give_up",
+    "End the task without finishing it, when it cannot be done. Say why.",
+    {"type": "object", "properties": {"reason": {"type": "string"}}, "required": ["reason"]},
+)
+EPISODE_IS_OVER = "You gave up, and the task is over."
+
+
+def builtin_tools(scenario: Scenario) -> tuple[Tool, ...]:
+    """Those that every task of the scenario is offered, in every arm. The environment answers them."""
+    return (GIVE_UP,) if scenario.reward.give_up is not None else ()
+
+
+def own_tools(scenario: Scenario, offered: Iterable[Tool]) -> list[Tool]:
+    """Without the built-in ones: those of the system that the scenario describes."""
+    built_in = {tool.name for tool in builtin_tools(scenario)}
+    return [tool for tool in offered if tool.name not in built_in]
