@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from unittest.mock import patch
 
 import pytest
@@ -217,6 +218,19 @@ class TestOnOneRay:
         assert "controlled - real" in printed.replace("\N{MINUS SIGN}", "-")
         run(settings)
         assert capsys.readouterr().out == printed
+
+    def test_one_policy_trains_on_two_scenarios_and_is_scored_on_each(self, simulated, tracker, tmp_path, capsys):
+        brief = ("policy.tiny.episodes=40", "policy.tiny.steps=20", "eval.tasks=3", "eval.per_perturbation=0")
+        mixture = (f"+scenario=[{simulated},{tracker()}]", "weights=[3,1]", "train.groups=4", "train.group_size=2")
+        run(config(*mixture, *brief, "train.steps=2", "wandb.mode=disabled", f"run_dir={tmp_path / 'run'}"))
+        summary, (_, second) = summary_of(tmp_path / "run"), RunStore(tmp_path / "run").batches("train")
+        assert Counter(episode.scenario for episode in second.episodes) == {"simulated": 6, "tracker": 2}
+        assert [(e.group, e.policy_version) for e in second.episodes[::2]] == [(f"2.{n}", 1) for n in range(4)]
+        for end in ("before", "after"):
+            assert [its["clean"]["episodes"] for its in summary[end]["per_scenario"].values()] == [3, 3]
+        assert list(summary["after"]["per_scenario"]["tracker"]["per_task"]) == ["close"]
+        printed = capsys.readouterr().out
+        assert "tracker: perturbed" in printed and "of the groups gave no gradient" in printed
 
     def test_a_multirun_gives_each_job_its_folder(self, tracker, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
