@@ -232,6 +232,12 @@ class TestOnOneRay:
         printed = capsys.readouterr().out
         assert "tracker: perturbed" in printed and "of the groups gave no gradient" in printed
 
+    def test_a_wrong_policy_is_refused_before_a_world_model_is_launched(self, tracker, tmp_path):
+        launch = ("simulator=llm", "world_model=agentworld_35b", "world_model.launch.gpus=0")
+        with pytest.raises(InputError, match="nowhere"):
+            run(config(f"scenario={tracker()}", *launch, "policy.model=./nowhere", f"run_dir={tmp_path / 'run'}"))
+        assert not (tmp_path / "run/logs").exists()
+
     def test_a_multirun_gives_each_job_its_folder(self, tracker, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("HYDRA_FULL_ERROR", "0")

@@ -83,3 +83,19 @@ async def test_the_estimate_is_near_what_a_world_model_is_sent(tracker, serve):
     usual = (await asyncio.to_thread(simulator_tokens, plan))["usual"]
     assert usual.requests == 8 + 2 * 2
     assert usual.read == pytest.approx(usual.requests * sent / 4, rel=0.2)
+
+
+@pytest.mark.slow
+def test_the_estimate_counts_thoughts_as_measured_or_else_as_assumed(dry_run, serve):
+    def tokens(*overrides):
+        printed = " ".join(dry_run("simulator=llm", "world_model.guards=false", *overrides).split())
+        found = re.search(r"and ([\d,]+) written, in ([\d,]+) requests", printed)
+        written, requests = (int(number.replace(",", "")) for number in found.groups())
+        return written / requests, printed
+
+    thinking = serve(lambda request: f"<think>{'Let me see. ' * 500}</think>[]")
+    brief = serve(lambda request: "[]")
+    (long, printed), (short, _) = (tokens(f"world_model.urls=[{server.url}]") for server in (thinking, brief))
+    assert long > 1000 > 50 > short and "as measured on one episode" in printed
+    assumed, printed = tokens("world_model=agentworld_35b")
+    assert assumed == pytest.approx(2000, rel=0.1) and "max_tokens allows 32,768" in printed
