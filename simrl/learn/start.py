@@ -21,8 +21,8 @@ class Start(Pretrained):
     @classmethod
     def of(cls, source: str, settings: PolicySettings) -> Self:
         model = read_pretrained(source)
-        usual = TURN_TOKENS if settings.model else model.generation_config.max_new_tokens
-        limits = TokenLimits(model.context(settings.context), settings.turn_tokens or usual)
+        default = TURN_TOKENS if settings.model else model.generation_config.max_new_tokens
+        limits = TokenLimits(model.context(settings.context), settings.turn_tokens or default)
         return cls(**vars(model), chat=PolicyFormat(model.tokenizer, settings.template), limits=limits)
 
     def prompt_tokens(self, task: Task) -> int:

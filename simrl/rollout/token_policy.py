@@ -14,8 +14,8 @@ from simrl.envs.protocol import Environment
 from simrl.models.sampling import Sample, Sampler, SampleRequest, Trajectory
 from simrl.rollout.concurrent import Rollout, run_episodes
 from simrl.rollout.episode import Action
+from simrl.rollout.notation.syntax import WrittenCall
 from simrl.rollout.policy_format import PolicyFormat
-from simrl.rollout.tool_calls import parse_action
 from simrl.scenario.tasks import Task
 
 
@@ -41,11 +41,11 @@ class TokenAgent:
         self._tools = task.tools
         self._rng = rng
         self._cache: Any = None
+        self._calls: Sequence[WrittenCall] = ()
 
     async def act(self, turns: Sequence[Turn]) -> Action:
-        tokens, given = self.trajectory, self._chat.results([turn.observation for turn in turns]) if turns else ()
-        if given and given[0] == tokens.ids[-1]:
-            given = given[1:]  # The model closed its turn itself.
+        tokens, observations = self.trajectory, [turn.observation for turn in turns]
+        given = self._chat.results(observations, self._calls, tokens.ids[-1]) if turns else ()
         cache, self._cache = self._cache, None
         room = self._limits.context - len(tokens.ids) - len(given)
         if room <= 0:
@@ -58,9 +58,9 @@ class TokenAgent:
             if len(tokens.ids) < self._limits.context:
                 tokens.add_given([self._chat.end_of_turn])
             return Action(cut_off=True)
-        action = parse_action(self._chat.decode(sample.ids[:-1]), self._tools, thinking=self._chat.opens_thought)
-        self._cache = sample.cache if action.calls else None
-        return action
+        reading = self._chat.read(sample.ids[:-1], self._tools, is_first=not turns)
+        self._calls, self._cache = reading.written, sample.cache if reading.written else None
+        return Action(reading.calls, reading.answer)
 
 
 @dataclass(frozen=True)
@@ -106,5 +106,5 @@ def transformers_policy(
     from simrl.models.local.policy import stop_ids
     from simrl.models.local.sampler import TransformersSampler
 
-    sampler = TransformersSampler(model, {chat.end_of_turn, *stop_ids(model, tokenizer)}, temperature)
+    sampler = TransformersSampler(model, {*chat.stop_ids, *stop_ids(model, tokenizer)}, temperature)
     return TokenPolicy(sampler, chat, limits)

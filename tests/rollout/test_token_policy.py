@@ -13,6 +13,8 @@ from simrl.models.sampling import Sample
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.token_policy import TokenLimits, TokenPolicy
 from simrl.rollout.tool_calls import format_call
+from simrl.tiny.model import train_tokenizer
+from tests.rollout.notation.templates import tokenizer_for, trl_templates
 
 END = "<|im_end|>"
 LIST = format_call(Call("list_issues", {"label": "docs"}))
@@ -48,12 +50,13 @@ TOKENIZER = make_tokenizer()
 class Writes:
     """A sampler that writes given turns, each as pieces that are encoded apart."""
 
-    def __init__(self, *turns):
+    def __init__(self, *turns, tokenizer=TOKENIZER):
+        self.tokenizer = tokenizer
         self.turns, self.requests, self.written = iter(turns), [], []
 
     def sample(self, requests):
         (request,) = requests
-        ids = [token for piece in next(self.turns) for token in TOKENIZER.encode(piece)]
+        ids = [token for piece in next(self.turns) for token in self.tokenizer.encode(piece)]
         kept = tuple(ids[: request.max_tokens])
         self.requests.append(request)
         self.written.append(kept)
@@ -74,14 +77,14 @@ def roll(tracker):
     return roll
 
 
-def runs(trajectory):
+def runs(trajectory, tokenizer=TOKENIZER):
     """The text of each stretch of sampled or given tokens."""
     stretches = []
     for token, sampled in zip(trajectory.ids, trajectory.mask, strict=True):
         if not stretches or stretches[-1][0] != sampled:
             stretches.append((sampled, []))
         stretches[-1][1].append(token)
-    return [(sampled, TOKENIZER.decode(ids)) for sampled, ids in stretches]
+    return [(sampled, tokenizer.decode(ids)) for sampled, ids in stretches]
 
 
 async def test_the_sampled_ids_are_trained_on_and_never_encoded_again(roll):
@@ -193,6 +196,32 @@ def test_a_template_that_opens_the_thought_is_noticed():
         make_tokenizer(FORGETFUL.replace("assistant\n{% endif", "assistant\n<think>\n{% endif"))
     ).opens_thought
     assert not PolicyFormat(TOKENIZER).opens_thought
+
+
+def test_the_tiny_policy_is_told_no_tools_and_all_outside_its_tags_is_an_answer():
+    chat = PolicyFormat(train_tokenizer(["hello"], [], 300))
+    assert chat.decode(chat.prompt("Go.", [Tool("t", "", {})])) == "<|user|>Go.<|assistant|>"
+    assert chat.decode(chat.results(["4"])) == "<|end|><|tool|>4<|assistant|>"
+    assert chat.read(chat.encode("3}}\n</tool_call>"), [], is_first=True).answer == "3}}\n</tool_call>"
+
+
+async def test_a_malformed_call_is_answered_with_an_error_and_the_episode_goes_on(roll):
+    episode, _ = await roll(Writes([CLOSE.removeprefix("<tool_call>"), END], [CLOSE, END], [END]))
+    assert [(turn.is_error, turn.executed) for turn in episode.turns] == [(True, False), (False, True)]
+    assert episode.reward == 1
+
+
+async def test_an_episode_in_another_notation_has_that_notations_tokens_and_an_exact_mask(roll):
+    tokenizer = tokenizer_for(trl_templates()["gptoss"])
+    call = (
+        "<|channel|>analysis<|message|>List them.<|end|><|start|>assistant"
+        '<|channel|>commentary to=functions.list_issues <|constrain|>json<|message|>{"label": "docs"}<|call|>'
+    )
+    answer = "<|channel|>final<|message|>Six.<|return|>"
+    episode, trajectory = await roll(Writes([call], [answer], tokenizer=tokenizer), tokenizer=tokenizer)
+    result = '<|start|>functions.list_issues to=assistant<|channel|>commentary<|message|>"[{\\"id\\": 6}]"<|end|>'
+    assert runs(trajectory, tokenizer)[1:] == [(1, call), (0, result + "<|start|>assistant"), (1, answer)]
+    assert episode.answer == "Six."
 
 
 def test_a_model_with_no_chat_template_is_refused():
