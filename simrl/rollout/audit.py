@@ -1,18 +1,30 @@
-"""Whether a scenario's tasks are fair: each solution succeeds, and doing nothing does not."""
+"""Whether a scenario's tasks are fair: each solution succeeds, cheats do not, and no test task is trained on."""
 
+import asyncio
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from simrl.core.errors import InputError, Problem
+from simrl.envs.backends.requirements import blind_checks
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
+from simrl.rollout.cheats import REMEDIES, cheats
 from simrl.rollout.episode import run_episode
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.compiler import compile_prompt
+from simrl.scenario.overlap import Overlap
 from simrl.scenario.schema import Scenario, TaskSpec
+from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Script, Task, draw_task, is_fixed
 
 IDLE_PASSES = "doing nothing passes every check"
+DEFAULT_SEEDS = 10
+
+_DRAWS_BEFORE_A_RUN = 100
+_WORLDS_BEFORE_A_RUN = 6
+"""Fewer, since each is a fictional world to build."""
+_TASKS_CHEATED_ON = 50
 
 
 @dataclass
@@ -22,14 +34,53 @@ class Audit:
     """How many different tasks the seeds gave."""
     problems: list[Problem] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)
+    cheats: dict[str, float] = field(default_factory=dict)
+    """What each cheat that was tried earns."""
+    successful_cheats: set[str] = field(default_factory=set)
 
 
-async def audit(scenario: Scenario, seeds: int) -> list[Audit]:
-    """Starts no server and calls no model: what would need one is reported as unverified."""
+@dataclass(frozen=True)
+class Review:
+    audits: list[Audit]
+    notes: list[Problem]
+    """Where the scenario is valid, but may not work as its author meant."""
+
+
+def preflight(scenario: Scenario, notes: Sequence[Problem] = ()) -> list[Problem]:
+    """What a run starts with: raises what `simrl check` refuses, and returns `notes` with its notes added.
+
+    It looks for overlap among all tasks, but plays only a sample of a large scenario's.
+    """
+    most_draws = _WORLDS_BEFORE_A_RUN if scenario.state.world else _DRAWS_BEFORE_A_RUN
+    return [*notes, *review(scenario, DEFAULT_SEEDS, most_draws).notes]
+
+
+def review(scenario: Scenario, seeds: int, most_draws: int | None = None) -> Review:
+    """Raises `InputError` with every problem found. Starts no server and calls no model."""
+    specs = _spread(scenario.tasks, most_draws or len(scenario.tasks))
+    played = min(seeds, most_draws // len(specs)) if most_draws else seeds
+    audits = asyncio.run(audit(scenario, played, specs, cheat_on=_spread(specs, _TASKS_CHEATED_ON)))
+    problems = [problem for result in audits for problem in result.problems]
+    try:
+        problems += Overlap(scenario).problems(seeds)
+    except InputError as error:
+        problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    notes = [*_successful_cheats(scenario, audits), *_empty_test_split(scenario)]
+    if scenario.real and not scenario.real.is_stand_in:
+        notes += blind_checks(scenario, scenario.real)
+    return Review(audits, notes)
+
+
+async def audit(
+    scenario: Scenario, seeds: int, specs: Sequence[TaskSpec] | None = None, cheat_on: Sequence[TaskSpec] = ()
+) -> list[Audit]:
+    """Play `specs`, by default all. What would need a server or a model is reported as unverified."""
     audits: list[Audit] = []
-    owners: dict[str, Task] = {}
+    cheated_on = {spec.id for spec in cheat_on}
     async with EnvironmentSpec(scenario).opened() as environment:
-        for spec in scenario.tasks:
+        for spec in specs or scenario.tasks:
             try:
                 draws = range(1 if is_fixed(scenario, spec) else seeds)
                 drawn = [draw_task(scenario, spec, seed).under(()) for seed in draws]
@@ -41,15 +92,40 @@ async def audit(scenario: Scenario, seeds: int) -> list[Audit]:
             tasks = list({(task.fingerprint, repr(task.vars)): task for task in reversed(drawn)}.values())
             result = Audit(spec.id, len(tasks))
             for task in sorted(tasks, key=lambda task: task.seed):
-                if (other := owners.setdefault(task.fingerprint, task)).split != task.split:
-                    cause = f"task {task.id!r} ({task.split}) has the prompt and state of {other.id!r} ({other.split})"
-                    result.problems.append(Problem(cause, spec.place()))
                 await _try(task, spec, scenario, environment, result)
                 if result.problems:
                     break
+            if spec.id in cheated_on and not result.problems and not any(map(needs_a_judge, drawn[0].checks)):
+                await _cheat(drawn[0], spec, scenario, environment, result)
             result.unverified = list(dict.fromkeys(result.unverified))
             audits.append(result)
     return audits
+
+
+def _spread(specs: Sequence[TaskSpec], most: int) -> Sequence[TaskSpec]:
+    return specs if len(specs) <= most else [specs[index * len(specs) // most] for index in range(most)]
+
+
+async def _cheat(task: Task, spec: TaskSpec, scenario: Scenario, environment: Environment, result: Audit) -> None:
+    for name, script in cheats(scenario, spec, task):
+        if grade := (await run_episode(environment, ScriptedAgent(script), task)).grade:
+            result.cheats[name] = max(grade.reward, result.cheats.get(name, 0.0))
+            result.successful_cheats |= {name} if grade.success else set()
+
+
+def _successful_cheats(scenario: Scenario, audits: Sequence[Audit]) -> Iterator[Problem]:
+    for name, remedy in REMEDIES.items():
+        if tasks := [result.task for result in audits if name in result.successful_cheats]:
+            more = f" and {len(tasks) - 1} more" if tasks[1:] else ""
+            cause = f"{name} passes every check of task {tasks[0]!r}{more}; {remedy}"
+            yield Problem(cause, scenario.task(tasks[0]).place("checks"))
+
+
+def _empty_test_split(scenario: Scenario) -> Iterator[Problem]:
+    try:
+        TaskSource(scenario, evaluation_size=1)
+    except InputError as error:
+        yield from error.problems
 
 
 async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Environment, result: Audit) -> None:

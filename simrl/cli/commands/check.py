@@ -1,4 +1,3 @@
-import asyncio
 import shlex
 from collections import Counter
 from typing import Annotated
@@ -11,7 +10,7 @@ from simrl.core.calls import to_json
 from simrl.core.errors import InputError
 from simrl.core.text import printable_line
 from simrl.envs.backends.requirements import blind_checks
-from simrl.rollout.audit import audit
+from simrl.rollout.audit import DEFAULT_SEEDS, review
 from simrl.scenario.loading import load_with_notes
 from simrl.scenario.perturbation import Perturbation
 
@@ -21,20 +20,17 @@ _MOST_LISTED = 50
 def command(
     scenario: ScenarioArgument,
     packs: Packs = None,
-    seeds: Annotated[int, typer.Option(min=1, help="How many seeds to try each task with.")] = 10,
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds to try each task with.")] = DEFAULT_SEEDS,
     as_json: Json = False,
 ) -> None:
-    """Check that a scenario is valid, that each solution succeeds, and that doing nothing fails."""
+    """Check that a scenario is valid, that each solution succeeds, and what cheap cheats earn."""
     loaded, notes = load_with_notes(scenario, packs or ())
-    audits = asyncio.run(audit(loaded, seeds))
-    problems = [problem for result in audits for problem in result.problems]
-    if loaded.real and loaded.real.url:
-        problems += blind_checks(loaded, loaded.real)
-    elif loaded.real and not loaded.real.is_stand_in:
-        notes += blind_checks(loaded, loaded.real)
-    if problems:
+    reviewed = review(loaded, seeds)
+    # A run scores such a scenario in simulation, and says so.
+    if loaded.real and loaded.real.url and (problems := list(blind_checks(loaded, loaded.real))):
         raise InputError(*problems)
 
+    audits, notes = reviewed.audits, notes + reviewed.notes
     tasks = {
         result.task: f"unverified: {'; '.join(result.unverified)}"
         if result.unverified
@@ -42,15 +38,16 @@ def command(
         for result in audits
     }
     perturbations = {perturbation.name: _describe(perturbation) for perturbation in loaded.perturbations}
+    cheats = {result.task: result.cheats for result in audits if result.cheats}
     if as_json:
-        print(
-            to_json({"name": loaded.name, "tasks": tasks, "perturbations": perturbations, "notes": [*map(str, notes)]})
-        )
+        report = {"name": loaded.name, "tasks": tasks, "perturbations": perturbations, "cheats": cheats}
+        print(to_json(report | {"notes": [*map(str, notes)]}))
         return
     print(printable_line(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}"))
     tallied = [(f"{count:,} of {len(tasks):,}", verdict) for verdict, count in Counter(tasks.values()).most_common()]
     print_section("Perturbations", aligned(perturbations.items()))
     print_section("Tasks", aligned(tasks.items() if len(tasks) <= _MOST_LISTED else tallied))
+    print_section("What cheats earn", aligned(_earnings(cheats)))
     print_section("Notes", map(str, notes))
     if not loaded.has_twin:
         play = f"simrl play {shlex.quote(scenario)}"
@@ -59,6 +56,17 @@ def command(
             record = f"simrl record {shlex.quote(scenario)} --out traces.jsonl"
             ways += [(f"{play} --env real", "the real server answers"), (record, "tries the solutions there")]
         print_section("Not every tool has `sql`, and there is no twin. To try the scenario", aligned(ways))
+
+
+def _earnings(cheats: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
+    """For each cheat, the most that it earns, and on which task."""
+    lines = []
+    for name in dict.fromkeys(name for earned in cheats.values() for name in earned):
+        rewards = {task: earned[name] for task, earned in cheats.items() if name in earned}
+        first, *others = (task for task, reward in rewards.items() if reward == max(rewards.values()))
+        where = f" on {first}{f' and {len(others)} more' if others else ''}" if rewards[first] else ""
+        lines.append((name, f"{rewards[first]:.2g}{where}"))
+    return lines
 
 
 def _describe(perturbation: Perturbation) -> str:
