@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
 from urllib.parse import urlsplit
@@ -139,6 +139,10 @@ class Completion:
     latency_s: float = 0.0
     thoughts: str = ""
     """What the server sent apart as the model's reasoning."""
+    message: Message = field(default_factory=dict)
+    """As the server sent it, with every field. Some need their signatures and reasoning back in the history."""
+    refused_call: str = ""
+    """Why the server would not pass on a call that the model wrote. `calls` then holds one that has no name."""
 
 
 class ContextOverflow(EnvironmentFailure):

@@ -16,10 +16,14 @@ from simrl.models.replies import inert, restored, without_thoughts
 from simrl.models.spending import RoleMeter
 from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.episode import Action
+from simrl.scenario.dialects import without_old_forms
+from simrl.scenario.parameters import as_one_object
 from simrl.scenario.tasks import Task
 
 AGENT_FAILURES = "agent_failures"
 """The count that marks an episode as lost to the agent's endpoint, and not to the environment."""
+
+_THINK_TAG = re.compile(r"(</?think>)")
 
 
 class ChatAgent:
@@ -30,23 +34,28 @@ class ChatAgent:
         self._tools = list(map(_as_function, task.tools))
         self._names = {_api_name(tool.name): tool.name for tool in task.tools}
         self._messages: list[Message] = [{"role": "user", "content": inert(task.prompt)}]
-        self._call_ids: list[str] = []
+        self._last: Completion | None = None
         self.counts = RoleMeter(role="agent")
 
     async def act(self, turns: Sequence[Turn]) -> Action:
-        for call_id, turn in zip(self._call_ids, turns, strict=True):
-            self._messages.append({"role": "tool", "tool_call_id": call_id, "content": inert(turn.observation)})
-        completion = await self._ask()
+        self._messages += self._results(turns)
+        completion = self._last = await self._ask()
         if completion is None or completion.cut_off:
             return Action(cut_off=True)
-        text = (without_thoughts(completion.text) or "").strip()
+        self._messages.append(_as_history(completion, len(self._messages)))
         if not completion.calls:
-            return Action(answer=restored(text))
-        # Nine letters and digits is the one form of id that every provider takes.
-        self._call_ids = [digest(len(self._messages), index)[:9] for index in range(len(completion.calls))]
-        calls = [_as_message(call_id, call) for call_id, call in zip(self._call_ids, completion.calls, strict=True)]
-        self._messages.append({"role": "assistant", "content": inert(text), "tool_calls": calls})
+            return Action(answer=restored((without_thoughts(completion.text) or "").strip()))
         return Action(tuple(map(self._as_meant, completion.calls)))
+
+    def _results(self, turns: Sequence[Turn]) -> list[Message]:
+        if self._last and self._last.refused_call:  # There is no call to answer, so the user does.
+            said = f"{turns[0].observation}\nThe server says: {self._last.refused_call}"
+            return [{"role": "user", "content": inert(said)}]
+        calls = self._messages[-1].get("tool_calls", ())
+        return [
+            {"role": "tool", "tool_call_id": call["id"], "content": inert(turn.observation)}
+            for call, turn in zip(calls, turns, strict=True)
+        ]
 
     async def _ask(self) -> Completion | None:
         """None once the episode has filled the context, which truncates it as it would in training."""
@@ -56,7 +65,7 @@ class ChatAgent:
                 self._messages, key=self._key, seed=seed, tools=self._tools, meter=self.counts
             )
         except EnvironmentFailure as error:
-            if isinstance(error, ContextOverflow) and self._call_ids:
+            if isinstance(error, ContextOverflow) and self._last:
                 return None
             # It is no more the agent's mistake than a broken simulator is, and likewise gets no grade.
             failure = EnvironmentFailure(f"the agent's endpoint failed: {error}")
@@ -84,8 +93,8 @@ async def run_chat_agents(
 
 
 def _as_function(tool: Tool) -> dict[str, Any]:
-    # OpenAI refuses parameters that do not say that they are an object.
-    return replace(tool, name=_api_name(tool.name), parameters=tool.parameters | {"type": "object"}).as_function()
+    parameters = as_one_object(without_old_forms(tool.parameters))
+    return replace(tool, name=_api_name(tool.name), parameters=parameters).as_function()
 
 
 def _api_name(name: str) -> str:
@@ -94,7 +103,25 @@ def _api_name(name: str) -> str:
     return name if plain == name and 0 < len(name) <= 64 else f"{plain[:57]}_{digest(name)[:6]}"
 
 
-def _as_message(call_id: str, call: Call) -> Message:
+def _as_history(completion: Completion, position: int) -> Message:
+    """The message as it came, but for what a server would refuse in a history or take for a new turn."""
+    message = {"content": completion.text, **completion.message, "role": "assistant"}
+    if isinstance(message["content"], str):
+        pieces = _THINK_TAG.split(message["content"])
+        message["content"] = "".join(piece if _THINK_TAG.fullmatch(piece) else inert(piece) for piece in pieces)
+    entries: dict[str, Message] = {}
+    for entry, call in zip(message.pop("tool_calls", None) or (), completion.calls, strict=False):
+        call_id = entry.get("id")
+        if not (call_id and isinstance(call_id, str)) or call_id in entries:
+            call_id = digest(position, len(entries))[:9]  # Nine letters and digits: every provider takes that.
+        function = entry["function"] | {"name": _api_name(call.name), "arguments": _arguments(entry["function"], call)}
+        entries[call_id] = entry | {"id": call_id, "type": entry.get("type") or "function", "function": function}
+    return message | {"tool_calls": list(entries.values())} if entries else message
+
+
+def _arguments(function: Message, call: Call) -> str:
     # Servers refuse a history with malformed arguments, which would turn the agent's mistake into their failure.
-    arguments = inert(to_json(call.arguments)) if isinstance(call.arguments, dict) else "{}"
-    return {"id": call_id, "type": "function", "function": {"name": _api_name(call.name), "arguments": arguments}}
+    if not isinstance(call.arguments, dict):
+        return "{}"
+    written = function.get("arguments")
+    return inert(written if isinstance(written, str) and written.strip() else to_json(call.arguments))

@@ -76,7 +76,7 @@ def test_the_agent_gets_schemas_and_results_as_text_and_nothing_hidden(serve, ev
     assert first["content"] == '[{"id": 6}]'
     sent = json.dumps([request.body for request in server.requests])
     assert "busy" in sent
-    assert not any(text in sent for text in ("plan", "<|im_end|>", "may not reopen"))
+    assert not any(text in sent for text in ("<|im_end|>", "may not reopen"))
     assert report["clean"].items() >= {"success": 0, "episodes": 6, "agent_failures": 0}.items()
 
 

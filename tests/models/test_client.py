@@ -7,13 +7,14 @@ import time
 import traceback
 from collections import Counter
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
 from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.models.chat import ContextOverflow, ModelSettings
-from simrl.models.clients import replica
+from simrl.models.clients import failures, replica, routing
 from simrl.models.opening import open_model
 from simrl.models.spending import RoleMeter, check_budget, rates
 from tests.servers import (
@@ -172,10 +173,47 @@ async def test_retry_after_holds_back_every_request_to_that_server(serve, ask):
 
 
 def test_retry_after_is_read_in_each_of_its_forms():
-    assert replica.retry_after({"retry-after": "2"}) == 2
-    assert replica.retry_after({"retry-after-ms": "250", "retry-after": "1"}) == 0.25
-    assert replica.retry_after({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) == pytest.approx(3600, 0.1)
-    assert [replica.retry_after({"retry-after": text}) for text in ("", "nan", "inf", "-1", "soon")] == [0] * 5
+    assert failures.retry_after({"retry-after": "2"}) == 2
+    assert failures.retry_after({"retry-after-ms": "250", "retry-after": "1"}) == 0.25
+    assert failures.retry_after({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) == pytest.approx(
+        3600, 0.1
+    )
+    assert [failures.retry_after({"retry-after": text}) for text in ("", "nan", "inf", "-1", "soon")] == [0] * 5
+
+
+@pytest.mark.parametrize(
+    ("body", "seconds"),
+    [("Please try again in 1m2.5s.", 62.5), ("try again in 20ms", 0.02), ('"retryDelay": "34s"', 34), ("later", 0)],
+)
+def test_a_wait_that_is_named_only_in_the_body_is_read(body, seconds):
+    assert failures.retry_after({}, body) == seconds
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(429, "slow down"),
+        Raw(200, {"error": {"code": 429, "message": "slow down"}}),
+        error(400, "ThrottlingException: Too many tokens"),
+        error(403, "API rate limit exceeded"),
+    ],
+)
+async def test_a_rate_limit_with_no_retry_after_is_waited_on_for_over_a_minute(serve, ask, monkeypatch, refusal):
+    waits = []
+
+    async def note(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr(routing, "asyncio", SimpleNamespace(sleep=note))
+    with pytest.raises(EnvironmentFailure, match="the last of 6 tries"):
+        await ask(ModelSettings(urls=serve(refusal).url))
+    assert 60 < sum(waits) <= 136
+
+
+async def test_output_that_the_server_refuses_is_sampled_again_where_no_agent_is_scored(serve, ask):
+    refusal = Raw(400, {"error": {"code": "json_validate_failed", "failed_generation": "{"}})
+    server = serve(lambda request: refusal if request.body["seed"] == 7 else "{}")
+    assert (await ask(server.settings(), seed=7, json_schema={})).text == "{}"
 
 
 async def test_a_wait_of_hours_is_not_sat_out(serve, ask):
@@ -187,6 +225,8 @@ async def test_a_wait_of_hours_is_not_sat_out(serve, ask):
     ("reply", "advice"),
     [
         (error(401, "who are you?"), "no key was sent"),
+        (Raw(400, [{"error": {"message": "API key not valid."}}]), "400: API key not valid.; no key was sent"),
+        (error(400, "Your credit balance is too low"), "credit balance"),
         (error(404, "no such model"), "check the model's name"),
         (Raw(429, {"error": {"message": "pay up", "code": "insufficient_quota"}}), "pay up"),
         (error(400, "Unrecognized request argument supplied: top_k"), "change or unset top_k"),
@@ -405,6 +445,22 @@ async def test_a_key_that_the_server_echoes_reaches_no_reply(serve, ask, monkeyp
     server = serve(Reply(KEY, calls=[("f", {"token": KEY})]))
     completion = await ask(server.settings(api_key_env="MY_KEY"))
     assert (completion.text, completion.calls[0].arguments) == ("[key]", {"token": "[key]"})
+
+
+@pytest.mark.parametrize("key", ["anything", "not-needed", "Placeholder", "12345678", "function", "to"])
+async def test_a_placeholder_key_rewrites_no_word_of_a_reply_or_an_error(serve, ask, monkeypatch, key):
+    monkeypatch.setenv("MY_KEY", key)
+    server = serve(in_turn(Reply(f"say {key}", calls=[("f", {"text": key})]), error(400, f"say {key}, Bearer {key}")))
+    completion = await ask(server.settings(api_key_env="MY_KEY"))
+    assert (completion.text, completion.calls[0].arguments) == (f"say {key}", {"text": key})
+    with pytest.raises(EnvironmentFailure, match=rf"say {key}, Bearer \[key\]"):
+        await ask(server.settings(api_key_env="MY_KEY"))
+
+
+async def test_a_key_that_the_prompt_holds_may_be_copied(serve, opened, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "token-abc123")
+    model = opened(serve(lambda request: request.last).settings(api_key_env="MY_KEY"))
+    assert (await model.complete([{"role": "user", "content": "token-abc123"}], key="k")).text == "token-abc123"
 
 
 async def test_openai_credentials_go_only_to_the_server_they_are_for(serve, ask, monkeypatch):

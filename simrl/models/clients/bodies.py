@@ -1,23 +1,30 @@
 """The bodies of the OpenAI chat API, as servers really send and take them."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt, PositiveInt
 
-from simrl.core.calls import Call, json_or_text
+from simrl.core.calls import Call
 from simrl.models.chat import Completion, Message, ModelSettings
 
 # Only for servers that report no usage, so that a token budget still ends the run.
 _CHARACTERS_PER_TOKEN = 4
+_OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "model_length", "model_context_window_exceeded")
+_BROKEN_OFF = ("abort", "error", "content_filter", "insufficient_system_resource", "network_error")
+_BAD_CALL = re.compile(r"malformed_(function_call|tool_use)|unexpected_tool_call", re.IGNORECASE)
 
 
 def sampling_fields(settings: ModelSettings) -> dict[str, Any]:
     fields = settings.model_dump(include={"temperature", "top_p", "top_k", "max_tokens"}, exclude_none=True)
+    fields |= settings.extra_body
     if settings.thinking is not None:
-        fields["chat_template_kwargs"] = {"enable_thinking": settings.thinking}
-    return fields | settings.extra_body
+        given = fields.get("chat_template_kwargs") or {}
+        fields["chat_template_kwargs"] = {"enable_thinking": settings.thinking, **given}
+    return fields
 
 
 def chat_request(
@@ -36,21 +43,25 @@ def chat_request(
     return body
 
 
-class _Function(BaseModel):
-    name: str
+class _Kept(BaseModel, extra="allow"):
+    """A part of the model's message, which is sent back with any fields that only its provider knows."""
+
+
+class _Function(_Kept):
+    name: str | None = None
     arguments: Any = None
 
 
-class _ToolCall(BaseModel):
+class _ToolCall(_Kept):
     function: _Function
 
 
-class _Part(BaseModel):
+class _Part(_Kept):
     type: str
     text: str = ""
 
 
-class _Message(BaseModel):
+class _Message(_Kept):
     content: str | list[_Part] | None = None
     tool_calls: list[_ToolCall] | None = None
     reasoning: Any = None
@@ -58,8 +69,21 @@ class _Message(BaseModel):
 
 
 class Choice(BaseModel):
-    message: _Message
+    message: _Message = _Message()
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    """OpenRouter's name for what its provider said."""
+
+    @property
+    def is_broken_off(self) -> bool:
+        is_blank = "message" not in self.model_fields_set and self.finish_reason not in _OUT_OF_TOKENS
+        return is_blank or self.finish_reason in _BROKEN_OFF
+
+    @property
+    def refused_call(self) -> str:
+        """Gemini answers 200, and says here that it could not read the model's call."""
+        reasons = (self.finish_reason or "", self.native_finish_reason or "")
+        return next((reason for reason in reasons if _BAD_CALL.search(reason)), "")
 
     @property
     def text(self) -> str:
@@ -86,20 +110,31 @@ class ChatReply(BaseModel):
     choices: Annotated[list[Choice], Field(min_length=1)]
     usage: _Usage | None = None
 
+    @classmethod
+    def saying(cls, text: str) -> "ChatReply":
+        return cls(choices=[Choice(message=_Message(content=text))])
+
     def completion(self, messages: Sequence[Message], latency_s: float) -> Completion:
         choice, usage = self.choices[0], self.usage or _Usage()
         functions = [call.function for call in choice.message.tool_calls or ()]
         written = usage.completion_tokens
         return Completion(
             text=choice.text,
-            calls=tuple(Call.parse(function.name, function.arguments) for function in functions),
-            cut_off=choice.finish_reason == "length",
+            calls=tuple(Call.parse(function.name or "", function.arguments) for function in functions),
+            cut_off=choice.finish_reason in _OUT_OF_TOKENS,
             prompt_tokens=usage.prompt_tokens or _estimate(list(messages)),
             cached_tokens=usage.cached_tokens or 0,
             completion_tokens=_estimate(choice.message.model_dump(exclude_none=True)) if written is None else written,
             latency_s=latency_s,
             thoughts=choice.thoughts,
+            message=choice.message.model_dump(exclude_unset=True),
         )
+
+
+def with_refused_call(completion: Completion, reason: str) -> Completion:
+    """The model's mistake, as any other server would have passed it on: a call that cannot be read."""
+    message = {"role": "assistant", "content": completion.text or "(a tool call that could not be read)"}
+    return replace(completion, calls=(Call("", completion.text),), message=message, refused_call=reason)
 
 
 def _estimate(value: Any) -> int:
@@ -119,11 +154,3 @@ class ModelList(BaseModel):
 
 class TokenCount(BaseModel):
     count: PositiveInt
-
-
-def error_message(body: str) -> str:
-    """What an error response says, out of whichever envelope the server put it in."""
-    value = json_or_text(body)
-    while isinstance(value, dict) and (key := next((k for k in ("error", "message", "detail") if value.get(k)), None)):
-        value = value[key]
-    return value if isinstance(value, str) else body

@@ -12,17 +12,23 @@ from typing import Any, TypeVar
 
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
-from simrl.models.clients.bodies import ChatReply, ListedModel, ModelList, TokenCount, chat_request, sampling_fields
-from simrl.models.clients.replica import Rejection, Replica, RetryableError
+from simrl.models.clients.bodies import (
+    ChatReply,
+    ListedModel,
+    ModelList,
+    TokenCount,
+    chat_request,
+    sampling_fields,
+    with_refused_call,
+)
+from simrl.models.clients.quirks import Quirks
+from simrl.models.clients.replica import BadOutput, Rejection, Replica, RetryableError
 from simrl.models.clients.routing import route
 from simrl.models.spending import charge, charge_tokens, check_budget
 
 T = TypeVar("T")
 
-# What a request can do without, by the words in which servers turn it down.
-_OPTIONAL = {"seed": r"\bseed\b", "response_format": r"response_format|json_schema"}
 _NO_TOOLS = r"tool.choice|not support (tools|function)"
-_BROKEN_OFF = ("abort", "error", "content_filter")
 
 
 class _Service:
@@ -36,7 +42,8 @@ class _Service:
         self._settings = settings
         self._sampling = sampling_fields(settings)
         self._spent: Counter[str] = Counter()
-        self._refused: set[str] = set()
+        self._quirks = Quirks()
+        self._can_count = True
         self._listing: asyncio.Task[ListedModel] | None = None
 
     async def complete(self, request: dict[str, Any], key: str, meter: Counter[str]) -> Completion:
@@ -44,7 +51,7 @@ class _Service:
 
         async def attempt(replica: Replica) -> Completion:
             while True:
-                body = self._as_taken(request)
+                body = self._quirks.applied(request)
                 try:
                     return await self._ask(replica, body, request, meter)
                 except ContextOverflow:
@@ -63,13 +70,15 @@ class _Service:
         return self._settings.context_length or (await self._listed()).context_length or None
 
     async def count_tokens(self, messages: Sequence[Message]) -> int | None:
-        if "tokenize" in self._refused:
+        if not self._can_count:
             return None
-        body = {"model": await self.name(), "messages": list(messages)}
+        # Qwen's templates refuse a conversation in which no user speaks.
+        user = [] if any(message["role"] == "user" for message in messages) else [{"role": "user", "content": ""}]
+        body = {"model": await self.name(), "messages": [*messages, *user]}
         try:
             return (await self._route("", lambda replica: replica.ask("../tokenize", body, TokenCount), 0)).count
         except (EnvironmentFailure, RunFailure):
-            self._refused.add("tokenize")
+            self._can_count = False
             return None
 
     async def _ask(
@@ -77,8 +86,11 @@ class _Service:
     ) -> Completion:
         check_budget(self._settings, self._spent)
         start = time.monotonic()
+        refused = ""
         try:
             reply = await replica.ask("chat/completions", body, ChatReply)
+        except BadOutput as error:
+            reply, refused = ChatReply.saying(error.written), error.reason
         finally:
             latency_s = time.monotonic() - start
             charge(meter, requests=1, seconds=latency_s)
@@ -87,26 +99,21 @@ class _Service:
             charge_tokens(counts, completion)
         if _ended_early(choice.finish_reason, completion, request):
             completion = replace(completion, cut_off=True)
+        # Asking again would give an agent further tries that it gets from no other server.
+        if (refused := refused or choice.refused_call) and "tools" in body:
+            return with_refused_call(completion, refused)
         is_null = choice.message.content is None and not (completion.cut_off or "tools" in body)
-        if is_null or choice.finish_reason in _BROKEN_OFF:
+        if is_null or refused or choice.is_broken_off:
             if "seed" in request:
                 request["seed"] = (request["seed"] + 1) % 2**31  # Or the retry would be the same reply.
-            what = "sent null content" if is_null else f"broke off its reply: {choice.finish_reason}"
+            what = "sent null content" if is_null else f"broke off its reply: {refused or choice.finish_reason}"
             raise RetryableError(f"{replica.url} {what}")
         return completion
 
-    def _as_taken(self, request: dict[str, Any]) -> dict[str, Any]:
-        body = {field: value for field, value in request.items() if field not in self._refused}
-        if "max_tokens" in self._refused and "max_tokens" in request:
-            body["max_completion_tokens"] = request["max_tokens"]
-        return body
-
     def _learn_from(self, rejection: Rejection, body: dict[str, Any]) -> None:
         """Note a field that this server does not take, or else raise."""
-        for field, words in (_OPTIONAL | {"max_tokens": "max_completion_tokens"}).items():
-            if field in body and re.search(words, rejection.reason):
-                self._refused.add(field)
-                return
+        if self._quirks.learn(rejection.reason, body):
+            return
         if "tools" in body and re.search(_NO_TOOLS, rejection.reason):
             raise RunFailure(f"{rejection}; the server must be started with tool calling on") from None
         for field in self._sampling:

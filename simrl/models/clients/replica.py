@@ -2,12 +2,9 @@
 
 import asyncio
 import json
-import math
-import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import httpx2
@@ -17,7 +14,7 @@ from pydantic import BaseModel
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.core.text import printable_line
 from simrl.models.chat import ContextOverflow, ModelSettings
-from simrl.models.clients.bodies import error_message
+from simrl.models.clients.failures import cause_of, error_message, failed_generation, retry_after, status_in
 from simrl.models.clients.keys import find_key, is_openai, without_key, without_traces_of_key
 
 M = TypeVar("M", bound=BaseModel)
@@ -31,11 +28,6 @@ _CONNECT_TIMEOUT_S = 10
 # Below uvicorn's 5 s, or a request sent just as the server drops an idle connection would look like its death.
 _KEEP_ALIVE_S = 4
 _PLAIN_HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|max_model_len|maximum model length|(prompt|input) is too long|too many tokens",
-    re.IGNORECASE,
-)
-_QUOTED_REQUEST = re.compile(r""",\s*['"]input['"]:""")
 
 
 class RetryableError(Exception):
@@ -45,11 +37,21 @@ class RetryableError(Exception):
     """The server says that no further try would help."""
 
 
+class RateLimited(RetryableError):
+    """The server's window is full, and it does not say for how long. Most windows are a minute."""
+
+
 class Rejection(EnvironmentFailure):
     """The server will not take this request, though it may take others."""
 
     reason = ""
     """In the server's words."""
+    written = ""
+    """What the model wrote, where the server quotes it."""
+
+
+class BadOutput(Rejection):
+    """The server refuses what its own model wrote."""
 
 
 class Replica:
@@ -88,15 +90,17 @@ class Replica:
         except openai.APIConnectionError as error:
             cause = self._quote(str(error.__cause__ or error))
             raise self._broke(f"cannot be reached: {cause}", _ERRORS_BEFORE_COOL_DOWN) from None
-        if not response.is_success:
-            failure = self._failure(response)
+        text = without_key(response.text, self._key, body)
+        parsed = _json_or_none(text)
+        if status := status_in(parsed) if response.is_success else response.status_code:
+            failure = self._failure(status, response.headers, text)
             if isinstance(failure, RetryableError):
                 failure.is_final = response.headers.get("x-should-retry") == "false"
             raise failure
         try:
-            reply = shape.model_validate(json.loads(without_key(response.text, self._key)))
-        except (ValueError, RecursionError):
-            raise self._broke(f"sent what is not an OpenAI reply: {self._quote(response.text)}") from None
+            reply = shape.model_validate(parsed)
+        except ValueError:
+            raise self._broke(f"sent what is not an OpenAI reply: {self._quote(text)}") from None
         self._errors, self._cools_until = 0, 0.0
         return reply
 
@@ -139,52 +143,47 @@ class Replica:
             self._cools_until = time.monotonic() + COOL_DOWN_S
         return RetryableError(f"{self.url} {what}")
 
-    def _failure(self, response: httpx2.Response) -> Exception:
-        status = response.status_code
-        # A server that validates a request quotes it back, and what a prompt says must not pass for the reason.
-        said = _QUOTED_REQUEST.split(response.text, maxsplit=1)[0]
-        reason = self._quote(_QUOTED_REQUEST.split(error_message(response.text), maxsplit=1)[0])
-        # With 501, vLLM turns down a request for what it cannot do. The server is sound.
-        if (status >= 500 and status != 501) or status in (408, 409):
-            self._pause(response)
+    def _failure(self, status: int, headers: Mapping[str, str], body: str) -> Exception:
+        cause, reason = cause_of(status, body), self._quote(error_message(body))
+        if cause == "server":
+            self._pause(retry_after(headers))
             return self._broke(f"answered {status}: {reason}")
         self._errors, self._cools_until = 0, 0.0
         what = f"{self.url} answered {status}: {reason}"
-        if status in (401, 403):
-            variable = self._settings.api_key_env or "OPENAI_API_KEY"
-            advice = "no key was sent: set the variable that --help names or, in a run, name one in api_key_env"
-            return RunFailure(f"{what}; {f'check the key in {variable}' if self._key else advice}")
-        if status == 402 or (status == 429 and "insufficient_quota" in response.text):
-            return RunFailure(what)
-        if status == 429:
-            if (pause := self._pause(response)) > _LONGEST_PAUSE_S:
-                return EnvironmentFailure(f"{what}; it asks for a wait of {pause:.0f} s, which is too long")
-            return RetryableError(what)
-        if status < 400 or status in (404, 405):
-            return RunFailure(f"{what}; check the model's name and the base URL, which usually ends in /v1")
-        if status == 413 or _OVERFLOW.search(said):
-            return ContextOverflow(f"the model's context overflowed: {what}")
-        rejection = Rejection(what)
-        rejection.reason = reason
+        match cause:
+            case "key":
+                variable = self._settings.api_key_env or "OPENAI_API_KEY"
+                advice = "no key was sent: set the variable that --help names or, in a run, name one in api_key_env"
+                return RunFailure(f"{what}; {f'check the key in {variable}' if self._key else advice}")
+            case "credit":
+                return RunFailure(what)
+            case "address":
+                return RunFailure(f"{what}; check the model's name and the base URL, which usually ends in /v1")
+            case "over the cap":
+                return EnvironmentFailure(f"{what}; this one request is over the account's rate cap, so no wait helps")
+            case "rate limit":
+                if (pause := retry_after(headers, body)) > _LONGEST_PAUSE_S:
+                    return EnvironmentFailure(f"{what}; it asks for a wait of {pause:.0f} s, which is too long")
+                self._pause(pause)
+                # A wait that is named in words is the time until one request fits, and others compete for that.
+                return RetryableError(what) if retry_after(headers) else RateLimited(what)
+            case "overflow":
+                return ContextOverflow(f"the model's context overflowed: {what}")
+        rejection = BadOutput(what) if cause == "bad output" else Rejection(what)
+        rejection.reason, rejection.written = reason, failed_generation(body)
         return rejection
 
-    def _pause(self, response: httpx2.Response) -> float:
-        """Hold back all requests for as long as the server asks, within reason. Returns what it asked for."""
-        pause = retry_after(response.headers)
-        if pause <= _LONGEST_PAUSE_S:
-            self._paused_until = max(self._paused_until, time.monotonic() + pause)
-        return pause
+    def _pause(self, seconds: float) -> None:
+        """Hold back all requests for as long as the server asks, within reason."""
+        if seconds <= _LONGEST_PAUSE_S:
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def _quote(self, text: str) -> str:
         return without_traces_of_key(printable_line(text[:2000]), self._key).strip()[:400] or "(nothing)"
 
 
-def retry_after(headers: Mapping[str, str]) -> float:
-    """In seconds; 0 where there is none that can be read."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) * unit):
-                return max(seconds, 0)
-    with suppress(KeyError, ValueError):
-        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
-    return 0
+def _json_or_none(text: str) -> Any:
+    """Not strictly, since servers write `-Infinity` for a log-probability."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None

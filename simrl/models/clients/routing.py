@@ -8,12 +8,14 @@ from typing import TypeVar
 
 from simrl.core.draws import digest
 from simrl.core.errors import EnvironmentFailure
-from simrl.models.clients.replica import Replica, RetryableError
+from simrl.models.clients.replica import RateLimited, Replica, RetryableError
 from simrl.models.spending import charge
 
 T = TypeVar("T")
 
-_LONGEST_BACKOFF_S = 30
+_LONGEST_BACKOFF_S = 40
+_RATE_LIMIT_FACTOR = 32
+"""With the default settings, a rate-limited request then waits for 68 to 136 s in all, and so outlasts a minute."""
 # Its own, since waits must differ between processes and must not disturb a seeded run's draws.
 _jitter = random.SystemRandom()
 
@@ -50,6 +52,7 @@ async def route(
                 result = await attempt(replica)
             except RetryableError as error:
                 cause, is_final = str(error), error.is_final
+                first_wait_s = backoff_s * (_RATE_LIMIT_FACTOR if isinstance(error, RateLimited) else 1)
             else:
                 if replica is not ranked[0]:
                     charge(meter, failovers=1)
@@ -59,5 +62,5 @@ async def route(
             raise Outage(f"{cause} (the last of {tries} tries)" if tries > 1 else cause)
         charge(meter, retries=1)
         if earlier := failures[best()]:
-            longest = min(backoff_s * 2 ** min(earlier - 1, 32), _LONGEST_BACKOFF_S)
+            longest = min(first_wait_s * 2 ** min(earlier - 1, 32), _LONGEST_BACKOFF_S)
             await asyncio.sleep(_jitter.uniform(longest / 2, longest))
