@@ -169,7 +169,10 @@ class ScriptedServer:
         return web.json_response({"object": "list", "data": data})
 
     async def _tokenize(self, http):
-        return web.json_response({"count": _words((await http.json())["messages"])})
+        messages = (await http.json())["messages"]
+        if not any(message["role"] == "user" for message in messages):  # As the templates of Qwen do.
+            return _response(error(400, "no user speaks"))
+        return web.json_response({"count": _words(messages)})
 
     async def _chat(self, http):
         body = await http.json()

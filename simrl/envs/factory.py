@@ -77,6 +77,7 @@ class EnvironmentSpec:
                 every_turn=self.kind == "llm",
                 show_state=self.show_state,
                 guards=self.guards,
+                is_served=self._narrating.path is None,
             )
         # A generator may write a rubric too seldom for the probes to meet one, and an idle judge costs nothing.
         if judging := self.judging or (self._generates and _first_configured(self.world_model)):

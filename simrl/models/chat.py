@@ -87,6 +87,17 @@ class ModelSettings(Model):
     def _base_urls(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(_base_url, urls)))
 
+    @field_validator("extra_body", mode="before")
+    @classmethod
+    def _further_fields(cls, fields: Any) -> Any:
+        if not isinstance(fields, Mapping):
+            raise ValueError('expected an object of request fields, such as {"reasoning_effort": "low"}')
+        if fields.get("stream"):
+            raise ValueError("simrl reads whole replies, so `stream` must stay off")
+        if not isinstance(fields.get("chat_template_kwargs"), Mapping | None):
+            raise ValueError("`chat_template_kwargs` is an object")
+        return fields
+
     @field_validator("path")
     @classmethod
     def _model_folder(cls, path: str | None) -> str | None:

@@ -14,6 +14,12 @@ SCREEN_DOMAINS: tuple[Domain, ...] = ("web", "os", "android")
 
 _OPEN, _CLOSE = "<predicted_observation>", "</predicted_observation>"
 
+ASK_FOR_TAGS = (
+    "First work out, step by step, what the state is now and what this action does to it. "
+    f"Then give the observation, and nothing else, between {_OPEN} and {_CLOSE}."
+)
+"""Ends the last user turn, and no earlier one, as a like request does in AgentWorldBench."""
+
 
 def fenced(text: str, language: str = "") -> str:
     """A Markdown code block that nothing in the text can close."""

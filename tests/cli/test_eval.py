@@ -80,6 +80,12 @@ def test_the_agent_gets_schemas_and_results_as_text_and_nothing_hidden(serve, ev
     assert report["clean"].items() >= {"success": 0, "episodes": 6, "agent_failures": 0}.items()
 
 
+def test_further_fields_go_into_every_request_to_the_agent(serve, evaluate):
+    server, fields = serve(careless), {"reasoning_effort": "low", "provider": {"order": ["a"]}}
+    assert evaluate(server, "--extra-body", json.dumps(fields)).code == 0
+    assert server.requests and all(request.body.items() >= fields.items() for request in server.requests)
+
+
 def test_a_tool_whose_name_the_api_refuses_is_offered_under_another(serve, evaluate):
     def call_last_tool(request):
         name = request.body["tools"][-1]["function"]["name"]
@@ -159,6 +165,9 @@ def test_the_agents_key_goes_to_the_agent_alone_and_into_no_output(serve, evalua
     ("flags", "cause"),
     [
         ([], "name one thing to evaluate"),
+        (["--agent", "http://127.0.0.1:1/v1", "--extra-body", "top_p=1"], "--extra-body: expected an object"),
+        (["--agent", "http://127.0.0.1:1/v1", "--extra-body", '{"stream": true}'], "`stream` must stay off"),
+        (["--checkpoint", ".", "--extra-body", "{}"], "it needs --agent URL"),
         (["--agent", "localhost:8000"], "--agent: expected a base URL"),
         (["--agent", "http://me:secret@127.0.0.1:1/v1"], "--agent: a URL may hold no user"),
         (["--checkpoint", ".", "--temperature", "-1"], "--temperature: should be greater"),

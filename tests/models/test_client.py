@@ -418,6 +418,11 @@ async def test_the_server_says_its_model_context_and_token_counts_where_it_can(s
     assert await facts(serve("", models=error(404)).settings(name="mine")) == ("mine", None, None)
 
 
+async def test_a_system_prompt_alone_is_counted_by_a_template_that_needs_a_user(serve, opened):
+    model = opened(serve("", context_length=64).settings())
+    assert await model.count_tokens([{"role": "system", "content": "three words here"}]) == 3
+
+
 async def test_a_server_with_several_models_needs_a_name(serve, ask):
     server = serve("ok", models=("a", "b"))
     with pytest.raises(RunFailure, match=r"lists 2 models \(a, b\)"):

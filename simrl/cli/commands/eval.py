@@ -19,7 +19,7 @@ from simrl.cli.options import (
     ScenarioArgument,
     model_settings,
 )
-from simrl.core.calls import to_json
+from simrl.core.calls import json_or_text, to_json
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.scenario.loading import load_scenario
@@ -47,6 +47,10 @@ def command(
     seed: Annotated[int, typer.Option(help="For the agent's sampling. The tasks and faults stay the same.")] = 0,
     temperature: Annotated[float | None, typer.Option(help="By default the server's or the run's, or else 1.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="For one turn of the agent.")] = None,
+    extra_body: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="""Further fields of each request to --agent: '{"top_p": 0.9}'."""),
+    ] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="How many episodes run at once.")] = 16,
     env: Env = "grounded",
     models: ModelOptions,
@@ -60,7 +64,10 @@ def command(
 
     if bool(agent) == bool(checkpoint) or (agent_name and not agent):
         raise InputError("name one thing to evaluate: --agent URL [--agent-name NAME], or --checkpoint PATH")
-    asking = {"temperature": temperature, "max_tokens": max_tokens, "concurrency": concurrency}
+    if extra_body and not agent:
+        raise InputError("--extra-body adds fields to an endpoint's requests, so it needs --agent URL")
+    asking: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens, "concurrency": concurrency}
+    asking |= {"extra_body": json_or_text(extra_body or "{}")}
     settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=models.token_budget, **asking)
     loaded = load_scenario(scenario, packs or ())
     spec = models.spec(loaded, env)

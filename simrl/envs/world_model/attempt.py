@@ -22,6 +22,8 @@ class Attempt:
     scenario: Scenario
     earlier: Sequence[tuple[Draft, Observation]] = ()
     """The episode's valid turns so far, and what the policy was shown."""
+    marked_as_error: bool = False
+    """By the envelope that the model put around the text."""
 
     @cached_property
     def body(self) -> Any:
@@ -37,12 +39,16 @@ class Attempt:
 
     @property
     def reworded(self) -> bool:
-        """A sentence fired, which may ask for any reply at all."""
+        """A natural-language perturbation fired, which may ask for any reply at all."""
         return any(fault.perturbation.effect is None for fault in self.draft.faults)
 
     @property
     def speaks_of_trouble(self) -> bool:
-        return may_be_error(self.text)
+        return self.marked_as_error or may_be_error(self.text)
+
+    @property
+    def reads_as_error(self) -> bool:
+        return self.marked_as_error or reads_as_error(self.text)
 
     def verdicts(self) -> Iterator[tuple[Fault, bool]]:
         """Each fault that can be checked on this reply, and whether it is shown. Only an effect can be."""
@@ -59,12 +65,12 @@ class Attempt:
             return True
         if true and (not self.reworded or same_content(self.text, true.text)):
             return true.is_error
-        if true and reads_as_error(self.text) and reads_as_error(true.text):
+        if true and self.reads_as_error and reads_as_error(true.text):
             return true.is_error
         # A call that failed or was stopped is expected to say so, in words that the true reply does not hold.
         stopped = not self.draft.executed and self.reworded and not (true and may_be_error(true.text))
         expected = stopped or bool(true and true.is_error)
-        return reads_as_error(self.text) or (expected and may_be_error(self.text))
+        return self.reads_as_error or (expected and self.speaks_of_trouble)
 
     @cached_property
     def observation(self) -> Observation:

@@ -37,7 +37,7 @@ class Conversation:
     def request(self, draft: Draft) -> Message:
         domain = self._scenario.domain
         screens = (shown.text for _, shown in reversed(self.earlier) if not shown.is_error)
-        # Where code answers the call, the model hears only of sentences: the effects are in the true observation.
+        # Where code answers the call, the model hears of no effect: those are already in the true observation.
         true = None if self._every_turn else draft.reply
         faults = [fault for fault in draft.faults if not true or fault.perturbation.effect is None]
         sections = {

@@ -47,11 +47,11 @@ def error_status(attempt: Attempt) -> str | None:
     true = attempt.draft.reply
     if true is None or attempt.refused or attempt.reworded or same_content(attempt.text, true.text):
         return None
-    if true.is_error and not may_be_error(attempt.text):
+    if true.is_error and not attempt.speaks_of_trouble:
         return "it reports a success where the twin's call failed"
     # A batch in which items fail may well be worded as an error, and so may a call that found nothing.
     mixed = any(effect and effect.may_sound_failed for effect in attempt.draft.effects)
-    if not (true.is_error or mixed or true.text == "[]" or reads_as_error(true.text)) and reads_as_error(attempt.text):
+    if not (true.is_error or mixed or true.text == "[]" or reads_as_error(true.text)) and attempt.reads_as_error:
         return "it reports an error where the twin's call succeeded"
     return None
 

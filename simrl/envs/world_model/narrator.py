@@ -12,6 +12,7 @@ from simrl.effects.protocol import Draft
 from simrl.envs.protocol import Meter
 from simrl.envs.world_model.attempt import Attempt
 from simrl.envs.world_model.conversation import Conversation
+from simrl.envs.world_model.envelope import unwrapped
 from simrl.envs.world_model.final_state import derive_state
 from simrl.envs.world_model.guards import GUARDS
 from simrl.envs.world_model.metrics import count, count_objection
@@ -32,6 +33,7 @@ class WorldModel:
         every_turn: bool,
         show_state: bool = True,
         guards: bool = True,
+        is_served: bool = False,
     ) -> None:
         self.every_turn = every_turn
         self._scenario = scenario
@@ -39,6 +41,7 @@ class WorldModel:
         self._meter = meter
         self._show_state = show_state
         self._guards = guards
+        self._is_served = is_served
 
     async def reset(self, task: Task) -> None:
         self._task = task
@@ -59,7 +62,8 @@ class WorldModel:
 
     async def predict(self, draft: Draft) -> str | None:
         """The model's first reply, unguarded and not remembered. None if it holds no observation."""
-        return _observation(await self._ask(self._conversation.request(draft), attempt=0), draft)
+        reply = self._read(await self._ask(self._conversation.request(draft), attempt=0), draft)
+        return reply.text if reply else None
 
     def remember(self, draft: Draft, shown: Observation) -> None:
         self._conversation.add(draft, shown)
@@ -75,15 +79,17 @@ class WorldModel:
         for number in range(ATTEMPTS):
             completion = await self._ask(request, number)
             count(self._meter, "replies", scope)
-            if (text := _observation(completion, draft)) is None:
+            if (reply := self._read(completion, draft)) is None:
                 objections = {"unfinished": "it ran out of tokens" if completion.cut_off else "it holds no observation"}
             else:
-                attempt = Attempt(text, draft, self._task, self._scenario, self._conversation.earlier)
+                attempt = Attempt(
+                    reply.text, draft, self._task, self._scenario, self._conversation.earlier, reply.is_error
+                )
                 self._count_obedience(attempt)
                 objections = {guard.__name__: cause for guard in GUARDS if (cause := guard(attempt))}
             for name in objections:
                 count_objection(self._meter, name)
-            if text is not None and not (objections and self._guards):
+            if reply and not (objections and self._guards):
                 self._count_drift(attempt, scope)
                 return attempt.observation
             count(self._meter, "rejected", scope)
@@ -93,9 +99,34 @@ class WorldModel:
         )
 
     async def _ask(self, request: Message, attempt: int) -> Completion:
+        if await self._needs_asking_for_tags():
+            request = {**request, "content": f"{request['content']}\n\n{wire.ASK_FOR_TAGS}"}
         messages = [*self._conversation.messages(), request]
         seed = sampling_seed(self._key, messages, attempt)
         return await self._model.complete(messages, key=self._key, seed=seed, meter=self._meter)
+
+    async def _needs_asking_for_tags(self) -> bool:
+        """Qwen-AgentWorld does, and so may a model under a prompt that is not ours, such as Qwen-AgentWorld's.
+
+        A model in process may be a tiny one, which knows only the words that it was trained on.
+        """
+        template = self._scenario.template
+        is_foreign = template is not None and "{% extends" not in template
+        return (is_foreign and self._is_served) or "agentworld" in (await self._model.name()).lower()
+
+    def _read(self, completion: Completion, draft: Draft) -> Observation | None:
+        """`is_error` says only whether an envelope marked the reply as one."""
+        if completion.cut_off or (text := wire.read_observation(completion.text)) is None:
+            return None
+        # Chat models put JSON in a code block out of habit. Few tools do.
+        block = re.fullmatch(r"```(?:json)?\n((?:(?!```).)*)\n```", text, re.DOTALL)
+        text = block[1] if block and not (draft.reply and draft.reply.text.startswith("```")) else text
+        shown = [each.observation for each in self._scenario.demonstrations if each.name == draft.call.name]
+        inner = unwrapped(text)
+        # Where the tool itself answers in that form, it is no envelope.
+        if inner is None or any(map(unwrapped, [draft.reply.text] if draft.reply else shown)):
+            return Observation(text)
+        return inner
 
     def _count_obedience(self, attempt: Attempt) -> None:
         for fault, shown in attempt.verdicts():
@@ -109,10 +140,3 @@ class WorldModel:
         count(self._meter, "rewrites" if attempt.reworded else "compared", scope)
         if not same_content(attempt.text, true.text):
             count(self._meter, "changed" if attempt.reworded else "drifted", scope)
-
-
-def _observation(completion: Completion, draft: Draft) -> str | None:
-    text = None if completion.cut_off else wire.read_observation(completion.text)
-    # Chat models put JSON in a code block out of habit. Few tools do.
-    block = re.fullmatch(r"```(?:json)?\n((?:(?!```).)*)\n```", text or "", re.DOTALL)
-    return block[1] if block and not (draft.reply and draft.reply.text.startswith("```")) else text
