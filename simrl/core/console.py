@@ -1,19 +1,39 @@
-"""The terminal: results on standard output, everything else on standard error."""
+"""The terminal: results on standard output, everything else on standard error.
+
+Most of what is printed was written by a user, a server or a model, so nothing here lets the terminal obey it.
+"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.segment import Segment
 
 from simrl.core.errors import InputError, RunFailure
-from simrl.core.text import printable
+from simrl.core.text import printable, printable_json
 
-# Markup is off because most of what is printed was written by a user or a model.
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+class _InertConsole(Console):
+    def __init__(self, *, stderr: bool) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False, stderr=stderr)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        """Every text, table and progress bar comes through here. Rich's own styles are not in the text."""
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=printable(segment.text))
+
+
+out: Console = _InertConsole(stderr=False)
+err: Console = _InertConsole(stderr=True)
+
+
+def say(*parts: object, sep: str = " ") -> None:
+    """`print` for a command's results. What a terminal would obey is spelt out, and JSON keeps its meaning."""
+    sys.stdout.write(f"{printable_json(sep.join(map(str, parts)))}\n")
+    sys.stdout.flush()
 
 
 class Terminated(KeyboardInterrupt):
@@ -38,8 +58,8 @@ def exit_on_error() -> Iterator[None]:
         yield
     except KeyboardInterrupt as interrupt:
         for note in dict.fromkeys(getattr(interrupt, "__notes__", ())):
-            print(note, file=sys.stderr)
+            err.print(note, soft_wrap=True)
         raise SystemExit(143 if isinstance(interrupt, Terminated) else 130) from None
     except (InputError, RunFailure, OSError) as error:
-        print(printable(str(error)), file=sys.stderr)
+        sys.stderr.write(f"{printable(str(error))}\n")
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None

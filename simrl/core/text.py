@@ -11,6 +11,11 @@ def printable(text: str) -> str:
     return _OBEYED.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def printable_json(text: str) -> str:
+    """As `printable`, but what JSON may hold unescaped is spelt JSON's way, so that it reads back the same."""
+    return printable(re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text))
+
+
 def printable_line(text: str) -> str:
     """For a name or a table's cell, which must not break its line either."""
     return printable(re.sub(r"[^\S ]", " ", text))
