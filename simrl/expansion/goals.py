@@ -1,7 +1,7 @@
 """Goals: seeds drawn on one state, each solved alone, and then joined where none gets in another's way."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
@@ -11,7 +11,7 @@ from simrl.expansion.dry_runs import Performance, Rehearsal
 from simrl.expansion.plans import UNSUITED, Column, Plan, Unfit, leaves
 from simrl.expansion.seeds import Seed
 from simrl.expansion.verifiers import bind, checks_of_change, tolerant
-from simrl.scenario.checks import AnswerCheck, Check, ExpectedAnswer, SqlCheck, UnchangedCheck
+from simrl.scenario.checks import AnswerCheck, Check, Combination, ExpectedAnswer, SqlCheck, UnchangedCheck
 from simrl.scenario.hidden_state import DrawnState
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Script, Task, draw_once, state_of
@@ -77,9 +77,10 @@ async def joined(rehearsal: Rehearsal, goals: Sequence[Goal]) -> Task:
 def _draw(scenario: Scenario, spec: TaskSpec, built: DrawnState, earlier: Sequence[Task], rng: Random) -> Task:
     """If it can, one that is about other things than the earlier goals, since that is less often in their way."""
     found, reason = None, UNSUITED
-    for _ in range(_DRAWS):
+    for attempt in range(_DRAWS):
         try:
-            task = draw_once(scenario, spec, 0, rng, built)
+            # The audit plays seed 0, and so drops a task whose checks hold what a tool's `random()` gave at this one.
+            task = draw_once(scenario, spec, 1, rng, built, attempt)
         except TooFewRows:
             continue
         if any(task.prompt == other.prompt for other in earlier):
@@ -147,10 +148,10 @@ def _rebound(task: Task, values: dict[str, Any]) -> list[Check]:
             names[name] = name if is_shared else bind(values, name, task.vars[name])
         return f":{names[name]}"
 
-    keys: Mapping[type, str] = {SqlCheck: "sql", UnchangedCheck: "unchanged"}
-    return [
-        check.model_copy(update={key: _SQL_VARIABLE.sub(renamed, getattr(check, key))})
-        if (key := keys.get(type(check)))
-        else check
-        for check in task.checks
-    ]
+    def rebound(check: Check) -> Check:
+        if isinstance(check, Combination):
+            return check.mapped(rebound)
+        key = {SqlCheck: "sql", UnchangedCheck: "unchanged"}.get(type(check))
+        return check.model_copy(update={key: _SQL_VARIABLE.sub(renamed, getattr(check, key))}) if key else check
+
+    return list(map(rebound, task.checks))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from simrl.core.sql_functions import NOW
 from simrl.core.state import State, quote
 from simrl.expansion.plans import Unfit
-from simrl.scenario.checks import Check, SqlCheck, UnchangedCheck
+from simrl.scenario.checks import AllCheck, AnyCheck, Check, SqlCheck, UnchangedCheck
 
 _LATELY = timedelta(minutes=10)
 
@@ -37,8 +38,11 @@ def bind(values: dict[str, Any], name: str, value: Any) -> str:
 
 
 def is_now(cell: Any) -> bool:
-    """Today's date or the Unix time. A check that held one would pass its audit, and fail ever after."""
-    now = datetime.now(UTC)
+    """Today's date or the Unix time, by SQL's clock or Python's. A check should not hold an agent to either."""
+    return any(_is_near(cell, now) for now in (datetime.fromisoformat(f"{NOW}Z"), datetime.now(UTC)))
+
+
+def _is_near(cell: Any, now: datetime) -> bool:
     if isinstance(cell, int | float):
         return any(abs(cell / unit - now.timestamp()) < _LATELY.total_seconds() for unit in (1, 1000))
     days = {str((now - ago).astimezone(zone).date()) for ago in (timedelta(), _LATELY) for zone in (UTC, None)}
@@ -64,6 +68,8 @@ def checks_of_change(before: State, after: State, values: dict[str, Any], passed
 
 def tolerant(check: Check, before: State, after: State, values: dict[str, Any]) -> Check:
     """A goal's "leave the rest alone", less the rows that other goals change. Their own checks watch those."""
+    if isinstance(check, AllCheck | AnyCheck):
+        return check.mapped(lambda part: tolerant(part, before, after, values))
     if isinstance(check, UnchangedCheck) and (change := _change(check.unchanged, values, before, after)):
         if any(is_now(cell) for key in change.touched for cell in key):
             raise Unfit("a row could be told only by the time at which it was written")

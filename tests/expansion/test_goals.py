@@ -48,3 +48,18 @@ def test_what_one_goal_leaves_open_stays_open_beside_another(expanded, write):
 
     assert with_file("owners.txt", f"Ingrid\n{task.vars['owner']}")
     assert not with_file("owners.txt", "Ingrid")
+
+
+def test_goals_whose_checks_are_combinations_are_joined(expanded, tracker):
+    path = tracker("""
+        vars: {id: {sql: SELECT id FROM issues WHERE state = 'open'}}
+        tasks:
+          - id: close
+            prompt: Close issue {id}.
+            checks:
+              - all:
+                  - not: {sql: SELECT state FROM issues WHERE id = :id, equals: open}
+                  - unchanged: SELECT * FROM issues WHERE id != :id
+            solution: [{name: close_issues, arguments: {ids: ["{id}"]}}]
+    """)
+    assert expanded(path, 6, "--goals", 2).report["by_goals"].get("2")
