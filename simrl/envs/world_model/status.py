@@ -18,7 +18,7 @@ _OPENS_AS_ERROR = re.compile(
       | (?:error|fatal|failure|failed)(?![\w./-]) | traceback[ ]\( | an?[ ](?:\w+[ ]){{0,2}}error[ ]occurred
       | (?-i:E(?:NOENT|NOTDIR|NOSPC|NOTEMPTY|ACCES|EXIST|ISDIR|PERM|CONN[A-Z]+|TIMEDOUT))\b
       | (?:http(?:/[\d.]+)?|status(?:[ ]code)?)\W{{0,3}}{_STATUS}\b | {_STATUS}\b.*(?:{_WORDS_OF_TROUBLE})
-      | status\W{1, 6}error\b
+      | status\W{{1,6}}error\b
       | (?:cannot|can't|could[ ]not|couldn't|unable[ ]to|invalid|unknown[ ](?:tool|cursor|command))\s
     )""",
     re.IGNORECASE | re.VERBOSE,
