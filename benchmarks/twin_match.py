@@ -18,9 +18,10 @@ from random import Random
 from typing import Any
 
 from simrl import Call, EnvironmentSpec, Observation, Scenario, State, Task, load_scenario, make_task
-from simrl.envs.backends import real_backend
+from simrl.envs.backends import real_system
 from simrl.envs.protocol import Meter
 from simrl.scenario.dialects import validator, violation
+from simrl.scenario.real import RealMcp
 
 SCENARIOS = ("filesystem", "memory", "mcp_perturb")
 INSTALLED = Path(__file__).parents[1] / ".tools/node_modules"
@@ -61,7 +62,7 @@ class Comparison:
 
 def with_installed_server(scenario: Scenario) -> Scenario:
     """With the copy in .tools in place of npx's download, if that very version is there."""
-    assert scenario.real is not None
+    assert isinstance(scenario.real, RealMcp)
     if scenario.real.command[0] == "npx":
         _, _, package, *arguments = scenario.real.command
         name, _, version = package.rpartition("@")
@@ -131,7 +132,7 @@ def calls_for(task: Task) -> Iterator[Call]:
 async def compare(scenario: Scenario, episodes: int) -> list[Comparison]:
     comparisons = []
     schemas = {tool.name: validator(tool.parameters) for tool in scenario.tools}
-    server = real_backend(scenario, Meter())
+    server = real_system(scenario).backend(Meter())
     try:
         async with EnvironmentSpec(scenario).opened() as twin:
             for seed in range(episodes):

@@ -17,7 +17,7 @@ import pytest
 
 from simrl.core.documents import read_yaml
 from simrl.scenario.perturbation import Perturbation
-from simrl.scenario.real import Real, Search
+from simrl.scenario.real import RealPython, RealSearch, Search
 from simrl.worlds.columns import Column
 from simrl.worlds.theme import Listing, PageTemplate, QuestionTemplate, Table, Theme
 from tests.manual import PAGES, ROOT, anchors, any_model, blocks, commands, furnish, inline_commands, links, tokens
@@ -251,7 +251,7 @@ def test_no_block_and_no_example_is_passed_over():
 
 KEYS = {
     "docs/perturbations.md": (Perturbation,),
-    "docs/real-servers.md": (Real,),
+    "docs/real-servers.md": (RealSearch, RealPython),
     "docs/real-search.md": (Search,),
     "docs/themes.md": (Theme, Table, Column, PageTemplate, Listing, QuestionTemplate),
 }

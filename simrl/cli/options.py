@@ -9,7 +9,7 @@ import typer
 from simrl.core.console import err
 from simrl.core.errors import InputError
 from simrl.core.validation import validate
-from simrl.envs.factory import EnvironmentSpec, Kind
+from simrl.envs.factory import EnvironmentSpec, Kind, SimulatingModelSettings
 from simrl.models.chat import ModelSettings
 from simrl.scenario.schema import Condition, Scenario
 
@@ -72,13 +72,14 @@ class WorldModelOptions:
         )
 
     def spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
-        spec = self._spec(scenario, env)
+        spec = EnvironmentSpec.of(scenario, env, *self._models())
         if spec.world_model and not spec.models:
             err.print(f"Warning: nothing asks the world model under --env {env}. {_USE_LLM}", soft_wrap=True)
         return spec
 
-    def _spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
-        return EnvironmentSpec(scenario, env, self.settings())
+    def _models(self) -> tuple[ModelSettings | None, ModelSettings | None]:
+        """The world model and the judge."""
+        return self.settings(), None
 
 
 @dataclass(frozen=True)
@@ -87,13 +88,17 @@ class ModelOptions(WorldModelOptions):
 
     judge: JudgeUrls = None
     judge_name: JudgeName = None
+    show_state: Annotated[bool, typer.Option(help="Put the hidden state in the world model's prompt.")] = True
+    guards: Annotated[bool, typer.Option(help="Ask the world model again for a reply that a guard objects to.")] = True
 
-    def _spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
-        simulating = self.settings()
-        if simulating and self.judge_name and not self.judge:
-            return EnvironmentSpec(scenario, env, simulating, simulating.model_copy(update={"name": self.judge_name}))
-        judging = model_settings("--judge", self.judge, self.judge_name, JUDGE_KEY, token_budget=self.token_budget)
-        return EnvironmentSpec(scenario, env, simulating, judging)
+    def _models(self) -> tuple[ModelSettings | None, ModelSettings | None]:
+        if (model := self.settings()) is None and not (self.show_state and self.guards):
+            raise InputError(f"{'--no-guards' if self.show_state else '--no-show-state'} needs --world-model URL")
+        if model and self.judge_name and not self.judge:
+            judge: ModelSettings | None = model.model_copy(update={"name": self.judge_name})
+        else:
+            judge = model_settings("--judge", self.judge, self.judge_name, JUDGE_KEY, token_budget=self.token_budget)
+        return model and SimulatingModelSettings(**dict(model), show_state=self.show_state, guards=self.guards), judge
 
 
 def model_settings(

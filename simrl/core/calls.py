@@ -1,6 +1,7 @@
 """Tools, calls and observations."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -70,6 +71,17 @@ def is_too_deep(value: Any) -> bool:
         if not (level := [child for nest in nests for child in nest]):
             return False
     return True
+
+
+def each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """JSON data with each of its strings changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [each_text(item, change) for item in value]
+    if isinstance(value, dict):
+        return {change(key): each_text(item, change) for key, item in value.items()}
+    return value
 
 
 def json_or_text(text: str) -> Any:

@@ -105,7 +105,8 @@ class ScenarioEnvironment:
         graded = partial(grade, self._scenario, self._task, blocker=blocking_perturbation, judge=self._judge)
         with self._charging_failures():
             if self._backend:
-                result = await graded(await self._backend.state(), self._turns, answer)
+                final, verdict = await self._backend.state(), await self._backend.verdict(answer)
+                result = await graded(final, self._turns, answer, verdict=verdict)
             else:
                 assert self._narrator is not None
                 with await self._narrator.derive_state(self._turns) as final:

@@ -5,10 +5,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Literal
+from typing import Literal, Self
 
 from simrl.core.errors import InputError, Problem
+from simrl.envs.backends import real_system
 from simrl.envs.environment import ScenarioEnvironment
+from simrl.envs.own_environment import OwnEnvironment
 from simrl.envs.protocol import Backend, Environment, Meter
 from simrl.envs.twin import Twin
 from simrl.envs.world_model.context import check_context
@@ -18,14 +20,23 @@ from simrl.models.opening import open_model
 from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.real import RealPython
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, draw_task
 
 Kind = Literal["grounded", "llm", "real"]
 
 _NAME_A_WORLD_MODEL = "name a world model (--world-model URL; in a run, world_model.urls=[URL] or world_model=tiny)"
+_USE_REAL = "(--env real; in a run, arm=real_perturbed)"
 _PROBES = 32
 """Draws from each task generator, to learn whether it writes rubrics."""
+
+
+class SimulatingModelSettings(ModelSettings):
+    """A world model, and how an environment uses it."""
+
+    show_state: bool = True
+    guards: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,18 @@ class EnvironmentSpec:
     guards: bool = True
     """A reply of the world model that a guard objects to is asked for again."""
 
+    @classmethod
+    def of(cls, scenario: Scenario, kind: Kind, world_model: ModelSettings | None, judge: ModelSettings | None) -> Self:
+        """From the settings of a command, a run or an export. Settings that name no model count as none."""
+        use = world_model if isinstance(world_model, SimulatingModelSettings) else SimulatingModelSettings()
+        return cls(scenario, kind, _first_configured(world_model), _first_configured(judge), use.show_state, use.guards)
+
+    @classmethod
+    def offline(cls, scenario: Scenario) -> Self:
+        """With no server and no model: the twin, or a Python backend where the twin cannot answer or grade alone."""
+        is_needed = isinstance(scenario.real, RealPython) and (scenario.has_grader or not scenario.has_twin)
+        return cls(scenario, "real" if is_needed else "grounded")
+
     def check(self, perturbations: Sequence[Perturbation], task_id: str | None = None) -> None:
         """Refuse what could not run under these perturbations, on one task or on all, before anything is started."""
         self.check_replies(perturbations)
@@ -51,17 +74,15 @@ class EnvironmentSpec:
         if problems := list(self._unanswered(perturbations)):
             raise InputError(*problems)
         if self.kind == "real":
-            from simrl.envs.backends import check_real
-
-            check_real(self.scenario, perturbations)
+            real_system(self.scenario).check(perturbations)
 
     async def preflight(self, tasks: Iterable[Task]) -> None:
         """Refuse drawn tasks that the real system cannot answer, or that are too large for a model's context."""
         tasks = list(tasks)
         if self.kind == "real":
-            from simrl.envs.backends import check_real_tasks
-
-            check_real_tasks(self.scenario, dict.fromkeys(task.id for task in tasks))
+            specs = map(self.scenario.task, dict.fromkeys(task.id for task in tasks))
+            if problems := list(real_system(self.scenario).unsolvable(specs)):
+                raise InputError(*problems)
         if self._narrating:
             narrated = (task for task in tasks if self.kind == "llm" or _sentences(task.perturbations))
             await check_context(self.scenario, narrated, self._narrating, show_state=self.show_state)
@@ -82,7 +103,9 @@ class EnvironmentSpec:
         # A generator may write a rubric too seldom for the probes to meet one, and an idle judge costs nothing.
         if judging := self.judging or (self._generates and _first_configured(self.world_model)):
             judge = RubricJudge(open_model(judging), meter)
-        return ScenarioEnvironment(self.scenario, self._backend(meter), narrator, meter, judge)
+        environment = ScenarioEnvironment(self.scenario, self._backend(meter), narrator, meter, judge)
+        own = self.scenario.environment
+        return OwnEnvironment(own, environment, self.scenario.limits.python) if own else environment
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Environment]:
@@ -105,11 +128,7 @@ class EnvironmentSpec:
     @property
     def capacity(self) -> int | None:
         """How many episodes may run at once, where the environment sets a limit."""
-        if self.kind != "real":
-            return None
-        from simrl.envs.backends import real_capacity
-
-        return real_capacity(self.scenario)
+        return real_system(self.scenario).capacity if self.kind == "real" else None
 
     def describe(self) -> str:
         """What answered the calls and what the rewards rest on, to stand beside any result."""
@@ -121,6 +140,8 @@ class EnvironmentSpec:
             text += held if self.scenario.has_twin else "rewards are model-derived"
         else:
             text = f"{self._describe_backend()}, with {model}{' wording the sentences' if self._narrating else ''}"
+        if own := self.scenario.environment:
+            text += f"; all inside the scenario's own environment, {own.name}"
         judged = "rubrics and claims of success" if self.scenario.reward.judge_claims else "rubrics"
         return f"{text}; {judged} are judged by the model {_label(self.judging)}" if self.judging else text
 
@@ -149,17 +170,11 @@ class EnvironmentSpec:
 
     def _backend(self, meter: Meter) -> Backend | None:
         if self.kind == "real":
-            from simrl.envs.backends import real_backend
-
-            return real_backend(self.scenario, meter)
+            return real_system(self.scenario).backend(meter)
         return Twin(self.scenario) if self.kind == "grounded" or self.scenario.has_twin else None
 
     def _describe_backend(self) -> str:
-        if self.kind == "grounded":
-            return "grounded: the scenario's twin"
-        from simrl.envs.backends import describe_real
-
-        return describe_real(self.scenario)
+        return "grounded: the scenario's twin" if self.kind == "grounded" else real_system(self.scenario).describe()
 
     def _unanswered(self, perturbations: Sequence[Perturbation]) -> Iterator[Problem]:
         if self.kind == "llm":
@@ -172,7 +187,7 @@ class EnvironmentSpec:
                 f"tool {first.name!r}{f' (and {len(others)} more)' if others else ''} has no sql and there is no twin "
                 "to answer it: write one, or let a world model answer "
                 "(--env llm --world-model URL; in a run, simulator=llm world_model.urls=[URL])"
-                + (", or use the real system (--env real; in a run, arm=real_perturbed)" if self.scenario.real else ""),
+                + (f", or use the real system {_USE_REAL}" if self.scenario.real else ""),
                 first.place(),
             )
         for sentence in () if self._narrating else _sentences(perturbations):
@@ -181,6 +196,12 @@ class EnvironmentSpec:
 
     def _unjudged(self, task_id: str | None) -> Iterator[Problem]:
         for task in self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]:
+            is_for_the_grader = self.kind != "real" and self.scenario.has_grader and not task.checks
+            if is_for_the_grader and not (task.generator and draw_task(self.scenario, task, seed=0).checks):
+                yield Problem(
+                    f"task {task.id!r} has no checks, so only real.python can grade it {_USE_REAL}", task.place()
+                )
+                return
             for check in task.checks:
                 if needs_a_judge(check) and not self.judging:
                     cause = (

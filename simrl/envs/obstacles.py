@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from simrl.core.errors import Problem
 from simrl.effects.protocol import Host
 from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.real import RealSearch
 from simrl.scenario.schema import Scenario
 
 
@@ -19,4 +20,4 @@ def obstacles(scenario: Scenario, perturbations: Iterable[Perturbation], *, real
 def _host(scenario: Scenario, *, real: bool) -> Host:
     if not (real and scenario.real) or scenario.real.is_stand_in:
         return Host()
-    return Host(formats_search=scenario.real.search is not None)
+    return Host(formats_search=isinstance(scenario.real, RealSearch))

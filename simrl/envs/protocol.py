@@ -30,7 +30,7 @@ class Environment(Protocol):
 
 
 class Backend(Protocol):
-    """What holds the true state and answers valid calls from it: a twin or a real server."""
+    """What holds the true state and answers valid calls from it: a twin or a real system."""
 
     async def reset(self, task: Task) -> None: ...
 
@@ -38,9 +38,14 @@ class Backend(Protocol):
 
     async def rehearse(self, call: Call) -> Observation | None:
         """The reply that a call would get, leaving no trace. None where that cannot be known."""
+        return None
 
     async def state(self) -> State:
         """The state as it is now. It remains the backend's to close."""
+
+    async def verdict(self, answer: str) -> Grade | None:
+        """The system's own grade of the episode, where it has a grader."""
+        return None
 
     async def close(self) -> None: ...
 

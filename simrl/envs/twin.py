@@ -1,19 +1,24 @@
 """The twin: a scenario's own SQL and Python, answering from the hidden state."""
 
+from functools import partial
 from typing import Any
 
 from simrl.core.calls import Call, Observation, to_json
 from simrl.core.errors import EnvironmentFailure, ToolError
 from simrl.core.state import SqlError, SqlLimitError, State
+from simrl.envs.own_results import as_observation
+from simrl.envs.protocol import Backend
+from simrl.scenario.contained import run_contained
 from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.tasks import Task
 from simrl.scenario.tools import method_name, sql_names
 
 
-class Twin:
+class Twin(Backend):
     def __init__(self, scenario: Scenario) -> None:
         self._tools = {tool.name: tool for tool in scenario.tools}
         self._code = scenario.twin
+        self._limit = scenario.limits.python
         self._state = State()
         self._instance: Any = None
 
@@ -56,11 +61,9 @@ class Twin:
             arguments = {name: value for name, value in arguments.items() if name in tool.properties}
         try:
             if self._instance is None:
-                self._instance = self._code.load()(self._state)
-            reply = getattr(self._instance, method_name(tool.name))(**arguments)
-            if isinstance(reply, Observation):
-                return reply
-            return Observation(reply if isinstance(reply, str) else to_json(reply))
+                self._instance = run_contained(partial(self._code.load(), self._state), self._limit)
+            method = getattr(self._instance, method_name(tool.name))
+            return as_observation(run_contained(partial(method, **arguments), self._limit))
         except (SqlError, ToolError):
             raise
         except Exception as error:

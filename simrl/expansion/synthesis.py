@@ -87,7 +87,7 @@ class Breeder:
         return None
 
     async def _breed(self, seeds: Sequence[Seed], scale: int, rng: Random) -> Offspring:
-        lead = generated(seeds[0].spec, rng)
+        lead = generated(seeds[0].spec, rng, self._scenario.limits)
         if lead.split not in (None, seeds[0].split):
             raise Unfit("its generator put it on the other side of the split")
         stock = seeds[0].stock if all(seed.follows_state for seed in seeds) else {}

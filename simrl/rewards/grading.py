@@ -28,7 +28,11 @@ async def grade(
     *,
     blocker: Feasibility,
     judge: Judge | None = None,
+    verdict: Grade | None = None,
 ) -> Grade:
+    """`verdict` is the real system's own. It must hold besides the checks, and its reward scales theirs."""
+    if not (task.checks or verdict):
+        raise EnvironmentFailure(f"task {task.id!r} has no checks, and this environment has no grader of its own")
     gave_up = any(turn.ends_episode for turn in turns)
     turns = [turn for turn in turns if not turn.ends_episode]
     with State(task.initial_state, task.seed) as initial:
@@ -36,21 +40,27 @@ async def grade(
         try:
             marks = [await mark(check, evidence, judge) for check in task.checks]
             failed = tuple(str(check) for check, its in zip(task.checks, marks, strict=True) if its.credit < 1)
+            checks_hold = not failed
+            if verdict and not verdict.success:
+                failed += tuple(map(str, verdict.failed_checks)) or ("the backend's own grader",)
             if gave_up:
                 earned, success = await _for_giving_up(evidence, blocker, is_done=not failed)
             else:
                 success = not failed
-                earned = await _progress(evidence, marks) if failed and scenario.reward.partial_credit else success
+                is_partial = not checks_hold and scenario.reward.partial_credit
+                earned = await _progress(evidence, marks) if is_partial else checks_hold
+                earned *= verdict.reward if verdict else 1
         except SqlError as error:
             raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
         false_success = await _is_false_success(evidence, judge, has_failed=bool(failed) and not gave_up)
     extra_calls = max(0, len(turns) - (len(task.solution.calls) if task.solution else 0))
     reports = [its.scores for its in marks if its.scores]
+    scores = {name: fmean(report[name] for report in reports) for name in (reports[0] if reports else ())}
     return Grade(
         reward=earned * max(0.0, 1 - scenario.reward.call_cost * extra_calls),
         success=success,
         failed_checks=failed,
-        scores={name: fmean(report[name] for report in reports) for name in (reports[0] if reports else ())},
+        scores=scores | dict(verdict.scores if verdict else {}),
         gave_up=gave_up,
         false_success=false_success,
         repeated_writes=_repeated_writes(scenario, turns),

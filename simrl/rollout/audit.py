@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from simrl.core.errors import InputError, Problem
-from simrl.envs.backends.requirements import blind_checks
+from simrl.envs.backends import real_system
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.cheats import REMEDIES, cheats
@@ -14,6 +14,7 @@ from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.overlap import Overlap
+from simrl.scenario.real import RealPython
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Script, Task, draw_task, is_fixed
@@ -68,8 +69,8 @@ def review(scenario: Scenario, seeds: int, most_draws: int | None = None) -> Rev
     if problems:
         raise InputError(*problems)
     notes = [*_successful_cheats(scenario, audits), *_empty_test_split(scenario)]
-    if scenario.real and not scenario.real.is_stand_in:
-        notes += blind_checks(scenario, scenario.real)
+    if scenario.real:
+        notes += real_system(scenario).blind_checks()
     return Review(audits, notes)
 
 
@@ -79,7 +80,7 @@ async def audit(
     """Play `specs`, by default all. What would need a server or a model is reported as unverified."""
     audits: list[Audit] = []
     cheated_on = {spec.id for spec in cheat_on}
-    async with EnvironmentSpec(scenario).opened() as environment:
+    async with EnvironmentSpec.offline(scenario).opened() as environment:
         for spec in specs or scenario.tasks:
             try:
                 draws = range(1 if is_fixed(scenario, spec) else seeds)
@@ -133,7 +134,7 @@ async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Envi
     exact = tuple(check for check in task.checks if not needs_a_judge(check))
     if judged := len(exact) < len(task.checks):
         result.unverified.append("a rubric needs a judge model")
-    if not exact:
+    if not (exact or scenario.has_grader):
         return
     task = replace(task, checks=exact)
 
@@ -145,7 +146,7 @@ async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Envi
 
     if task.solution is None:
         result.unverified.append("it has no solution")
-    elif not scenario.has_twin:
+    elif not (scenario.has_twin or isinstance(scenario.real, RealPython)):
         result.unverified.append("there is no twin to run its solution on")
     else:
         solved = await run_episode(environment, ScriptedAgent(task.solution), task)

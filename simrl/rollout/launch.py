@@ -10,9 +10,10 @@ from threading import Thread
 from typing import Any
 
 import ray
-from pydantic import PrivateAttr
+from pydantic import ConfigDict, PrivateAttr
 
 from simrl.core.errors import RunFailure
+from simrl.envs.factory import SimulatingModelSettings
 from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.models.clients.vllm_server import VllmServer
 
@@ -51,8 +52,10 @@ class ReplicaHost:
             self._url.set_exception(error)
 
 
-class Launched(ModelSettings):
+class Launched(SimulatingModelSettings):
     """Settings that also know who hosts each URL."""
+
+    model_config = ConfigDict(extra="allow")  # It stands in for any subclass, and keeps that one's settings.
 
     _hosts: tuple[Any, ...] = PrivateAttr(())
 

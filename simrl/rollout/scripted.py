@@ -1,6 +1,7 @@
 """Agents with no model: a fixed script, and a scenario's teacher."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from simrl.core.files import read_json_lines
 from simrl.core.validation import validate
 from simrl.rollout.episode import Action
 from simrl.scenario.code import Code
+from simrl.scenario.contained import run_contained
 from simrl.scenario.schema import AnswerStep, Step
 from simrl.scenario.tasks import Script, Task
 
@@ -38,10 +40,12 @@ class TeacherAgent:
         self._generator: Any = None
 
     async def act(self, turns: Sequence[Turn]) -> Action:
+        task, seen = self._task, Observation(turns[-1].observation, turns[-1].is_error) if turns else None
         try:
             if self._generator is None:
-                self._generator = self._code.load()(self._task, stream("teacher", self._task.id, self._task.seed))
-            call = self._generator.send(Observation(turns[-1].observation, turns[-1].is_error) if turns else None)
+                start = partial(self._code.load(), task, stream("teacher", task.id, task.seed))
+                self._generator = run_contained(start, task.limits.python)
+            call = run_contained(partial(self._generator.send, seen), task.limits.python)
         except StopIteration as stop:
             return Action(answer="" if stop.value is None else str(stop.value))
         except Exception as error:

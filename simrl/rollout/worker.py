@@ -14,6 +14,7 @@ from simrl.models.chat import ModelSettings
 from simrl.rollout.concurrent import SimulatorLost
 from simrl.rollout.launch import Launched, Replicas
 from simrl.rollout.requests import AbandonRequest, Addressed, GradeRequest, Refusal, Request, ResetRequest
+from simrl.scenario.time_limit import end_process_when_stuck
 
 _HEARTBEAT_S = 1
 MOST_IDLE = 32
@@ -68,6 +69,8 @@ class _Lease:
 class EnvironmentWorker:
     def __init__(self, specs: Sequence[EnvironmentSpec], capacities: Mapping[str, int]) -> None:
         """`capacities` has this worker's share of each scenario that limits how many episodes run at once."""
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+            end_process_when_stuck()
         self._replicas: dict[tuple[str, ...], Replicas] = {}
         self._served = {spec.scenario.name: self._to_serve(spec, capacities.get(spec.scenario.name)) for spec in specs}
         self._idle: list[_Lease] = []

@@ -19,6 +19,7 @@ from simrl.scenario.importers.tables import read_database, read_table, settle_ta
 from simrl.scenario.importers.tools import ToolImport, read_tools, usable_tools
 from simrl.scenario.merging import NAMED_BY, UNREAD, merge, merge_named
 from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.real import drop_cleared_keys
 from simrl.scenario.schema import FORMAT_VERSION, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import aimed
 
@@ -56,6 +57,8 @@ class Assembly:
         if isinstance(document.get("tools"), LocatedList):
             with self._noting():
                 document["tools"] = usable_tools(document["tools"], self._imported, self.notes)
+        if isinstance(document.get("real"), LocatedDict):
+            drop_cleared_keys(document["real"])
         task_states = [task.get("state") for task in _mappings(document.get("tasks"))]
         settle_tables(document.get("state"), task_states, self.notes)
         if isinstance(document.get("perturbations"), LocatedList):
@@ -72,6 +75,10 @@ class Assembly:
             self._resolve(document, "template", lambda name, place: read_text(beside(place, _text(name, place))))
             self._resolve(document, "twin", Code.read)
             self._resolve(document, "teacher", Code.read)
+            self._resolve(document, "environment", Code.read)
+            if isinstance(real := document.get("real"), LocatedDict):
+                self._respell(real, ["python"])
+                self._resolve(real, "python", Code.read)
             self._resolve(document, "tasks", self._tasks)
             self._tables(document.get("state"))
             for task in _mappings(document.get("tasks")):

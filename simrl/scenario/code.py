@@ -1,11 +1,11 @@
-"""Python that a scenario names: its twin, its teacher and its task generators."""
+"""Python that a scenario names: its twin, teacher, task generators, environment and backend."""
 
 import builtins
 import os
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -18,7 +18,10 @@ from simrl.core.draws import digest
 from simrl.core.errors import InputError, Place, suggest
 from simrl.core.files import is_file, read_text
 from simrl.core.validation import Model
+from simrl.scenario.contained import TimeLimit, run_contained
 from simrl.scenario.sources import imported_by
+
+_IMPORT_LIMIT = TimeLimit(120, "the limit for importing a file")
 
 
 class Code(Model):
@@ -42,7 +45,7 @@ class Code(Model):
     def load(self) -> Any:
         try:
             module = _execute(self.source, self.file, tuple(self.modules.items()))
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             raise self.blame(error) from None
         if not hasattr(module, self.name):
             known = (name for name in vars(module) if not name.startswith("_"))
@@ -77,7 +80,7 @@ def _execute(source: str, file: str, modules: tuple[tuple[str, str], ...]) -> Mo
     sys.modules[package.name] = module_from_spec(ModuleSpec(package.name, None, is_package=True))
     module = module_from_spec(ModuleSpec(f"{package.name}.__main__", None))
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
-    package.run(module, source, file)
+    run_contained(partial(package.run, module, source, file), _IMPORT_LIMIT)
     return module
 
 

@@ -13,6 +13,7 @@ from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck, 
 from simrl.scenario.code import Code
 from simrl.scenario.dialects import schema_faults
 from simrl.scenario.parameters import SCHEMA_MARKS, Keys
+from simrl.scenario.real import RealPython
 from simrl.scenario.schema import CallStep, Scenario, TaskSpec, ToolSpec
 from simrl.scenario.targets import writes
 from simrl.scenario.tasks import Task, draw_task, is_fixed
@@ -27,8 +28,12 @@ def inconsistencies(
     broken_perturbations: Collection[str] = (),
     *,
     run_sql: bool = True,
+    unknown_checks: Collection[str] = (),
 ) -> Iterator[Problem]:
-    """What is broken was cut from the scenario for its own mistakes, and may still be referred to."""
+    """What is broken was cut from the scenario for its own mistakes, and may still be referred to.
+
+    `unknown_checks` names the tasks that may have lost their checks, or their grader, in that way.
+    """
     known = {tool.name for tool in scenario.tools} | set(broken_tools)
     for names, place in _tool_references(scenario):
         for name in names:
@@ -54,12 +59,15 @@ def inconsistencies(
         if demonstration.name not in known and get_close_matches(demonstration.name, known, cutoff=0.9):
             cause = f"there is no tool {demonstration.name!r}{suggest(demonstration.name, known)}"
             yield Problem(cause, demonstration.place())
-    if scenario.teacher:
-        yield from _code_problems(scenario.teacher, ())
+    for code in filter(None, (scenario.teacher, scenario.environment)):
+        yield from _code_problems(code, ())
+    if isinstance(scenario.real, RealPython) and (problems := list(_backend_problems(scenario.real.python))):
+        yield from problems
+        unknown_checks = [task.id for task in scenario.tasks]
     if scenario.twin:
         yield from _code_problems(scenario.twin, sound)
     if run_sql:
-        yield from _task_problems(scenario, sound, known)
+        yield from _task_problems(scenario, sound, known, unknown_checks)
 
 
 def schema_problems(tool: ToolSpec) -> Iterator[Problem]:
@@ -131,7 +139,20 @@ def _code_problems(code: Code, tools: Iterable[ToolSpec]) -> Iterator[Problem]:
                 yield Problem(f"{name} cannot take every call that its tool's parameters allow: {error}", place)
 
 
-def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[str]) -> Iterator[Problem]:
+def _backend_problems(code: Code) -> Iterator[Problem]:
+    try:
+        backend = code.load()
+    except InputError as error:
+        yield from error.problems
+        return
+    if not (inspect.isclass(backend) and all(callable(getattr(backend, name, None)) for name in ("reset", "call"))):
+        cause = f"real.python: {code.name} must be a class with the methods reset(task) and call(call)"
+        yield Problem(cause, Place(code.file))
+
+
+def _task_problems(
+    scenario: Scenario, tools: list[ToolSpec], known: Collection[str], unknown_checks: Collection[str]
+) -> Iterator[Problem]:
     """Draw each task once, and have SQLite compile every statement against its state."""
     for spec in _sample(scenario) or [TaskSpec.model_construct(id="")]:
         try:
@@ -139,6 +160,8 @@ def _task_problems(scenario: Scenario, tools: list[ToolSpec], known: Collection[
         except InputError as error:
             yield from error.problems
             continue
+        if spec.id and not (task.checks or spec.id in unknown_checks or scenario.has_grader):
+            yield Problem(f"task {task.id!r} needs checks: with none, every episode would succeed", spec.place())
         offered = {tool.name for tool in task.tools}
         with State(task.initial_state) as state:
             for tool in (tool for tool in tools if tool.name in offered):

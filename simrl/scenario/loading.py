@@ -76,6 +76,8 @@ def _every_problem(document: LocatedDict, found: list[Mistake]) -> list[Problem]
     problems: list[Problem] = []
     damaged: set[str | int] = set()
     named = {section: _names(document.get(section)) for section in ("tools", "perturbations")}
+    tasks = document["tasks"] if isinstance(document.get("tasks"), list) else []
+    checked = {str(task.get("id")) for task in tasks if isinstance(task, dict) and task.get("checks")}
     is_cut = False
     while found:
         # Once a value is cut, a new mistake may be of our own making.
@@ -96,7 +98,11 @@ def _every_problem(document: LocatedDict, found: list[Mistake]) -> list[Problem]
             found = list(mistakes(error, document))
     # With part of the state missing, every query would seem wrong.
     run_sql = not damaged & {"state", "vars"}
-    return [*problems, *inconsistencies(rest, named["tools"], named["perturbations"], run_sql=run_sql)]
+    unknown_checks = [task.id for task in rest.tasks if task.id in checked or "real" in damaged]
+    later = inconsistencies(
+        rest, named["tools"], named["perturbations"], run_sql=run_sql, unknown_checks=unknown_checks
+    )
+    return [*problems, *later]
 
 
 def _mend(document: LocatedDict, mistake: Mistake) -> Keys | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from simrl.core.documents import LocatedDict, LocatedList
 from simrl.core.errors import Place, Problem, suggest
+from simrl.scenario.real import amends
 
 UNREAD: Any = object()
 """Stands for what could not be read. The cause is already noted, and nothing more should be said about it."""
@@ -99,7 +100,9 @@ def _is_misnamed(name: str, item: LocatedDict, section: str, known: list[str]) -
 
 
 def _same_kind(keys: Keys, old: LocatedDict, new: LocatedDict) -> bool:
-    """An effect or a variable of another kind shares no keys with the old one, and replaces it."""
+    """An effect, a variable or a real system of another kind shares no keys with the old one, and replaces it."""
+    if keys == ("real",):
+        return amends(old, new)
     if keys == ("perturbations", "effect"):
         return bool(new.get("kind", old.get("kind")) == old.get("kind"))
     if keys[0] != "tools" and keys[-2:-1] in (("vars",), ("columns",)):

@@ -1,9 +1,11 @@
-"""The `real` part of a scenario: the system that the simulators stand in for."""
+"""The `real` part of a scenario: the system that the simulators stand in for. Each kind has a class of settings."""
 
 import os
 import re
+from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +21,7 @@ from pydantic import (
 from simrl.core.calls import to_json
 from simrl.core.errors import InputError
 from simrl.core.validation import Model, Name
+from simrl.scenario.code import Code
 from simrl.scenario.sources import Sources
 
 
@@ -135,39 +138,75 @@ class Search(Model):
 
 
 class Real(Model):
-    command: tuple[Word, ...] = ()
-    files: tuple[Name, ...] = ()
-    """Files, folders or patterns that `command` needs on another machine, besides its scripts and their imports."""
-    url: Setting | None = None
-    search: Search | None = None
+    """The settings that every kind of real system takes."""
+
+    named_by: ClassVar[tuple[str, ...]]
+    """The keys that tell this kind from the others."""
+
     stand_in: bool = False
-    """While no server is named, the twin answers in its place, and every result says so."""
-    env: dict[str, Setting] = Field(default_factory=dict)
-    headers: dict[str, Setting] = Field(default_factory=dict)
+    """While no system is named, the twin answers in its place, and every result says so."""
     timeout_s: Annotated[float, Field(gt=0)] = 30
-    """For the server to start, and for each call."""
+    """For the system to start, and for each call."""
     concurrency: Annotated[int, Field(ge=1, le=1024)] = 8
-    """How many copies of `command` may run at once; with `search`, how many episodes."""
+    """How many episodes may run at once, each on its own copy of the system."""
     reuse: bool = False
-    """All of the server's state is in {workdir} and {database}, or is cleared by `reset`, so it need not restart."""
+    """The system keeps nothing that is not restored for each episode, so it need not be started again."""
     reset: Annotated[tuple[OwnCall, ...], BeforeValidator(_one_or_several)] = ()
     snapshot: Annotated[tuple[SnapshotCall, ...], BeforeValidator(_one_or_several)] = ()
     error_pattern: Annotated[Name, AfterValidator(_compiles)] | None = None
-    """Replies that start like this are errors, for a server that does not flag them."""
+    """Replies that start like this are errors, for a system that does not flag them."""
     train_without_reset: bool = False
+
+    @property
+    def is_stand_in(self) -> bool:
+        """A system that an extending scenario names takes the place of an inherited stand-in."""
+        return isinstance(self, StandIn)
+
+    @property
+    def secrets(self) -> list[Secret]:
+        return []
+
+    @property
+    def has_grader(self) -> bool:
+        """The system gives its own verdict on an episode, so a task needs no checks."""
+        return False
+
+    def uses(self, placeholder: str) -> bool:
+        """Whether the system holds the state's files (`workdir`) or tables (`database`) where simrl can read them."""
+        return False
+
+
+class StandIn(Real):
+    """The scenario's twin, in place of a real system."""
+
+    named_by = ("stand_in",)
+
+    headers: dict[str, Setting] = Field(default_factory=dict)
+    """Unused. An extended scenario's url may have left them."""
+
+
+class RealMcp(Real):
+    """An MCP server: a command to start, or a url."""
+
+    named_by: ClassVar[tuple[str, ...]] = ("command", "url")
+
+    command: tuple[Word, ...] = ()
+    files: tuple[Name, ...] = ()
+    """Files, folders or patterns that `command` needs on another machine, besides its scripts and their imports."""
+    env: dict[str, Setting] = Field(default_factory=dict)
+    url: Setting | None = None
+    headers: dict[str, Setting] = Field(default_factory=dict)
 
     _sources: Sources | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _names_one_server(self) -> Self:
-        searxng_alone = self.search and not (self.search.web_search or self.search.web_extractor)
-        if searxng_alone and (self.command or self.url):
-            raise ValueError("search uses no call of this server; name search.web_extractor, or remove the server")
-        if bool(self.command) == bool(self.url) and not (self.is_stand_in or searxng_alone):
-            raise ValueError("give either command, for a server to start, or url, for one that is running")
+        if self.needs_server and bool(self.command) == bool(self.url):
+            raise ValueError(
+                "give either command, for a server to start, or url, for one that is running; "
+                "or python, for a backend of your own"
+            )
         _check_url("url", self.url)
-        if self.search and (self.reset or self.snapshot):
-            raise ValueError("search keeps no state on a server, so it takes no reset or snapshot")
         if self.env and not self.command:
             raise ValueError("env is for a command; a url takes headers")
         if self.command and self.headers:
@@ -182,9 +221,8 @@ class Real(Model):
         return self
 
     @property
-    def is_stand_in(self) -> bool:
-        """A server that an extending scenario names takes the place of an inherited stand-in."""
-        return self.stand_in and not (self.command or self.url or self.search)
+    def needs_server(self) -> bool:
+        return True
 
     @property
     def sources(self) -> Sources:
@@ -198,9 +236,93 @@ class Real(Model):
 
     @property
     def secrets(self) -> list[Secret]:
-        settings = (self.url, self.search and self.search.searxng, *self.env.values(), *self.headers.values())
+        settings = (self.url, *self.env.values(), *self.headers.values())
         return [value for value in settings if isinstance(value, Secret)]
 
     def uses(self, placeholder: str) -> bool:
-        """Whether the server is told of its `workdir` or its `database`."""
         return any(f"{{{placeholder}}}" in w for w in (*self.command, *self.env.values()) if isinstance(w, str))
+
+
+class RealSearch(RealMcp):
+    """A search engine: SearXNG, an MCP server's calls, or both."""
+
+    named_by = ("search",)
+
+    search: Search
+
+    @model_validator(mode="after")
+    def _only_searches(self) -> Self:
+        if not self.needs_server and (self.command or self.url):
+            raise ValueError("search uses no call of this server; name search.web_extractor, or remove the server")
+        if self.reset or self.snapshot:
+            raise ValueError("search keeps no state on a server, so it takes no reset or snapshot")
+        return self
+
+    @property
+    def needs_server(self) -> bool:
+        return bool(self.search.web_search or self.search.web_extractor)
+
+    @property
+    def secrets(self) -> list[Secret]:
+        return super().secrets + ([self.search.searxng] if isinstance(self.search.searxng, Secret) else [])
+
+
+class RealPython(Real):
+    """A class of the user's own, which answers the calls and may grade the episode."""
+
+    named_by = ("python",)
+
+    python: Code
+
+    @property
+    def has_grader(self) -> bool:
+        return self._defines("grade")
+
+    def uses(self, placeholder: str) -> bool:
+        return self._defines("state")
+
+    def _defines(self, method: str) -> bool:
+        return callable(getattr(self.python.load(), method, None))
+
+
+_KINDS: tuple[type[Real], ...] = (RealPython, RealSearch, RealMcp, StandIn)
+"""Where a mapping names several, the first one counts."""
+
+
+def kind_named_in(written: Mapping[str, Any]) -> type[Real] | None:
+    """A misspelt key also counts, so that it is reported among the keys of the kind that was meant."""
+    given = [key for key, value in written.items() if value not in (None, False, [], "")]
+    for cutoff in (1, 0.8):
+        for kind in _KINDS:
+            if any(get_close_matches(key, given, cutoff=cutoff) for key in kind.named_by):
+                return kind
+    return None
+
+
+def amends(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Whether an extending scenario's `real` adds to the inherited one, or else takes its place."""
+    kinds = {kind_named_in(old), kind_named_in(new)} - {None}
+    return len(kinds) < 2 or kinds <= {RealMcp, RealSearch, StandIn}
+
+
+def drop_cleared_keys(written: dict[str, Any]) -> None:
+    """`search: null` turns an inherited search into a plain server, which has no such key."""
+    others = {key for kind in _KINDS for key in kind.model_fields}
+    for key in others - (kind_named_in(written) or RealMcp).model_fields.keys():
+        if key in written and not written[key]:
+            del written[key]
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, Real):
+        return type(value).__name__
+    return ((kind_named_in(value) if isinstance(value, dict) else None) or RealMcp).__name__
+
+
+AnyReal = Annotated[
+    Annotated[RealMcp, Tag("RealMcp")]
+    | Annotated[RealSearch, Tag("RealSearch")]
+    | Annotated[RealPython, Tag("RealPython")]
+    | Annotated[StandIn, Tag("StandIn")],
+    Discriminator(_kind),
+]

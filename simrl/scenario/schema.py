@@ -10,10 +10,11 @@ from simrl.core.errors import InputError, suggest
 from simrl.core.validation import Model, Name
 from simrl.scenario.checks import Check
 from simrl.scenario.code import Code
+from simrl.scenario.contained import TimeLimit
 from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.parameters import arguments, resolved
 from simrl.scenario.perturbation import Perturbation, Split
-from simrl.scenario.real import Real
+from simrl.scenario.real import AnyReal
 from simrl.scenario.variables import Variable, VariableName
 
 FORMAT_VERSION = 1
@@ -95,8 +96,6 @@ class TaskSpec(Model):
     def _is_complete(self) -> "TaskSpec":
         if self.generator is None and not self.prompt.strip():
             raise ValueError(f"task {self.id!r} needs a prompt")
-        if self.generator is None and not self.checks:
-            raise ValueError(f"task {self.id!r} needs checks: with none, every episode would succeed")
         if any(isinstance(step, AnswerStep) for step in (self.solution or ())[:-1]):
             raise ValueError(f"in the solution of {self.id!r}, only the last step may be an answer")
         return self
@@ -105,6 +104,12 @@ class TaskSpec(Model):
 class Limits(Model):
     calls: Annotated[PositiveInt, Field(le=10_000)] = 50
     observation_chars: Annotated[int, Field(ge=100)] = 200_000
+    python_s: Annotated[float, Field(gt=0, le=86_400)] = 20
+    """Seconds for one call of the scenario's twin, environment, teacher or task generator."""
+
+    @property
+    def python(self) -> TimeLimit:
+        return TimeLimit(self.python_s, "limits.python_s")
 
 
 class Reward(Model):
@@ -126,7 +131,9 @@ class Scenario(Model):
     tools: tuple[ToolSpec, ...] = Field(min_length=1)
     state: StateSpec = Field(default_factory=StateSpec)
     twin: Code | None = None
-    real: Real | None = None
+    real: AnyReal | None = None
+    environment: Code | None = None
+    """Called with the scenario's environment, it returns the one to run."""
     template: str | None = None
     """The text of the file that `template` names, to use in place of the domain's own."""
     demonstrations: tuple[Demonstration, ...] = ()
@@ -142,6 +149,11 @@ class Scenario(Model):
     @property
     def has_twin(self) -> bool:
         return self.twin is not None or all(tool.sql for tool in self.tools)
+
+    @property
+    def has_grader(self) -> bool:
+        """Its real system gives a verdict of its own."""
+        return self.real is not None and self.real.has_grader
 
     def task(self, task_id: str | None = None) -> TaskSpec:
         tasks = {task.id: task for task in self.tasks}

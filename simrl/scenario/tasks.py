@@ -14,6 +14,7 @@ from simrl.core.state import SqlError, State
 from simrl.core.validation import validate
 from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.checks import Check, Combination, TableCheck, simple_checks
+from simrl.scenario.contained import run_contained
 from simrl.scenario.fingerprints import describe, fingerprint
 from simrl.scenario.gold import GoldTable
 from simrl.scenario.hidden_state import DrawnState, StateSpec
@@ -83,7 +84,7 @@ def draw_task(scenario: Scenario, spec: TaskSpec, seed: int) -> Task:
     rng = stream("task", spec.id, seed)
     for attempt in range(_MAX_DRAWS):
         try:
-            return draw_once(scenario, generated(spec, rng), seed, rng, attempt=attempt)
+            return draw_once(scenario, generated(spec, rng, scenario.limits), seed, rng, attempt=attempt)
         except TooFewRows as error:
             lookup = error.lookup
     cause = f"task {spec.id!r}: in {_MAX_DRAWS} draws, this query never gave {max(lookup.at_least, 1)} or more rows"
@@ -183,13 +184,13 @@ def _with_gold(check: Check, question: Question | None, snapshot: bytes, values:
     return check.model_copy(update={"table": gold})
 
 
-def generated(spec: TaskSpec, rng: Random) -> TaskSpec:
+def generated(spec: TaskSpec, rng: Random, limits: Limits) -> TaskSpec:
     """The task, with the keys that its Python generator returns."""
     if spec.generator is None:
         return spec
     generate = spec.generator.load()
     try:
-        keys = dict(generate(rng))
+        keys = run_contained(lambda: dict(generate(rng)), limits.python)
     except Exception as error:
         raise spec.generator.blame(error) from None
     # A generator has already chosen, so a list among its variables is a value.

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StringCo
 
 from simrl.core.errors import InputError
 from simrl.core.validation import Affects, Model, Name, Operational, validate
-from simrl.envs.factory import EnvironmentSpec
+from simrl.envs.factory import EnvironmentSpec, SimulatingModelSettings
 from simrl.learn.protocol import LearnerSpec
 from simrl.learn.settings import LearnerSettings, PolicySettings
 from simrl.models.chat import ModelSettings
@@ -21,9 +21,7 @@ Arm = Literal["controlled", "uncontrolled", "real_perturbed", "real"]
 VariantName = Annotated[Name, StringConstraints(pattern=r"^\w[\w.-]{0,39}$")]
 
 
-class WorldModelSettings(ModelSettings):
-    show_state: bool = True
-    guards: bool = True
+class WorldModelSettings(SimulatingModelSettings):
     tiny: TinyWorldModelSettings | None = None
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from typing import Any, Self
 from simrl.core.draws import digest, seed_for
 from simrl.core.errors import InputError
 from simrl.core.validation import Affects
-from simrl.envs.backends import check_real_training
+from simrl.envs.backends import check_real_training, real_system
 from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.learn.protocol import GroupRequest
 from simrl.models.chat import ModelSettings
@@ -71,14 +71,16 @@ class Plan:
     def measures_the_gap(self, scenario: Scenario) -> bool:
         """Whether the simulator is scored beside the real system. Real search has tasks that no simulator holds."""
         real = scenario.real
-        if real is None or real.search or self.training_kind == self.evaluated_on[scenario.name]:
+        if (
+            real is None
+            or not real_system(scenario).has_simulated_tasks
+            or self.training_kind == self.evaluated_on[scenario.name]
+        ):
             return False
         return not (real.is_stand_in and self.training_kind == "grounded")
 
     def spec(self, scenario: Scenario, kind: Kind) -> EnvironmentSpec:
-        world_model, judge = (model if model.configured else None for model in (self.world_model, self.config.judge))
-        use = self.config.world_model
-        return EnvironmentSpec(scenario, kind, world_model, judge, use.show_state, use.guards)
+        return EnvironmentSpec.of(scenario, kind, self.world_model, self.config.judge)
 
     @cached_property
     def specs(self) -> dict[Kind, dict[str, EnvironmentSpec]]:

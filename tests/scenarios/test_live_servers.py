@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.twin_match import SCENARIOS, compare
 from simrl import Call, EnvironmentSpec, load_scenario, make_task, run_episode
-from simrl.envs.backends import check_real, list_tools
+from simrl.envs.backends import real_system
+from simrl.envs.backends.mcp_system import list_tools
 from simrl.rollout.episode import Action
 from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
 from simrl.scenario.tasks import Script
@@ -55,7 +56,7 @@ async def test_each_solution_scores_1_and_doing_nothing_0(name, kind):
 @pytest.mark.parametrize("name", SCENARIOS)
 async def test_faults_play_out_the_same_over_the_server_as_over_the_twin(name):
     scenario, fired = official(name), set()
-    check_real(scenario)
+    real_system(scenario).check()
     async with EnvironmentSpec(scenario).opened() as twin, EnvironmentSpec(scenario, "real").opened() as server:
         for seed in range(40):
             task = make_task(scenario, scenario.tasks[seed % len(scenario.tasks)].id, seed).under(

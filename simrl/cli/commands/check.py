@@ -9,7 +9,7 @@ from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
 from simrl.core.errors import InputError
 from simrl.core.text import printable_line
-from simrl.envs.backends.requirements import blind_checks
+from simrl.envs.backends import real_system
 from simrl.rollout.audit import DEFAULT_SEEDS, review
 from simrl.scenario.loading import load_with_notes
 from simrl.scenario.perturbation import Perturbation
@@ -27,7 +27,7 @@ def command(
     loaded, notes = load_with_notes(scenario, packs or ())
     reviewed = review(loaded, seeds)
     # A run scores such a scenario in simulation, and says so.
-    if loaded.real and loaded.real.url and (problems := list(blind_checks(loaded, loaded.real))):
+    if loaded.real and (system := real_system(loaded)).is_shared and (problems := list(system.blind_checks())):
         raise InputError(*problems)
 
     audits, notes = reviewed.audits, notes + reviewed.notes

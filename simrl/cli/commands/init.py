@@ -20,10 +20,10 @@ from simrl.core.files import YAML_SUFFIXES, refuse_existing, write_text
 from simrl.core.text import printable_line
 from simrl.core.traces import Trace, read_traces
 from simrl.core.validation import validate
-from simrl.envs.backends import list_tools
+from simrl.envs.backends.mcp_system import list_tools
 from simrl.scenario.importers.starter import Starter, doubtful_keywords, tools_in_traces
 from simrl.scenario.importers.tools import read_tools, tools_in, usable_tools
-from simrl.scenario.real import Real
+from simrl.scenario.real import RealMcp
 from simrl.scenario.schema import ToolSpec
 from simrl.scenario.state_summary import draft_notes
 
@@ -93,7 +93,7 @@ def _real(server: list[str], url: str | None, variables: list[str], token_env: s
         key: value for key, value in {"command": server, "url": url, "env": env, "headers": headers}.items() if value
     }
     if real:
-        validate(Real, real)
+        validate(RealMcp, real)
     return real
 
 
@@ -101,7 +101,7 @@ def _discovered(real: dict[str, Any], traces: Sequence[Trace], remarks: list[Pro
     """The tools of the server or else of the traces: as they will be saved, and as they will be read."""
     if real:
         try:
-            listed, place = asyncio.run(list_tools(validate(Real, real))), Place("tools/list")
+            listed, place = asyncio.run(list_tools(validate(RealMcp, real))), Place("tools/list")
         except EnvironmentFailure as failure:
             raise RunFailure(str(failure)) from None
     else:

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from simrl.scenario.real import Real, Secret
+from simrl.core.errors import Problem
+from simrl.scenario.real import RealMcp, Secret
 from simrl.scenario.variables import fill_text
 
 # What npx, uvx and pip need to reach a registry, and Python to find its code. All else stays out: a server may
@@ -17,12 +19,12 @@ _INHERITED = re.compile(
 )
 
 
-def command_line(real: Real, paths: Mapping[str, str]) -> list[str]:
+def command_line(real: RealMcp, paths: Mapping[str, str]) -> list[str]:
     program, *arguments = (fill_text(word, paths) for word in real.command)
     return [sys.executable if program in ("python", "python3") else program, *arguments]
 
 
-def environment(real: Real, paths: Mapping[str, str]) -> dict[str, str]:
+def environment(real: RealMcp, paths: Mapping[str, str]) -> dict[str, str]:
     """Besides HOME, PATH and the few others that the SDK passes on."""
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     return inherited | {name: resolve(value, paths) for name, value in real.env.items()}
@@ -32,7 +34,7 @@ def resolve(setting: str | Secret, paths: Mapping[str, str] | None = None) -> st
     return setting.reveal() if isinstance(setting, Secret) else fill_text(setting, paths or {})
 
 
-def address(real: Real) -> str:
+def address(real: RealMcp) -> str:
     """The server, in words that are safe to print and to store."""
     return printable(real.url) if real.url else " ".join(real.command)
 
@@ -41,8 +43,9 @@ def printable(url: str | Secret) -> str:
     return f"${url.from_env}" if isinstance(url, Secret) else re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
 
 
-def redact(text: str, real: Real) -> str:
-    for secret in real.secrets:
-        if value := os.environ.get(secret.from_env, "").strip():
-            text = text.replace(value, f"${secret.from_env}")
-    return text
+def missing_program(real: RealMcp) -> Iterator[Problem]:
+    if real.command and "PATH" not in real.env:
+        program = command_line(real, {})[0]
+        if "{" not in program and not shutil.which(real.folder / program if "/" in program else program):
+            hint = "; write the command as a list, one word an entry" if " " in program else ""
+            yield Problem(f"real.command: there is no program {program!r} to run{hint}", real.place("command"))

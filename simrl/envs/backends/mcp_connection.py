@@ -20,10 +20,11 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from simrl.core.calls import Call, Observation, to_json
 from simrl.core.errors import EnvironmentFailure
-from simrl.envs.backends.launch import address, command_line, environment, redact, resolve
+from simrl.envs.backends.launch import address, command_line, environment, resolve
 from simrl.envs.backends.mcp_replies import observe
+from simrl.envs.backends.secrets import Mask
 from simrl.envs.backends.workspace import Workspace
-from simrl.scenario.real import Real
+from simrl.scenario.real import RealMcp
 
 _GUARD = Path(__file__).with_name("guard.py")
 _STDERR_TAIL_BYTES = 2000
@@ -38,7 +39,7 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 class Connection:
     """Every method but `close` ends within `timeout_s`, and raises `EnvironmentFailure` if the server is at fault."""
 
-    def __init__(self, real: Real, workspace: Workspace) -> None:
+    def __init__(self, real: RealMcp, workspace: Workspace) -> None:
         self._real = real
         self._workspace = workspace
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (`close` closes it)
@@ -75,7 +76,7 @@ class Connection:
                 if not self._is_a_refusal(error):
                     raise
                 return Observation(error.message, is_error=True)
-            return observe(result, self._real.error_pattern)
+            return observe(result)
 
     async def list_tools(self) -> list[dict[str, Any]]:
         async with self._asking("while listing its tools"):
@@ -201,9 +202,10 @@ class Connection:
         self._scope.cancel()
         log, enough = self._stderr.fileno(), 4 * _STDERR_TAIL_BYTES
         ending = os.pread(log, enough, max(0, os.fstat(log).st_size - enough)).decode(errors="replace")
-        # Cut after redacting, or the cut could leave half of a secret that no longer matches.
-        tail = redact(ending, self._real)[-_STDERR_TAIL_BYTES:].strip()
-        message = redact(f"the real server ({address(self._real)}) {what}", self._real)
+        # Cut after masking, or the cut could leave half of a secret that no longer matches.
+        mask = Mask(self._real)
+        tail = mask.message(ending)[-_STDERR_TAIL_BYTES:].strip()
+        message = mask.message(f"the real server ({address(self._real)}) {what}")
         return EnvironmentFailure(f"{message}. Its stderr ends:\n{tail}" if tail else message)
 
 

@@ -1,6 +1,5 @@
 """An MCP tool result as an observation."""
 
-import re
 from typing import assert_never
 
 from mcp import types
@@ -8,12 +7,12 @@ from mcp import types
 from simrl.core.calls import Observation, json_or_text, to_json
 
 
-def observe(result: types.CallToolResult, error_pattern: str | None) -> Observation:
+def observe(result: types.CallToolResult) -> Observation:
     text = "\n".join(map(_as_text, result.content))
     structured = result.structured_content
     if structured is not None and not result.content:
         text = to_json(structured)
-    is_error = bool(result.is_error or (error_pattern and re.match(error_pattern, text)))
+    is_error = bool(result.is_error)
     adds_to_text = isinstance(structured, dict) and structured != json_or_text(text)
     return Observation(text, is_error, structured if adds_to_text and not is_error else None)
 

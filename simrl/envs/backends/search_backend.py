@@ -9,8 +9,9 @@ from simrl.core.errors import EnvironmentFailure, ToolError
 from simrl.core.state import State
 from simrl.envs.backends import searxng
 from simrl.envs.backends.extractor import read_page, web_url
+from simrl.envs.backends.secrets import Mask
 from simrl.envs.protocol import Backend, Meter
-from simrl.scenario.real import OwnCall, Real, ResultKeys
+from simrl.scenario.real import OwnCall, RealSearch, ResultKeys
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import as_text, fill
 from simrl.worlds.results import Result, format_results
@@ -18,13 +19,13 @@ from simrl.worlds.tools import SearchTools, queries_of
 from simrl.worlds.web import RESULTS
 
 
-class SearchBackend:
-    def __init__(self, real: Real, server: Backend | None, meter: Meter) -> None:
-        assert real.search is not None
+class SearchBackend(Backend):
+    def __init__(self, real: RealSearch, server: Backend | None, meter: Meter) -> None:
         self._search = real.search
         self._timeout_s = real.timeout_s
         self._server = server
         self._meter = meter
+        self._mask = Mask(real)
         self._state = State()
 
     async def reset(self, task: Task) -> None:
@@ -35,6 +36,9 @@ class SearchBackend:
             await self._server.reset(task)
 
     async def call(self, call: Call) -> Observation:
+        return self._mask.observation(await self._answer(call))
+
+    async def _answer(self, call: Call) -> Observation:
         given = call.arguments
         try:
             match call.name:
@@ -48,9 +52,6 @@ class SearchBackend:
             return Observation(str(error), is_error=True)
         assert self._server is not None
         return await self._server.call(call)
-
-    async def rehearse(self, call: Call) -> None:
-        """As with any real system, a call that does not execute is not sent."""
 
     async def state(self) -> State:
         return self._state

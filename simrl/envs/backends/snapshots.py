@@ -6,6 +6,7 @@ from simrl.core.calls import Observation, json_or_text
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.snapshots import build_snapshot
 from simrl.core.state import Row, SqlError, State, quote
+from simrl.envs.backends.secrets import Mask
 from simrl.scenario.checks import FileCheck, simple_checks
 from simrl.scenario.hidden_state import workspace_path
 from simrl.scenario.real import Real, SnapshotCall
@@ -25,7 +26,7 @@ def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]]
         tables, files = state.tables(), dict(state.files)
         seen: dict[str, Any] = {}
         for call, reply in replies:
-            seen |= _parts(call, reply, list(tables))
+            seen |= _parts(call, reply, list(tables), Mask(real))
         if "files" not in tables and isinstance(seen.get("files"), dict):
             files = {workspace_path(path): content for path, content in seen["files"].items()}
         # What neither a reply nor the server's disk tells of would pass for unchanged.
@@ -37,10 +38,10 @@ def with_snapshots(state: State, replies: list[tuple[SnapshotCall, Observation]]
         tables |= {name: _rows(state, name, seen[name]) for name in tables if name in seen}
         return State(build_snapshot(";\n".join(state.schema()), tables, files))
     except (SqlError, ValueError) as error:
-        raise EnvironmentFailure(f"real.snapshot: {error}") from None
+        raise EnvironmentFailure(Mask(real).message(f"real.snapshot: {error}")) from None
 
 
-def _parts(call: SnapshotCall, reply: Observation, tables: list[str]) -> dict[str, Any]:
+def _parts(call: SnapshotCall, reply: Observation, tables: list[str], mask: Mask) -> dict[str, Any]:
     body = json_or_text(reply.text)
     if reply.structured and any(isinstance(value, list | dict) for value in reply.structured.values()):
         body = reply.structured
@@ -55,7 +56,7 @@ def _parts(call: SnapshotCall, reply: Observation, tables: list[str]) -> dict[st
     if not table and isinstance(body, dict):
         return body
     wanted = "a JSON array of rows" if table else "a JSON object of tables (or name a `table` for it)"
-    raise ValueError(f"{call.name!r} must answer with {wanted}, not {reply.text[:200]!r}")
+    raise ValueError(f"{call.name!r} must answer with {wanted}, not {mask.message(reply.text)[:200]!r}")
 
 
 def _rows(state: State, table: str, rows: Any) -> list[Row]:

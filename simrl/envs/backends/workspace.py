@@ -9,10 +9,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from simrl.core.calls import each_text
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import MAX_VALUE_BYTES, SqlError, State
 from simrl.scenario.hidden_state import WORKSPACE
-from simrl.scenario.real import Real
+from simrl.scenario.real import RealMcp
 
 # The folder itself, and not the same letters in /home/ann/workspace or /workspaces.
 _WORKSPACE = re.compile(rf"(?:(?<![\w./~-])|(?<=file://)){WORKSPACE}(?![\w-]|\.\w)")
@@ -26,7 +27,7 @@ class Workspace:
     so that a path which the policy wrote into a file is found again when it searches for it.
     """
 
-    def __init__(self, real: Real) -> None:
+    def __init__(self, real: RealMcp) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="simrl-")).resolve()
         self.workdir = self.root / WORKSPACE.lstrip("/")
         self.database = self.root / "state.sqlite"
@@ -44,10 +45,10 @@ class Workspace:
     def to_server(self, value: Any) -> Any:
         if not self._has_files:
             return value
-        return _each_text(value, lambda text: _WORKSPACE.sub(lambda _: str(self.workdir), text))
+        return each_text(value, lambda text: _WORKSPACE.sub(lambda _: str(self.workdir), text))
 
     def to_policy(self, value: Any) -> Any:
-        return _each_text(value, lambda text: text.replace(f"{self.root}/", "/").replace(str(self.root), "/"))
+        return each_text(value, lambda text: text.replace(f"{self.root}/", "/").replace(str(self.root), "/"))
 
     def restore(self, snapshot: bytes) -> None:
         """In place, so that a running server that holds the folder or the database open sees the new state."""
@@ -139,16 +140,6 @@ def _unless_locked(status: int, remaining: int, total: int) -> None:
     """Left alone, a backup waits for a lock for ever."""
     if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         raise sqlite3.OperationalError("database is locked")
-
-
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
-    if isinstance(value, dict):
-        return {change(key): _each_text(item, change) for key, item in value.items()}
-    return value
 
 
 @contextmanager

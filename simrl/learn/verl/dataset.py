@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from simrl.core.errors import InputError, refuse_newer
 from simrl.core.files import written_whole
 from simrl.core.validation import Model, Name
-from simrl.envs.factory import EnvironmentSpec, Kind
+from simrl.envs.factory import EnvironmentSpec, Kind, SimulatingModelSettings
 from simrl.models.chat import ModelSettings
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.schema import Condition, Scenario
@@ -28,13 +28,14 @@ class LoopSettings(Model):
     scenario: Name
     perturbations: tuple[Name, ...] = ()
     env: Kind = "grounded"
-    world_model: ModelSettings | None = None
+    world_model: SimulatingModelSettings | None = None
     judge: ModelSettings | None = None
     turn_tokens: PositiveInt = 1024
     simulators: PositiveInt = 2
 
     def spec(self) -> EnvironmentSpec:
-        return EnvironmentSpec(load_scenario(self.scenario, self.perturbations), self.env, self.world_model, self.judge)
+        scenario = load_scenario(self.scenario, self.perturbations)
+        return EnvironmentSpec.of(scenario, self.env, self.world_model, self.judge)
 
 
 def write_dataset(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from simrl import Call, EnvironmentSpec, load_scenario, make_task
-from simrl.envs.backends import list_tools
+from simrl.envs.backends.mcp_system import list_tools
 from tests.real_servers import WAYWARD, episodes, no_process_left, run, said, survivors, wayward  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -192,7 +192,7 @@ async def test_a_server_gets_the_secrets_that_are_named_and_no_others(tmp_path, 
     path = wayward(tmp_path, real={"env": {"TOKEN": {"from_env": "TRACKER_TOKEN"}, "PORT": 8080, "DEBUG": True}})
     look = run("[os.environ.get(name) for name in ('TOKEN', 'PORT', 'DEBUG', 'OTHER_KEY')]")
     (episode,) = await episodes(path, [look, ("crash", {})])
-    assert json.loads(said(episode)[0]) == ["s3cret-token", "8080", "true", None]
+    assert json.loads(said(episode)[0]) == ["$TRACKER_TOKEN", "8080", "true", None]
     assert "with the token $TRACKER_TOKEN" in episode.failure
     assert "s3cret" not in episode.failure + load_scenario(path).model_dump_json()
 

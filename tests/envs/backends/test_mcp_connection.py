@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer as HttpServer
 from simrl.core.calls import Call, Observation
 from simrl.core.errors import EnvironmentFailure
 from simrl.envs.backends.mcp_backend import connected
-from simrl.scenario.real import Real
+from simrl.scenario.real import RealMcp
 
 
 def rpc_error(code, message, status=200):
@@ -38,7 +38,7 @@ async def served(answer):
 
     app = web.Application()
     app.router.add_post("/mcp", post)
-    async with HttpServer(app) as server, connected(Real(url=str(server.make_url("/mcp")))) as connection:
+    async with HttpServer(app) as server, connected(RealMcp(url=str(server.make_url("/mcp")))) as connection:
         yield connection
 
 

@@ -9,7 +9,8 @@ from mcp.server import MCPServer
 from starlette.responses import PlainTextResponse
 
 from simrl import EnvironmentSpec, InputError, load_scenario
-from simrl.envs.backends import check_real, check_real_training, describe_real, list_tools
+from simrl.envs.backends import check_real_training, real_system
+from simrl.envs.backends.mcp_system import list_tools
 from tests.real_servers import episodes, said
 
 pytestmark = pytest.mark.slow
@@ -86,7 +87,7 @@ def shared(tracker, url):
 @pytest.mark.parametrize("snapshot", ["dump", {"name": "rows"}, [{"name": "rows", "table": "issues"}]])
 async def test_a_url_is_reset_and_read_back_by_the_calls_that_the_scenario_names(shared, snapshot):
     scenario = shared(snapshot=snapshot)
-    check_real(scenario)
+    real_system(scenario).check()
     check_real_training(scenario)
     solved, idle, careless = await episodes(scenario, [CLOSE, LIST], [LIST], [CLOSE, ("close_issues", {"ids": [6]})])
     assert (said(solved), said(idle)) == (["closed", "[]"], ["[1, 2, 3, 4, 5]"])
@@ -129,8 +130,8 @@ async def test_tools_are_listed_over_http(shared):
 
 def test_training_on_a_url_with_no_reset_is_refused_unless_the_user_opts_in(tracker):
     scenario = load_scenario(tracker("real:\n  url: http://ann:pw@127.0.0.1/mcp?key=abc\n  snapshot: dump"))
-    check_real(scenario)
-    assert describe_real(scenario).startswith("real: the MCP server `http://127.0.0.1/mcp`, never reset")
+    real_system(scenario).check()
+    assert real_system(scenario).describe().startswith("real: the MCP server `http://127.0.0.1/mcp`, never reset")
     with pytest.raises(InputError, match=r"tracker.yaml:3: episodes on this url would share.*train_without_reset"):
         check_real_training(scenario)
     opted_in = tracker("real: {url: 'http://127.0.0.1/mcp', snapshot: dump, train_without_reset: true}")

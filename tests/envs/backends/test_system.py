@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from simrl import InputError, load_scenario
-from simrl.envs.backends import check_real, check_real_training
+from simrl.envs.backends import check_real_training, real_system
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from simrl.envs.backends import check_real, check_real_training
 )
 def test_a_real_server_that_could_not_work_is_refused_with_its_line(tracker, real, problem):
     with pytest.raises(InputError, match=problem):
-        check_real(load_scenario(tracker(real)))
+        real_system(load_scenario(tracker(real))).check()
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_real_server_that_could_not_work_is_refused_with_its_line(tracker, rea
 )
 def test_a_command_whose_state_cannot_be_read_may_be_tried_but_not_trained_on(tracker, real, problem, capsys):
     scenario = load_scenario(tracker(real))
-    check_real(scenario)
+    real_system(scenario).check()
     assert "cannot be read from the real server" in capsys.readouterr().err
     with pytest.raises(InputError, match=problem):
         check_real_training(scenario)

@@ -1,0 +1,69 @@
+"""What `real` asks of every kind of system: reset and read-back by its own calls, marked errors and masked secrets."""
+
+import re
+from typing import Any
+
+from simrl.core.calls import Call, Observation
+from simrl.core.episode import Grade
+from simrl.core.errors import EnvironmentFailure
+from simrl.core.state import State
+from simrl.envs.backends.secrets import Mask
+from simrl.envs.backends.snapshots import placeholders, with_snapshots
+from simrl.envs.protocol import Backend, Meter
+from simrl.scenario.real import OwnCall, Real
+from simrl.scenario.tasks import Task
+from simrl.scenario.variables import fill
+
+
+class Managed(Backend):
+    """A real call cannot be taken back, so one that must leave no trace is not sent."""
+
+    def __init__(self, system: Backend, real: Real, meter: Meter) -> None:
+        self._system = system
+        self._real = real
+        self._meter = meter
+        self._mask = Mask(real)
+        self._placeholders: dict[str, Any] = {}
+        self._read_back = State()
+
+    async def reset(self, task: Task) -> None:
+        self._task = task
+        await self._system.reset(task)
+        if self._real.reset or self._real.snapshot:
+            self._placeholders = placeholders(task)
+        for call in self._real.reset:
+            await self._own_call(call, "reset")
+
+    async def call(self, call: Call) -> Observation:
+        self._meter["real_calls"] += 1
+        return self._mask.observation(await self._send(call))
+
+    async def state(self) -> State:
+        replies = [(call, await self._own_call(call, "snapshot")) for call in self._real.snapshot]
+        state = await self._system.state()
+        if not replies:
+            return state
+        self._read_back.close()
+        self._read_back = with_snapshots(state, replies, self._task, self._real)
+        return self._read_back
+
+    async def verdict(self, answer: str) -> Grade | None:
+        return await self._system.verdict(answer)
+
+    async def close(self) -> None:
+        self._read_back.close()
+        await self._system.close()
+
+    async def _send(self, call: Call) -> Observation:
+        reply = await self._system.call(call)
+        if self._real.error_pattern and re.match(self._real.error_pattern, reply.text):
+            return Observation(reply.text, is_error=True)
+        return reply
+
+    async def _own_call(self, call: OwnCall, key: str) -> Observation:
+        self._meter["real_upkeep_calls"] += 1
+        reply = await self._send(Call(call.name, fill(call.arguments, self._placeholders)))
+        if reply.is_error:
+            said = self._mask.message(reply.text)[:500]
+            raise EnvironmentFailure(f"real.{key}: {call.name!r} answered with an error: {said}")
+        return reply

@@ -1,0 +1,63 @@
+"""Keeping the values of `from_env` out of all that a real system says, and so out of prompts, traces and runs."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from simrl.core.calls import Observation, each_text
+from simrl.core.errors import InputError, Problem
+from simrl.scenario.real import Real
+
+_ORDINARY = re.compile(r".{,5}|[0-9.]{,7}|[A-Z]?[a-z]{,11}|[A-Z]{,12}", re.DOTALL)
+"""A port, `true` or `production`. `from_env` also passes such settings on, and replies hold them by chance."""
+_TELLING_LENGTH = 12
+"""A value this long is masked even inside a word."""
+
+
+def missing_secrets(real: Real) -> Iterator[Problem]:
+    for secret in real.secrets:
+        try:
+            secret.reveal()
+        except InputError as error:
+            yield from error.problems
+
+
+class Mask:
+    """Writes `$NAME` for each value: as it is, or escaped for JSON or a URL."""
+
+    def __init__(self, real: Real) -> None:
+        values = {secret.from_env: os.environ.get(secret.from_env, "").strip() for secret in real.secrets}
+        self._names = {form: name for name, value in values.items() if value for form in _forms(value)}
+        self._telling = [form for form, name in self._names.items() if not _ORDINARY.fullmatch(values[name])]
+
+    def message(self, text: str) -> str:
+        """For a failure, which no policy reads, so even an ordinary word is masked."""
+        return self._masked(text, list(self._names))
+
+    def data(self, value: Any) -> Any:
+        return each_text(value, lambda text: self._masked(text, self._telling)) if self._telling else value
+
+    def observation(self, reply: Observation) -> Observation:
+        return Observation(self.data(reply.text), reply.is_error, self.data(reply.structured))
+
+    def _masked(self, text: str, forms: list[str]) -> str:
+        # The longest first, since one value may hold another.
+        patterns = map(_pattern, sorted(forms, key=len, reverse=True))
+        return re.sub("|".join(patterns), lambda found: f"${self._names[found[0]]}", text) if forms else text
+
+
+def _forms(value: str) -> set[str]:
+    in_json = {json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
+    raw = os.fsencode(value)
+    in_urls = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    return {value, *in_urls, *in_json, *(form.replace("/", r"\/") for form in in_json)}
+
+
+def _pattern(form: str) -> str:
+    if len(form) >= _TELLING_LENGTH:
+        return re.escape(form)
+    # An escape, such as \n or %20, ends in a letter or a digit and is no part of a word.
+    return rf"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%\w\w)){re.escape(form)}(?![^\W_])"
