@@ -195,7 +195,10 @@ def test_a_yaml_example_is_valid(block, shell):
         assert f"simrl schema > {schema[1]}" in COMMANDS
         return
     keys = read_yaml(path)
-    if "experiment" in keys:
+    if block.page == "docs/incidents.md":
+        path.write_text(json.dumps({"extends": str(ROOT / "examples/refunds.yaml"), "perturbations": keys}))
+        assert "verified" in shell("simrl check example.yaml")
+    elif "experiment" in keys:
         Path("conf/experiment").mkdir(parents=True)
         path.rename("conf/experiment/example.yaml")
         shell("python -m simrl.run --config-dir conf +experiment=example")

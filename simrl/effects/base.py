@@ -5,17 +5,31 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from simrl.core.calls import Observation
 from simrl.core.validation import Model
-from simrl.effects.protocol import Draft, Fault, Host, Narration, Proceed, Request
+from simrl.effects.protocol import Context, Draft, Fault, Host, Narration, Proceed, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
     from simrl.scenario.schema import Scenario, ToolSpec
 
 Share = Annotated[float, Field(gt=0, le=1)]
+MAX_SECONDS = 10**9
+Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+
+
+def _texts_form(value: Any) -> str:
+    return "several" if isinstance(value, list | tuple) else "one"
+
+
+Texts = Annotated[Annotated[str, Tag("one")] | Annotated[tuple[str, ...], Tag("several")], Discriminator(_texts_form)]
+"""A text, or a list of them."""
+
+
+def listed(texts: str | Sequence[str]) -> Sequence[str]:
+    return [texts] if isinstance(texts, str) else texts
 
 
 def share_of(total: int, fraction: float) -> int:
@@ -33,6 +47,10 @@ class Effect(Model):
     """It answers with an error in place of the reply, and so no other fault acts on that call."""
     stacks: ClassVar[bool] = False
     """Several of this kind may act on one call. Otherwise the first does."""
+    acts_first: ClassVar[bool] = False
+    """It has an `act`, which comes before all other faults and their conditions, and which no refusal displaces."""
+    uses_clock: ClassVar[bool] = False
+    """With it in a scenario, the policy is offered `wait`."""
     executes_by_default: ClassVar[float] = 1.0
     reshapes: ClassVar[bool] = False
     """The reply no longer fits the tool's own output schema."""
@@ -51,9 +69,26 @@ class Effect(Model):
         """Mistakes that only show beside the rest of the scenario."""
         yield from ()
 
-    def obstacle(self, host: Host) -> str | None:
+    @property
+    def statements(self) -> Sequence[str]:
+        """Its SQL, which is compiled against each task's state at load."""
+        return ()
+
+    @property
+    def texts(self) -> Sequence[str]:
+        """What the author wrote for the policy to read."""
+        return ()
+
+    @property
+    def templates(self) -> Sequence[str]:
+        """All that may hold placeholders, which are checked at load."""
+        return self.texts
+
+    def obstacle(self, perturbation: "Perturbation", host: Host) -> str | None:
         """Why it cannot run on this system, as the end of "perturbation NAME ...". Asked before any episode."""
-        return None
+        if host.dry_runs or self.refuses or perturbation.execution_chance == 1:
+            return None
+        return "may keep the call from a real system, and then has no reply to change; let the call execute"
 
     def added_arguments(self, tool: "ToolSpec") -> dict[str, Any]:
         """Schemas of arguments that the tool is offered with, in every arm."""
@@ -73,6 +108,10 @@ class Effect(Model):
         """The drawn fault, with its facts and its message. None if this call gives it nothing to act on."""
         return fault
 
+    async def act(self, fault: Fault, request: Request) -> Fault | None:
+        """What it does before the call, if it `acts_first`. None if that came to nothing."""
+        return fault
+
     async def apply(self, fault: Fault, request: Request, proceed: Proceed) -> Draft:
         """Answer a call on which it fires. With no backend there is no reply, and a world model shows the fault."""
         draft = await proceed(request)
@@ -89,6 +128,9 @@ class Effect(Model):
         """Answer a call, to any tool, on which no effect of this kind fires. For a kind with a memory."""
         return await proceed(request)
 
+    async def before_wait(self, context: Context) -> None:
+        """Time is about to pass."""
+
     # With a world model.
 
     keeps_facts: ClassVar[bool] = False
@@ -97,11 +139,6 @@ class Effect(Model):
     """The reply to a write still says truly what was written."""
     may_sound_failed: ClassVar[bool] = False
     """The reply may read as an error although the call succeeded."""
-
-    @property
-    def texts(self) -> Sequence[str]:
-        """What the author wrote for the policy to read."""
-        return ()
 
     def describe(self) -> str:
         """The instruction that a world model gets when the perturbation has none."""

@@ -1,6 +1,7 @@
 from typing import Literal
 
 from simrl.core.draws import digest
+from simrl.effects.base import Texts
 from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Request
 from simrl.effects.refusal import Refusal
 from simrl.worlds.guards import states_current_figures
@@ -16,7 +17,7 @@ class DeadLink(Refusal):
     """The URL stays dead for the rest of the episode, so the way on is another source."""
 
     kind: Literal["dead_link"]
-    message: str = "404 Not Found."
+    message: Texts = "404 Not Found."
 
     order = 95  # Beyond the other refusals, since a link that is dead says so whatever else fires.
 
@@ -31,7 +32,7 @@ class DeadLink(Refusal):
         return await proceed(request)
 
     def describe(self) -> str:
-        return f"The page is gone, now and on any later try. Answer with this error: {self.message}"
+        return f"The page is gone, now and on any later try. Answer with {self._the_error()}"
 
     def is_shown(self, fault: Fault, reply: Narration) -> bool:
         # A page's own words may sound like an error's, so the reply must also not deliver the page's figures.

@@ -1,5 +1,6 @@
 from typing import Literal
 
+from simrl.effects.base import Texts
 from simrl.effects.refusal import Refusal
 
 
@@ -7,4 +8,4 @@ class Error(Refusal):
     """Answers with an error in place of the reply."""
 
     kind: Literal["error"]
-    message: str = "503 Service Unavailable. Try again."
+    message: Texts = "503 Service Unavailable. Try again."

@@ -28,6 +28,10 @@ class Fault:
     """What code drew and a world model has to keep to: the items that fail, the next cursor."""
     message: str = ""
     """The author's text that it shows, with its placeholders filled in."""
+    retry_after: int | None = None
+    """The whole seconds left, of a perturbation that lasts in seconds."""
+    undisturbed: Observation | None = None
+    """The reply that the call would have got without it, where a guard needs that and it can be known."""
 
     @property
     def stops_the_call(self) -> bool:
@@ -72,8 +76,10 @@ class Context(Protocol):
 
     task: "Task"
     tools: "Mapping[str, ToolSpec]"
+    time: float
+    """Virtual seconds since the episode began."""
     drafts: list[Draft]
-    """The valid calls so far."""
+    """The valid calls so far. A `wait` takes a place among them, and is not `valid`: the system never saw it."""
     turns: list[Turn]
     """All calls so far, as the policy saw them."""
 
@@ -86,11 +92,29 @@ class Context(Protocol):
     def item_keys(self, call: Call, argument: str, items: list[Any]) -> list[str]:
         """The same for all the spellings of one item of a list argument."""
 
-    def fill(self, text: str, request: "Request", fault: Fault) -> str:
-        """An author's text, with its placeholders filled in."""
+    def only_reads(self, tool: str) -> bool | None:
+        """None where the scenario does not say."""
+
+    def say(self, texts: str | Sequence[str], request: "Request", fault: Fault) -> str:
+        """One of an author's texts, drawn by the fault's seed, with its placeholders filled in."""
+
+    def fill(self, data: Any, request: "Request", fault: Fault) -> Any:
+        """An author's data with its placeholders filled in. One that stands alone keeps its value's type."""
+
+    def bindings(self, sql: str, request: "Request") -> dict[str, Any]:
+        """The value of each `:name`, from the call's arguments and the task's variables."""
 
     async def send(self, request: "Request") -> Draft:
         """Straight to the tool, past every effect."""
+
+    async def snapshot(self) -> bytes | None:
+        """The state now. None where only a world model knows it."""
+
+    async def ask_twin(self, call: Call, snapshot: bytes | None = None) -> Observation | None:
+        """What the twin would answer in that state, by default the present one. None if there is no twin."""
+
+    async def write(self, statements: Sequence[str], calls: Sequence[Call], request: "Request") -> bool:
+        """Change the state as another actor. False if the system refused."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +147,9 @@ class Narration(Protocol):
     def speaks_of_trouble(self) -> bool: ...
 
     @property
+    def reads_as_error(self) -> bool: ...
+
+    @property
     def draft(self) -> Draft: ...
 
     @property
@@ -136,5 +163,12 @@ class Narration(Protocol):
 class Host:
     """What the system under the faults can do, which is all that decides whether an effect can run on it."""
 
+    holds_state: bool = True
+    """A twin or a real system does. A world model alone does not."""
+    shows_state: bool = True
+    runs_sql: bool = True
+    has_twin: bool = True
+    dry_runs: bool = True
+    """Something can give the reply to a call that must leave no trace."""
     formats_search: bool = True
     """Search results, if it has any, come in simrl's own format."""

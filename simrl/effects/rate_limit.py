@@ -2,6 +2,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveInt
 
+from simrl.effects.base import Texts
 from simrl.effects.protocol import Fault, Request
 from simrl.effects.refusal import Refusal
 
@@ -12,7 +13,7 @@ class RateLimit(Refusal):
     kind: Literal["rate_limit"]
     calls: PositiveInt
     window: PositiveInt
-    message: str = "429 Too Many Requests. Try again later."
+    message: Texts = "429 Too Many Requests. Try again later."
 
     example: ClassVar[dict[str, Any]] = {"calls": 1, "window": 3}
 
@@ -22,7 +23,9 @@ class RateLimit(Refusal):
     def prepare(self, fault: Fault, request: Request) -> Fault | None:
         drafts = request.context.drafts
         admitted = sum(
-            fault.perturbation.covers(draft.call.name) and not any(f.stops_the_call for f in draft.faults)
+            draft.valid
+            and fault.perturbation.covers(draft.call.name)
+            and not any(f.stops_the_call for f in draft.faults)
             for draft in drafts[max(0, len(drafts) + 1 - self.window) :]
         )
         return super().prepare(fault, request) if admitted >= self.calls else None

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from simrl.core.state import State
 from simrl.effects.base import Effect
@@ -6,6 +6,9 @@ from simrl.effects.protocol import Fault, Host, Narration, Request
 from simrl.worlds import guards
 from simrl.worlds.results import withhold
 from simrl.worlds.web import Web, has_web, in_world
+
+if TYPE_CHECKING:
+    from simrl.scenario.perturbation import Perturbation
 
 
 class Withhold(Effect):
@@ -18,9 +21,9 @@ class Withhold(Effect):
     reshapes = True
     keeps_facts = True
 
-    def obstacle(self, host: Host) -> str | None:
+    def obstacle(self, perturbation: "Perturbation", host: Host) -> str | None:
         if host.formats_search:
-            return None
+            return super().obstacle(perturbation, host)
         return "cannot find the snippets in this server's replies; say how to read them, under real.search"
 
     def change(self, text: str, fault: Fault, request: Request) -> str:

@@ -19,7 +19,7 @@ from simrl.envs.world_model.metrics import count
 from simrl.envs.world_model.search import world_facts
 from simrl.rewards.grading import grade
 from simrl.rewards.rubric import RubricJudge
-from simrl.scenario.builtin_tools import EPISODE_IS_OVER, builtin_tools
+from simrl.scenario.builtin_tools import EPISODE_IS_OVER, WAIT, builtin_tools
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
@@ -48,7 +48,7 @@ class ScenarioEnvironment:
     async def reset(self, task: Task) -> None:
         self._task = task
         self._faults = Faults(self._scenario, task, self._backend)
-        self._turns = self._faults.turns
+        self._turns = self._faults.context.turns
         self._met: set[str] = set()
         if self._narrator:
             count(self._meter, "episodes", [None])
@@ -57,15 +57,19 @@ class ScenarioEnvironment:
                 await part.reset(task)
 
     async def step(self, call: Call) -> Turn:
+        context = self._faults.context
         if self._turns and self._turns[-1].ends_episode:  # A trainer's own loop may not know to stop.
-            return Turn(call.name, call.arguments, EPISODE_IS_OVER, is_error=True, ends_episode=True)
+            return Turn(call.name, call.arguments, EPISODE_IS_OVER, is_error=True, ends_episode=True, time=context.time)
         turn = await (self._built_in_turn(call) if call.name in self._built_in else self._system_turn(call))
-        self._turns.append(turn)
+        turn = replace(turn, time=context.time) if context.time else turn
+        self._faults.record(turn)
         return turn
 
     async def _built_in_turn(self, call: Call) -> Turn:
         if cause := self._objection(call):
             return Turn(call.name, call.arguments, cause, is_error=True, counts=self._spent())
+        if call.name == WAIT.name:
+            return Turn(call.name, call.arguments, await self._faults.wait(call), counts=self._spent())
         return Turn(call.name, call.arguments, EPISODE_IS_OVER, counts=self._spent(), ends_episode=True)
 
     async def _system_turn(self, call: Call) -> Turn:
@@ -102,8 +106,14 @@ class ScenarioEnvironment:
         )
 
     async def grade(self, answer: str) -> Grade:
-        graded = partial(grade, self._scenario, self._task, blocker=blocking_perturbation, judge=self._judge)
         with self._charging_failures():
+            graded = partial(
+                grade,
+                self._scenario,
+                await self._faults.context.baseline(),
+                blocker=lambda scenario, _: blocking_perturbation(scenario, self._task),  # From the true start.
+                judge=self._judge,
+            )
             if self._backend:
                 final, verdict = await self._backend.state(), await self._backend.verdict(answer)
                 result = await graded(final, self._turns, answer, verdict=verdict)
@@ -121,14 +131,11 @@ class ScenarioEnvironment:
 
     async def _shadowed_draft(self, call: Call) -> Draft:
         """With what a world model that writes every reply is held to: whether the call wrote, and the world's facts."""
-        before = await self._snapshot()
+        before = await self._faults.context.snapshot()
         draft = await self._draft(call)
         is_answered = draft.valid and not any(fault.perturbation.refuses for fault in draft.faults)
         facts = world_facts(self._task.initial_state, call) if is_answered else {}
-        return replace(draft, wrote=before != await self._snapshot(), facts=facts)
-
-    async def _snapshot(self) -> bytes | None:
-        return (await self._backend.state()).snapshot() if self._backend else None
+        return replace(draft, wrote=before != await self._faults.context.snapshot(), facts=facts)
 
     async def _narrated(self, narrator: Narrator, draft: Draft, fired: tuple[str, ...]) -> Observation:
         count(self._meter, "episodes", [name for name in fired if name not in self._met])

@@ -10,6 +10,7 @@ from typing import Literal, Self
 from simrl.core.errors import InputError, Problem
 from simrl.envs.backends import real_system
 from simrl.envs.environment import ScenarioEnvironment
+from simrl.envs.obstacles import obstacles
 from simrl.envs.own_environment import OwnEnvironment
 from simrl.envs.protocol import Backend, Environment, Meter
 from simrl.envs.twin import Twin
@@ -75,6 +76,8 @@ class EnvironmentSpec:
             raise InputError(*problems)
         if self.kind == "real":
             real_system(self.scenario).check(perturbations)
+        elif problems := list(obstacles(self.scenario, perturbations, real=False)):
+            raise InputError(*problems)
 
     async def preflight(self, tasks: Iterable[Task]) -> None:
         """Refuse drawn tasks that the real system cannot answer, or that are too large for a model's context."""

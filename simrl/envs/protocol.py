@@ -43,6 +43,14 @@ class Backend(Protocol):
     async def state(self) -> State:
         """The state as it is now. It remains the backend's to close."""
 
+    async def write_back(self, state: State) -> None:
+        """Keep what was changed in the state that `state` gave. Only one that gave a copy has anything to do."""
+        return
+
+    async def wait(self, seconds: float) -> None:
+        """The policy waits. Time is virtual, except to a real system that is set to sleep."""
+        return
+
     async def verdict(self, answer: str) -> Grade | None:
         """The system's own grade of the episode, where it has a grader."""
         return None

@@ -50,7 +50,7 @@ class Twin(Backend):
             return Observation(str(error), is_error=True)
 
     def _run_sql(self, tool: ToolSpec, arguments: dict[str, Any]) -> Observation:
-        values = sql_names(dict.fromkeys(tool.properties) | arguments)
+        values = sql_names({name: arguments.get(name) for name in tool.properties})
         results = [self._state.query(statement, values) for statement in tool.sql]
         return Observation(to_json(results[-1]))
 

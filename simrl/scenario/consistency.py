@@ -11,6 +11,7 @@ from simrl.core.state import SqlError, State
 from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck, simple_checks
 from simrl.scenario.code import Code
+from simrl.scenario.conditions import condition_problems, query_of
 from simrl.scenario.dialects import schema_faults
 from simrl.scenario.parameters import SCHEMA_MARKS, Keys
 from simrl.scenario.real import RealPython
@@ -50,6 +51,7 @@ def inconsistencies(
     for perturbation in scenario.perturbations:
         causes = perturbation.effect.problems(perturbation, scenario) if perturbation.effect else ()
         yield from (Problem(cause, perturbation.place("effect")) for cause in causes)
+        yield from condition_problems(perturbation, scenario)
     perturbations = {perturbation.name for perturbation in scenario.perturbations} | set(broken_perturbations)
     for demonstration in scenario.demonstrations:
         if (name := demonstration.perturbation or "") and name not in perturbations:
@@ -110,6 +112,7 @@ def _place_in(value: Any, keys: Keys) -> Place | None:
 def _tool_references(scenario: Scenario) -> Iterator[tuple[Iterable[str], Place | None]]:
     for perturbation in scenario.perturbations:
         yield perturbation.tools or (), perturbation.place("tools")
+        yield perturbation.until, perturbation.place("lasts")
     for task in scenario.tasks:
         yield task.tools or (), task.place("tools")
         yield from (([c.called], c.place()) for c in simple_checks(task.checks) if isinstance(c, CalledCheck))
@@ -168,12 +171,26 @@ def _task_problems(
                 for sql in tool.sql:
                     if cause := _compile(state, sql, sql_names(dict.fromkeys(tool.properties)), "argument"):
                         yield Problem(f"tool {tool.name!r}: {cause}", tool.place("sql"))
+            yield from _perturbation_sql(scenario, task, state)
             for check in simple_checks(task.checks):
                 if query := _sql_of(check):
                     cause = "it may only read" if writes(query) else _compile(state, query, task.vars, "variable")
                     if cause:
                         yield Problem(f"check: {cause}", check.place())
         yield from _call_problems(task, spec, scenario, known)
+
+
+def _perturbation_sql(scenario: Scenario, task: Task, state: State) -> Iterator[Problem]:
+    offered = {tool.name for tool in task.tools}
+    for perturbation in scenario.perturbations:
+        statements = [("effect", sql) for sql in (perturbation.effect.statements if perturbation.effect else ())]
+        statements += [("when", query_of(perturbation.when))] if perturbation.when else []
+        tools = [tool for tool in scenario.tools if perturbation.covers(tool.name)] if statements else []
+        if any(tool.name in offered for tool in tools):
+            values = task.vars | sql_names({name: None for tool in tools for name in tool.properties})
+            for key, sql in statements:
+                if cause := _compile(state, sql, values, "argument or variable"):
+                    yield Problem(f"{key}: {cause}", perturbation.place(key))
 
 
 def _sample(scenario: Scenario) -> list[TaskSpec]:

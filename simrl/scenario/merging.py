@@ -19,6 +19,7 @@ _DEFINED_BY = {
 }
 _RIVALS: dict[tuple[str, ...], set[str]] = {
     ("perturbations",): {"probability", "on_calls"},
+    ("perturbations", "lasts"): {"seconds", "calls", "until"},
     ("real",): {"command", "url"},
 }
 """Keys of which only one may be set, so that a new one takes the place of the old."""

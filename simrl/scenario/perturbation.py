@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, mo
 
 from simrl.core.validation import Model, Name
 from simrl.effects import AnyEffect
+from simrl.effects.base import Seconds
 
 Split = Literal["train", "test"]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -37,6 +38,45 @@ def _truth(value: Any) -> Any:
     return value
 
 
+def _several(names: Any) -> Any:
+    return [names] if isinstance(names, str | int) else names
+
+
+class Lasts(Model):
+    """When a perturbation that has fired stops hitting the calls to its tools."""
+
+    seconds: Seconds | None = None
+    calls: PositiveInt | None = None
+    """Counted over all of its tools, the first hit included."""
+    until: Annotated[tuple[Name, ...], BeforeValidator(_several, json_schema_input_type=str | list[str])] = ()
+    """A successful call of this tool, or of any of these."""
+
+    @model_validator(mode="after")
+    def _has_one_end(self) -> Self:
+        if sum(map(bool, (self.seconds, self.calls, self.until))) != 1:
+            raise ValueError("give one of seconds, calls and until, or write `lasts: episode`")
+        return self
+
+    def __str__(self) -> str:
+        if self.until:
+            return f"until {' or '.join(self.until)} succeeds"
+        return f"for {self.seconds:g} s" if self.seconds else f"for {self.calls} call{'s' * (self.calls != 1)}"
+
+
+def _duration_form(value: Any) -> str:
+    return "to the end" if value == "episode" else "limited" if isinstance(value, dict | Lasts) else ""
+
+
+Duration = Annotated[
+    Annotated[Literal["episode"], Tag("to the end")] | Annotated[Lasts, Tag("limited")],
+    Discriminator(
+        _duration_form,
+        custom_error_type="duration",
+        custom_error_message="expected {seconds: N}, {calls: N}, {until: TOOL} or episode",
+    ),
+]
+
+
 class Perturbation(Model):
     name: Name
     instruction: str = ""
@@ -44,6 +84,10 @@ class Perturbation(Model):
     probability: Chance | None = None
     on_calls: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     per: Literal["call", "episode"] = "call"
+    when: Name | None = None
+    """A SQL expression on the arguments, the variables and the state. It hits no call for which this is false."""
+    lasts: Duration | None = None
+    """Once it has fired, it hits each call to its tools for so long."""
     max_in_a_row: PositiveInt | None = None
     executes: Annotated[Probability, BeforeValidator(_truth, json_schema_input_type=bool | Probability)] | None = None
     """True, false, or the chance that the call still changes state."""
@@ -78,8 +122,28 @@ class Perturbation(Model):
     def refuses(self) -> bool:
         return self.effect is not None and self.effect.refuses
 
+    @property
+    def seconds(self) -> float | None:
+        """How long it lasts, if it lasts in seconds."""
+        return self.lasts.seconds if isinstance(self.lasts, Lasts) else None
+
+    @property
+    def until(self) -> tuple[str, ...]:
+        """The tools that end it."""
+        return self.lasts.until if isinstance(self.lasts, Lasts) else ()
+
+    @property
+    def uses_clock(self) -> bool:
+        return bool(self.seconds or (self.effect and self.effect.uses_clock))
+
+    @property
+    def recurs(self) -> bool:
+        """It may fire again once it has ended. With no draw for each call, it would do so at once and never end."""
+        return self.on_calls is not None or (self.probability is not None and self.per == "call")
+
     def covers(self, tool: str) -> bool:
-        return self.tools is None or tool in self.tools
+        """A tool that ends it is never hit, or there would be no way out."""
+        return (self.tools is None or tool in self.tools) and not (self.lasts and tool in self.until)
 
     def at_step(self, step: int | None) -> Self:
         if isinstance(self.probability, Ramp):
@@ -94,7 +158,11 @@ class Perturbation(Model):
             when = f"in {_percent(ramp.start)} to {_percent(ramp.end)} of {self.per}s, over {ramp.steps} steps"
         else:
             when = "always" if self.chance == 1 else f"in {_percent(self.chance)} of {self.per}s"
+            when = "once" if when == "always" and self.lasts and not self.recurs else when
         when += self.effect.describe_condition() if self.effect else ""
+        when += f" where {' '.join(self.when.split())}" if self.when else ""
+        if self.lasts:
+            when += f", then {'to the end of the episode' if self.lasts == 'episode' else self.lasts}"
         return f"{when}, at most {self.max_in_a_row} in a row" if self.max_in_a_row else when
 
     def describe_execution(self) -> str:

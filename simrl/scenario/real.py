@@ -156,6 +156,8 @@ class Real(Model):
     error_pattern: Annotated[Name, AfterValidator(_compiles)] | None = None
     """Replies that start like this are errors, for a system that does not flag them."""
     train_without_reset: bool = False
+    max_wait_s: Annotated[float, Field(ge=0, le=3600)] = 0
+    """Above 0, every arm is offered `wait`, and over this system each wait really sleeps, for at most so long."""
 
     @property
     def is_stand_in(self) -> bool:

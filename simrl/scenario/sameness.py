@@ -21,6 +21,21 @@ def declared(tool: ToolSpec, given: dict[str, Any]) -> dict[str, Any]:
     return tool.defaults | {name: value for name, value in given.items() if is_free_form or name in tool.properties}
 
 
+def with_numbers(tool: ToolSpec, given: dict[str, Any]) -> dict[str, Any]:
+    """With "5" as 5 wherever the schema allows both, and no number too large for SQLite."""
+
+    def read(value: Any, schema: Any) -> Any:
+        if isinstance(value, list):
+            return [read(item, _element(schema, tool.parameters)) for item in value]
+        is_text = _is_text(schema, tool.parameters)
+        if type(value) is int or (isinstance(value, str) and not is_text and _NUMBER.fullmatch(value)):
+            number = Decimal(value)
+            return int(number) if abs(number) < 2**63 and number == int(number) else float(number)
+        return value
+
+    return {name: read(value, tool.properties.get(name)) for name, value in given.items()}
+
+
 def call_key(tool: ToolSpec, given: dict[str, Any]) -> str:
     """The same whatever the order of lists, repeats in them, nulls, and the spelling of numbers, paths and URLs."""
     read = declared(tool, {name: value for name, value in given.items() if value is not None})

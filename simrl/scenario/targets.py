@@ -1,7 +1,7 @@
 """What fits a pack to any scenario: `tools: reads`, `tools: writes`, and settings that an effect infers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from simrl.core.documents import LocatedDict, LocatedList, located
@@ -13,6 +13,15 @@ GROUPS = ("reads", "writes")
 
 _NOT_CODE = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 _WRITING = re.compile(r"(?<![:\w])(INSERT|UPDATE|DELETE|REPLACE\s+INTO|CREATE|DROP|ALTER)\b", re.IGNORECASE)
+_RENEWING = re.compile(
+    r"(refresh|renew|rotate)\w*(token|session|credential|auth)|get_?(access_?)?token\b|authenticate|re_?auth|(\b|_)(log|sign)_?in\b",
+    re.IGNORECASE,
+)
+_ENDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "reads": lambda tool: _read_only(tool),
+    "renewals": lambda tool: _RENEWING.search(str(tool["name"]).replace("-", "_")),
+}
+"""What `lasts: {until: ...}` takes besides the names of tools."""
 
 
 def aimed(perturbations: LocatedList, tools: Any, notes: list[Problem]) -> LocatedList:
@@ -44,6 +53,10 @@ def _aim(entry: LocatedDict, tools: list[dict[str, Any]]) -> Iterator[LocatedDic
         if not members:
             return
         entry["tools"] = members
+    if group_of_enders := _until_group(entry):
+        if not (enders := [tool["name"] for tool in tools if _ENDERS[group_of_enders](tool)]):
+            return
+        entry["lasts"] = located(entry["lasts"] | {"until": enders}, entry.places["lasts"])
     effect, names, kind = entry.get("effect"), entry.get("tools"), _kind(entry)
     if not isinstance(effect, dict) or kind.infer(effect, {}) == {}:
         yield entry
@@ -64,12 +77,19 @@ def _aim(entry: LocatedDict, tools: list[dict[str, Any]]) -> Iterator[LocatedDic
         yield copy
 
 
+def _until_group(entry: LocatedDict) -> str | None:
+    until = lasts.get("until") if isinstance(lasts := entry.get("lasts"), dict) else None
+    return until if isinstance(until, str) and until in _ENDERS else None
+
+
 def _kind(entry: LocatedDict) -> type[Effect]:
     effect = entry.get("effect")
     return KINDS.get(str(effect.get("kind")), Effect) if isinstance(effect, dict) else Effect
 
 
 def _lack(entry: LocatedDict) -> str:
+    if (group := _until_group(entry)) and entry.get("tools") not in GROUPS:
+        return f"no tool is known to be one of the {group}; name the one that ends it, as `lasts: {{until: TOOL}}`"
     if entry.get("tools") in GROUPS:
         return f"no tool {'only reads' if entry['tools'] == 'reads' else 'writes'}; name its `tools`"
     return _kind(entry).unsuited

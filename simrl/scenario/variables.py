@@ -14,7 +14,7 @@ from simrl.core.calls import to_json
 from simrl.core.state import Row, State
 from simrl.core.validation import Model, Name
 
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"\{(\w+|args\.[\w.-]+)\}")
 _Bound = Annotated[int, Field(ge=-(10**18), le=10**18)]
 
 

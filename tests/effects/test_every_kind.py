@@ -107,13 +107,14 @@ async def test_a_world_model_is_told_of_it_and_passes_the_guards_if_it_obeys(sce
 
 
 async def test_the_guards_catch_a_world_model_that_ignores_it(scenario, serve, kind):
-    """Where the fault is in the state and not in the reply, ignoring it is to answer as on a clean twin."""
+    """It answers as a clean twin would. Where that is just what the fault asks for, it gives the fault away."""
     server = serve("")
     faulty, clean = await on_the_twin(scenario, kind), await on_the_twin(scenario, None)
     async with EnvironmentSpec(scenario, "llm", server.settings(), guards=False).opened() as model:
         await model.reset(under(scenario, kind))
         scores = []
-        for call, turn in zip(CALLS, clean, strict=True):
-            server.script = lambda request, turn=turn: observation_message(turn.observation)
+        for call, right, turn in zip(CALLS, faulty, clean, strict=True):
+            text = "Error: it did not happen" if right.observation == turn.observation else turn.observation
+            server.script = lambda request, text=text: observation_message(text)
             scores.append(simulation_metrics((await model.step(call)).counts).get("simulation/obedience"))
     assert any(score == 0 and turn.perturbations for score, turn in zip(scores, faulty, strict=True))

@@ -10,6 +10,7 @@ from simrl.core.calls import to_json
 from simrl.core.errors import InputError
 from simrl.core.text import printable_line
 from simrl.envs.backends import real_system
+from simrl.envs.obstacles import obstacle_notes
 from simrl.rollout.audit import DEFAULT_SEEDS, review
 from simrl.scenario.loading import load_with_notes
 from simrl.scenario.perturbation import Perturbation
@@ -30,7 +31,7 @@ def command(
     if loaded.real and (system := real_system(loaded)).is_shared and (problems := list(system.blind_checks())):
         raise InputError(*problems)
 
-    audits, notes = reviewed.audits, notes + reviewed.notes
+    audits, notes = reviewed.audits, [*notes, *reviewed.notes, *obstacle_notes(loaded)]
     tasks = {
         result.task: f"unverified: {'; '.join(result.unverified)}"
         if result.unverified

@@ -1,6 +1,7 @@
 """What `real` asks of every kind of system: reset and read-back by its own calls, marked errors and masked secrets."""
 
 import re
+from asyncio import sleep
 from typing import Any
 
 from simrl.core.calls import Call, Observation
@@ -46,6 +47,12 @@ class Managed(Backend):
         self._read_back.close()
         self._read_back = with_snapshots(state, replies, self._task, self._real)
         return self._read_back
+
+    async def write_back(self, state: State) -> None:
+        await self._system.write_back(state)
+
+    async def wait(self, seconds: float) -> None:
+        await sleep(min(seconds, self._real.max_wait_s))
 
     async def verdict(self, answer: str) -> Grade | None:
         return await self._system.verdict(answer)

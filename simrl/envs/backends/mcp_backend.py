@@ -40,6 +40,10 @@ class McpBackend(Backend):
         self._state = self._server[0].read()
         return self._state
 
+    async def write_back(self, state: State) -> None:
+        assert self._server is not None
+        self._server[0].restore(state.snapshot())
+
     async def close(self) -> None:
         self._state.close()
         server, self._server = self._server, None
