@@ -1,13 +1,18 @@
-"""Traces: recorded episodes, kept as JSON Lines of OpenAI chats, `{"tools": [...], "messages": [...]}`."""
+"""Traces: recorded episodes, kept as JSON Lines of OpenAI chats, `{"tools": [...], "messages": [...]}`.
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+Other frameworks' messages are read too: see `chats`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from simrl.core.calls import Call, Tool, to_json
+from simrl.core.chats import Asked, Event, Replied, Said, events_of, mappings, parsed, with_calls_in_text
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, Problem, refuse_newer
 from simrl.core.files import read_json_lines
@@ -15,6 +20,10 @@ from simrl.core.files import read_json_lines
 FORMAT_VERSION = 1
 _VERSION_KEY = "simrl_format"
 """Not `version`, which the chats of other programs may have for their own ends."""
+
+_MESSAGE_KEYS = (("messages",), ("conversations",), ("conversation",), ("contents",), ("traj",))
+_MESSAGE_KEY_PAIRS = (("prompt", "completion"), ("input", "output"))
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
 T = TypeVar("T")
 _SEED = TypeAdapter(int)
@@ -88,62 +97,107 @@ def _trace(record: Any, place: Place) -> Trace:
         record = {"messages": record}
     if isinstance(record, dict):
         refuse_newer("trace format", record.get(_VERSION_KEY), FORMAT_VERSION, place)
-    if not isinstance(record, dict) or not record.get("messages"):
-        raise ValueError('expected an OpenAI chat on each line: {"messages": [...]}')
-    messages = _mappings(record["messages"], "messages")
-    last, task = messages[-1], record.get("task")
+    events, task = _events(record), record.get("task")
+    listed = parsed(record.get("tools") or record.get("functions") or None)
+    tools = tuple(_tools(listed)) if listed else None
+    said = [event for _, event in events if isinstance(event, Said)]
+    exchanges, last = _exchanges(events), events[-1][1] if events else None
     return Trace(
         place=place,
-        prompt="\n\n".join(_text(message.get("content")) for message in messages if message.get("role") == "user"),
-        tools=tuple(map(_tool, _mappings(record["tools"], "tools"))) if record.get("tools") else None,
-        exchanges=_exchanges(messages),
-        answer=_text(last.get("content")) if last.get("role") == "assistant" and not last.get("tool_calls") else "",
+        prompt="\n\n".join(event.text for event in said if event.role == "user"),
+        tools=tools,
+        exchanges=exchanges if _VERSION_KEY in record else tuple(_unpadded(each, tools or ()) for each in exchanges),
+        answer=last.text if isinstance(last, Said) and last.role == "assistant" else "",
         task=str(task) if isinstance(task, str | int) else None,
         seed=_value(_SEED, record.get("seed"), "seed must be a whole number"),
         perturbations=_value(_NAMES, record.get("perturbations"), "perturbations must be a list of names"),
     )
 
 
-def _exchanges(messages: list[dict[str, Any]]) -> tuple[Exchange, ...]:
-    calls: list[Call] = []
-    waiting: dict[int, Any] = {}
+def _events(record: Any) -> list[tuple[int, Event]]:
+    """Each with the number of its message."""
+    choices = _MESSAGE_KEYS + _MESSAGE_KEY_PAIRS if isinstance(record, dict) else ()
+    keys = next((keys for keys in choices if all(record.get(key) for key in keys)), None)
+    if keys is None or not isinstance(parsed(record[keys[-1]]), list):
+        raise ValueError('expected an OpenAI chat on each line: {"messages": [...]}')
+    messages = []
+    for key in keys:
+        is_prompt = isinstance(record[key], str) and not isinstance(parsed(record[key]), list)
+        messages += [{"role": "user", "content": record[key]}] if is_prompt else mappings(record[key], key)
+    events: list[tuple[int, Event]] = []
+    number = 0
+    try:
+        for number, message in enumerate(messages, 1):
+            events += [(number, event) for event in events_of(message)]
+        if _VERSION_KEY in record or any(isinstance(event, Asked) for _, event in events):
+            return events
+        written, events = events, []
+        for number, event in written:
+            events += [(number, part) for part in with_calls_in_text(event)]
+    except ValueError as error:
+        raise ValueError(f"message {number} {error}") from None
+    return events
+
+
+def _exchanges(events: list[tuple[int, Event]]) -> tuple[Exchange, ...]:
+    waiting: dict[int, Asked] = {}
     replies: dict[int, Exchange] = {}
-    for number, message in enumerate(messages, 1):
-        role = message.get("role")
-        if role == "assistant":
-            if waiting:
-                raise ValueError(f"the call to {calls[min(waiting)].name!r} has no reply before message {number}")
-            for entry in _mappings(message.get("tool_calls") or [], "tool_calls"):
-                function = _function(entry)
-                waiting[len(calls)] = entry.get("id")
-                calls.append(Call.parse(function["name"], function.get("arguments")))
-        elif role == "tool":
-            # Without ids, replies come in the order of the calls.
-            reply_to = message.get("tool_call_id")
-            index = next(
-                (i for i, call_id in waiting.items() if None in (call_id, reply_to) or call_id == reply_to), None
-            )
-            if index is None:
-                raise ValueError(f"message {number} answers no call; check its tool_call_id")
-            del waiting[index]
-            mark = _value(_MARK, message.get("is_error", message.get("isError")), "is_error must be true or false")
-            replies[index] = Exchange(calls[index], _text(message.get("content")), mark)
-        elif role not in ("system", "developer", "user"):
-            raise ValueError(f"message {number} has the role {role!r}; expected system, user, assistant or tool")
-    return tuple(replies[index] for index in sorted(replies))
+    for position, (number, event) in enumerate(events):
+        match event:
+            case Said(role="assistant") if waiting:
+                raise ValueError(
+                    f"the call to {waiting[min(waiting)].call.name!r} has no reply before message {number}"
+                )
+            case Asked():
+                waiting[position] = event
+            case Replied():
+                fitting = [at for at, asked in waiting.items() if None in (asked.id, event.id) or asked.id == event.id]
+                if not fitting:
+                    raise ValueError(f"message {number} answers no call; check its tool_call_id")
+                # Without ids, a reply is to the first call of its tool, or else to the first call.
+                at = next((at for at in fitting if waiting[at].call.name == event.name), fitting[0])
+                mark = _value(_MARK, event.is_error, "is_error must be true or false")
+                replies[at] = Exchange(waiting.pop(at).call, event.text, mark)
+    return tuple(replies[at] for at in sorted(replies))
 
 
-def _tool(entry: dict[str, Any]) -> Tool:
-    function = _function(entry)
-    parameters = function.get("parameters") or {"type": "object", "properties": {}}
-    return Tool(function["name"], function.get("description") or "", parameters)
+def _tools(listed: Any) -> Iterator[Tool]:
+    for entry in mappings(listed, "tools"):
+        function = parsed(entry.get("function") or entry.get("toolSpec") or entry)
+        if declared := entry.get("functionDeclarations") or entry.get("function_declarations"):
+            yield from _tools(declared)
+        elif isinstance(function, dict) and isinstance(name := function.get("name"), str):
+            yield Tool(name, function.get("description") or "", _schema(function))
+        elif entry.get("type", "function") == "function":  # A provider's built-in tool has only a type.
+            raise ValueError(f"expected a function with a name, not {to_json(entry)[:80]}")
 
 
-def _function(entry: dict[str, Any]) -> dict[str, Any]:
-    function = entry.get("function", entry)
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
-        raise ValueError(f"expected a function with a name, not {to_json(entry)[:80]}")
-    return function
+def _schema(function: dict[str, Any]) -> dict[str, Any]:
+    schema = next(filter(None, (parsed(function.get(key)) for key in _SCHEMA_KEYS)), None)
+    for key, value in () if schema else function.items():
+        if isinstance(value, dict) and value and re.search("arg|param|propert|input|^schema", key):
+            raise ValueError(f"tool {function['name']!r} has its arguments under {key!r}; put them under `parameters`")
+    if not isinstance(schema, dict | None):
+        raise ValueError(f"the parameters of {function['name']!r} must be a JSON Schema")
+    return _without_nulls(schema) if schema else {"type": "object", "properties": {}}
+
+
+def _without_nulls(schema: dict[str, Any]) -> dict[str, Any]:
+    """Arrow and Parquet give every tool's schema the keys of all the others, as nulls."""
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) and key not in ("default", "const") else value
+        for key, value in schema.items()
+        if value is not None or key in ("default", "const")
+    }
+
+
+def _unpadded(exchange: Exchange, tools: Iterable[Tool]) -> Exchange:
+    """They do the same to arguments. A null that the tool's schema does not list is taken for such a one."""
+    name, arguments = exchange.call.name, exchange.call.arguments
+    known = next((tool.parameters.get("properties") for tool in tools if tool.name == name), None)
+    if not (isinstance(known, dict) and isinstance(arguments, dict)):
+        return exchange
+    return replace(exchange, call=Call(name, {k: v for k, v in arguments.items() if v is not None or k in known}))
 
 
 def _value(kind: TypeAdapter[T], value: Any, rule: str) -> T | None:
@@ -152,20 +206,3 @@ def _value(kind: TypeAdapter[T], value: Any, rule: str) -> T | None:
         return None if value is None else kind.validate_python(value)
     except ValidationError:
         raise ValueError(f"{rule}, not {to_json(value)[:80]}") from None
-
-
-def _mappings(value: Any, key: str) -> list[dict[str, Any]]:
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise ValueError(f"{key} must be a list of objects")
-    return value
-
-
-def _text(content: Any) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list) and content and all(isinstance(part, dict) and "type" in part for part in content):
-        if any(part["type"] in ("tool_use", "tool_result") for part in content):
-            raise ValueError("this is Anthropic's message format; traces are OpenAI chats, with tool_calls")
-        if texts := [part["text"] for part in content if isinstance(part.get("text"), str)]:
-            return "\n".join(texts)
-    return to_json(content)
