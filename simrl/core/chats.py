@@ -145,6 +145,8 @@ def _holds_objects(value: Any) -> bool:
 def _block(block: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Its type and its fields. Gemini and Bedrock give the type as the key that holds the fields."""
     key = next((key for key, value in block.items() if _MAY_HOLD_CALLS.search(key) and isinstance(value, dict)), None)
+    if not block.get("type") and block.get("name"):
+        return "tool_call", block
     return (key, block[key]) if key and not block.get("type") else (block.get("type"), block)
 
 

@@ -88,6 +88,11 @@ def test_traces_give_schemas_demonstrations_and_tasks(cli, traces):
     assert '"id": 1' in prompt and '\\"id\\"' not in prompt and "None" not in prompt
 
 
+def test_traces_with_no_answered_call_are_pointed_out(cli, write):
+    result = cli("init", "s.yaml", "--traces", write("t.jsonl", chat("Hello.", tools=[{"name": "get"}])))
+    assert result.code == 0 and "no trace has a call with a reply" in result.err
+
+
 def test_schemas_that_were_not_recorded_are_guessed_from_the_calls_that_worked(cli, write):
     calls = [("put", {"n": 1, "tags": []}, "ok"), ("put", {"n": 1.5}, "ok"), ("put", {"m": "x"}, "Invalid arguments")]
     result = cli("init", "s.yaml", "--traces", write("t.jsonl", chat("Put.", *calls)))

@@ -60,6 +60,7 @@ def test_a_call_that_the_recording_ends_on_is_left_out(read):
         ([says(toolInvocations=[{"toolName": "a"}])], "message 1 seems to have its calls under 'toolInvocations'"),
         ([says(tool_calls=[{"name": "a", "kwargs": {"n": 1}}])], "message 1 may have the arguments of 'a' under"),
         ([asks(("a", "{}")), {"role": "tool", "body": "x"}], "message 2 may have its reply under 'body'"),
+        ([says([{"name": "a", "kwargs": {"n": 1}}])], "message 1 may have the arguments of 'a' under"),
         ([says("<tool_call>a(n=1)</tool_call>")], "message 1 has a call in a model's own notation"),
         ([says("Action: a\nAction Input: 1")], "message 1 has a call in a model's own notation"),
     ],

@@ -66,6 +66,8 @@ def command(
 
     recorded = read_traces(traces) if traces else []
     remarks: list[Problem] = []
+    if recorded and not any(trace.exchanges for trace in recorded):
+        remarks.append(Problem("no trace has a call with a reply, so they give no demonstrations", recorded[0].place))
     listed, entries = (None, read_tools(tools, remarks)) if tools else _discovered(real, recorded, remarks)
     specs = _usable(entries, remarks)
     notes = with_model(model, "draft the hidden state", partial(draft_notes, recorded)) if model else ""
