@@ -10,7 +10,8 @@ from simrl.core.validation import Name
 from simrl.effects.base import Effect, Texts, listed
 from simrl.effects.protocol import Fault, Narration, Request
 
-_OPENING = re.compile(r"^[ \t]*(?=[\[{])", re.MULTILINE)
+_OPENING = re.compile(r'\A\s*(?=[\[{])|^[ \t]*(?=(?:\[\s*){0,8}\{\s*")', re.MULTILINE)
+"""Past the start, only where fields follow: a log has many lines that open with a bracket and are no JSON."""
 
 
 class Edit(Effect):
@@ -84,12 +85,10 @@ def _json_in(text: str) -> Iterator[tuple[int, int, Any]]:
     position = 0
     while opening := _OPENING.search(text, position):
         try:
-            # From a slice, since the error for a line that is no JSON counts all the lines before it.
-            value, length = STRICT_JSON.raw_decode(text[opening.end() :])
+            value, position = STRICT_JSON.raw_decode(text, opening.end())
         except (ValueError, RecursionError):
             position = opening.end() + 1
             continue
-        position = opening.end() + length
         if not is_too_deep(value):
             yield opening.end(), position, value
 

@@ -53,12 +53,12 @@ def condition_problems(perturbation: Perturbation, scenario: Scenario) -> Iterat
         yield Problem(cause, perturbation.place("lasts"))
     known = {name for tool in tools for name in tool.properties}
     has_variable = RETRY_AFTER in scenario.vars or any(RETRY_AFTER in task.vars for task in scenario.tasks)
-    templates = perturbation.effect.templates if perturbation.effect else ()
-    for key, text in (("instruction", perturbation.instruction), ("effect", " ".join(templates))):
-        for name in dict.fromkeys(_ARGUMENT.findall(text)):
-            if name not in known and all(tool.properties or "properties" in tool.parameters for tool in tools):
-                cause = f"none of its tools has an argument {name!r}{suggest(name, known)}"
-                yield Problem(cause, perturbation.place(key))
-        if f"{{{RETRY_AFTER}}}" in text and not (perturbation.seconds or has_variable):
-            cause = "{retry_after} is the seconds that are left, so the perturbation needs `lasts: {seconds: N}`"
-            yield Problem(cause, perturbation.place(key))
+    # An instruction is not checked: it may hold braces for a world model to fill in.
+    text = " ".join(perturbation.effect.templates if perturbation.effect else ())
+    for name in dict.fromkeys(_ARGUMENT.findall(text)):
+        if name not in known and all(tool.properties or "properties" in tool.parameters for tool in tools):
+            cause = f"none of its tools has an argument {name!r}{suggest(name, known)}"
+            yield Problem(cause, perturbation.place("effect"))
+    if f"{{{RETRY_AFTER}}}" in text and not (perturbation.seconds or has_variable):
+        cause = "{retry_after} is the seconds that are left, so the perturbation needs `lasts: {seconds: N}`"
+        yield Problem(cause, perturbation.place("effect"))
