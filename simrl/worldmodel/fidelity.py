@@ -9,6 +9,7 @@ from simrl.core.calls import Observation, json_or_text
 from simrl.core.content import mentions, scalars
 from simrl.core.errors import Place
 from simrl.core.traces import Exchange
+from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.targets import only_reads
 from simrl.scenario.wire import SCREEN_DOMAINS
@@ -36,6 +37,8 @@ class Score:
 def score(replay: Replay, scenario: Scenario) -> Iterator[Score]:
     written: set[str] | None = None
     for number, (exchange, simulated) in enumerate(zip(replay.trace.exchanges, replay.simulated, strict=True), 1):
+        if any(tool.name == exchange.call.name for tool in builtin_tools(scenario)):
+            continue  # It was replayed, so that time passes, but no simulator answered it.
         real = real_observation(exchange)
         reads, writes = tool_role(exchange.call.name, scenario)
         marks = _marks(simulated, real, written if reads else None)

@@ -18,6 +18,7 @@ from simrl.envs.world_model.narrator import WorldModel
 from simrl.envs.world_model.status import reads_as_error
 from simrl.models.chat import ChatModel
 from simrl.models.opening import open_model
+from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.hidden_state import WORKSPACE
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task
@@ -48,7 +49,7 @@ def task_of(trace: Trace, scenario: Scenario, task_id: str | None, seed: int | N
             )
             raise InputError.at(trace.place, cause)
     task = task.under(p for p in scenario.perturbations if p.name in (trace.perturbations or ()))
-    return replace(task, tools=tuple(offer(tool, scenario) for tool in scenario.tools))
+    return replace(task, tools=(*(offer(tool, scenario) for tool in scenario.tools), *builtin_tools(scenario)))
 
 
 def relocated(trace: Trace, folder: str) -> Trace:

@@ -18,6 +18,7 @@ from simrl.envs.twin import Twin
 from simrl.envs.world_model.attempt import Attempt
 from simrl.envs.world_model.conversation import Conversation
 from simrl.models.chat import Message
+from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
@@ -125,6 +126,7 @@ async def from_traces(
             task = task_of(trace, scenario, None, None)
             # The prompt lists the task's own tools, unless the trace went beyond them.
             own = scenario.task(task.id).tools
+            own = own and (*own, *(tool.name for tool in builtin_tools(scenario)))
             if own and all(exchange.call.name in own for exchange in trace.exchanges):
                 task = replace(task, tools=tuple(tool for tool in task.tools if tool.name in own))
             task = task.under(perturbations) if trace.perturbations is None else task

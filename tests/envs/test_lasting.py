@@ -208,3 +208,11 @@ async def test_over_a_real_system_wait_sleeps_only_if_asked_to_and_for_no_longer
             await environment.reset(make_task(scenario))
             assert [(await environment.step(Call(*wait(seconds)))).time for seconds in (0.5, 3600)] == [0.5, 3600.5]
     assert slept == [0.5, 2]
+
+
+async def test_an_undeclared_look_alike_does_not_reach_the_tool_past_the_condition(tracker, play):
+    path = tracker(f"""
+        tools: [{{name: page, parameters: {{properties: {{page-size: {{}}}}}}, sql: "SELECT :page_size AS size"}}]
+        perturbations: [{{name: x, when: ":page_size > 10", {ERROR}}}]
+    """)
+    assert (await play(path, ("page", {"page-size": 1, "page_size": 99}))).turns[0].observation == '[{"size": 1}]'

@@ -2,10 +2,13 @@ import json
 
 import pytest
 
-from simrl import EnvironmentSpec, InputError, load_scenario, make_task, run_episode
+from simrl import Call, EnvironmentSpec, InputError, load_scenario, make_task, run_episode
 from simrl.core.traces import read_traces, trace_record
-from simrl.rollout.scripted import TeacherAgent
+from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
+from simrl.scenario.tasks import Script
 from simrl.tiny.recording import record
+from simrl.worldmodel.fidelity import score
+from simrl.worldmodel.replay import replay_all, task_of
 from simrl.worldmodel.transcripts import from_traces, split
 
 
@@ -65,3 +68,16 @@ async def test_stray_calls_show_what_the_teacher_never_does(scenario):
 
     assert "[]" not in await replies(0)
     assert "[]" in await replies(0.4)
+
+
+async def test_a_wait_in_a_trace_lets_time_pass_and_is_neither_taught_nor_scored(tracker, write):
+    scenario = load_scenario(tracker("perturbations: [{name: x, lasts: {seconds: 5}, effect: {kind: error}}]"))
+    task, spec, listing = make_task(scenario), EnvironmentSpec(scenario), Call("list_issues", {"label": "bug"})
+    async with spec.opened() as environment:
+        agent = ScriptedAgent(Script((listing, Call("wait", {"seconds": 5}), listing)))
+        traces = saved(write, await run_episode(environment, agent, task), task, perturbations=["x"])
+    (transcript,) = await from_traces(scenario, traces)
+    assert [turn.perturbations for turn in transcript.turns] == [("x",), ()]
+    (replay,) = await replay_all(spec, traces, [task_of(traces[0], scenario, None, None)])
+    assert [reply.is_error for reply in replay.simulated] == [True, False, False]
+    assert len(list(score(replay, scenario))) == 2
