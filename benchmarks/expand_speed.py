@@ -22,7 +22,7 @@ def simrl(label: str, *arguments: object) -> dict:
 
 
 def straddling(tasks: Path) -> list[str]:
-    """The seeds that have offspring on both sides, read from the file and not from the report."""
+    """The seeds that have generated tasks on both sides, read from the file and not from the report."""
     sides = defaultdict(set)
     for task in map(json.loads, tasks.read_text().splitlines()):
         for seed in task["id"].rpartition(".")[0].split("+"):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from simrl.cli import commands
-from simrl.core.console import exit_on_error
+from simrl.core.console import exit_on_error, say
 from simrl.core.errors import InputError
 
 _TO_TRAIN = "To train, run `python -m simrl.run +scenario=NAME`."
@@ -43,7 +43,7 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        print(f"simrl {version('simrl')}")
+        say(f"simrl {version('simrl')}")
         raise typer.Exit
 
 

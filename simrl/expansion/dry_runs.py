@@ -23,7 +23,7 @@ RUBRIC = "only a judge model could verify its rubric"
 
 
 @dataclass(frozen=True)
-class Performance:
+class DryRun:
     """What came of following a plan."""
 
     script: Script
@@ -31,7 +31,7 @@ class Performance:
     replies: Replies
 
 
-class Rehearsal:
+class DryRunner:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.initial = State()
@@ -46,7 +46,7 @@ class Rehearsal:
         self._turns: list[Turn] = []
         await self._twin.reset(task)
 
-    async def follow(self, plan: Plan, values: Mapping[str, Any]) -> Performance:
+    async def follow(self, plan: Plan, values: Mapping[str, Any]) -> DryRun:
         """From the state as it is now."""
         calls: list[Call] = []
         replies: list[list[Row]] = []
@@ -58,7 +58,7 @@ class Rehearsal:
                 raise Unfit("the solution needs more calls than the limit")
             replies.append([row for call in made for row in rows_in(await self.call(call))])
         answer = plan.answer.cells(replies) if isinstance(plan.answer, Column) else fill(plan.answer, values)
-        return Performance(Script(tuple(calls), as_text(answer)), tuple(self._turns[first:]), replies)
+        return DryRun(Script(tuple(calls), as_text(answer)), tuple(self._turns[first:]), replies)
 
     async def call(self, call: Call) -> str:
         if not isinstance(call.arguments, dict):

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from simrl.core.state import State
-from simrl.expansion.dry_runs import Performance, Rehearsal
+from simrl.expansion.dry_runs import DryRun, DryRunner
 from simrl.expansion.plans import UNSUITED, Column, Plan, Unfit, leaves
 from simrl.expansion.seeds import Seed
 from simrl.expansion.verifiers import bind, checks_of_change, tolerant
@@ -30,46 +30,46 @@ class Goal:
     spec: TaskSpec
     task: Task
     plan: Plan
-    alone: Performance
+    alone: DryRun
 
 
 async def draw_goals(
-    rehearsal: Rehearsal, drafts: Sequence[tuple[Seed, TaskSpec]], built: DrawnState, rng: Random
+    runner: DryRunner, drafts: Sequence[tuple[Seed, TaskSpec]], built: DrawnState, rng: Random
 ) -> list[Goal]:
     """Each seed comes with the wording that its goal is to have. All are drawn on the state `built`."""
     tasks: list[Task] = []
     for _, spec in drafts:
-        tasks.append(_draw(rehearsal.scenario, spec, built, tasks, rng))
+        tasks.append(_draw(runner.scenario, spec, built, tasks, rng))
     goals = []
     for (seed, spec), task in zip(drafts, tasks, strict=True):
         plan = seed.plan or Plan.of(spec.solution or ())
-        await rehearsal.start(task)
-        alone = await rehearsal.follow(plan, task.vars)
+        await runner.start(task)
+        alone = await runner.follow(plan, task.vars)
         if not task.checks:
-            task = _with_checks(task, plan, alone, rehearsal.initial, await rehearsal.state())
+            task = _with_checks(task, plan, alone, runner.initial, await runner.state())
         # A goal among others must pass its own checks before they are eased. One alone is left to the audit.
-        elif len(tasks) > 1 and not await rehearsal.succeeded(alone.script.answer):
+        elif len(tasks) > 1 and not await runner.succeeded(alone.script.answer):
             raise Unfit(UNSOLVED)
         goals.append(Goal(seed, spec, task, plan, alone))
     return goals
 
 
-async def joined(rehearsal: Rehearsal, goals: Sequence[Goal]) -> Task:
+async def joined(runner: DryRunner, goals: Sequence[Goal]) -> Task:
     """One task that asks for all the goals, in any order. Its prompt is still the first one's."""
     task = replace(goals[0].task, solution=_script(goals))
     if len(goals) == 1:
         return task
     for first, *others in (goals[::-1], goals):
-        await _play(rehearsal, task, [first])
+        await _play(runner, task, [first])
         for goal in others:
-            if not await _is_undisturbed(goal, rehearsal):
+            if not await _is_undisturbed(goal, runner):
                 raise Unfit(INTERFERENCE)
-    values, after = dict(task.vars), await rehearsal.state()
+    values, after = dict(task.vars), await runner.state()
     checks = [*task.checks, *(check for goal in goals[1:] for check in _rebound(goal.task, values))]
     distinct = {str(check): check for check in checks}.values()
-    task = replace(task, checks=tuple(tolerant(c, rehearsal.initial, after, values) for c in distinct), vars=values)
+    task = replace(task, checks=tuple(tolerant(c, runner.initial, after, values) for c in distinct), vars=values)
     for goal in goals:
-        if await rehearsal.succeeded(await _play(rehearsal, task, [other for other in goals if other is not goal])):
+        if await runner.succeeded(await _play(runner, task, [other for other in goals if other is not goal])):
             raise Unfit("one goal could be left out")
     return task
 
@@ -94,7 +94,7 @@ def _draw(scenario: Scenario, spec: TaskSpec, built: DrawnState, earlier: Sequen
     return found
 
 
-def _with_checks(task: Task, plan: Plan, alone: Performance, before: State, after: State) -> Task:
+def _with_checks(task: Task, plan: Plan, alone: DryRun, before: State, after: State) -> Task:
     if any(turn.is_error for turn in alone.turns):
         raise Unfit(UNSOLVED)
     values = dict(task.vars)
@@ -104,12 +104,12 @@ def _with_checks(task: Task, plan: Plan, alone: Performance, before: State, afte
     return replace(task, checks=tuple(checks), vars=values)
 
 
-async def _play(rehearsal: Rehearsal, task: Task, goals: Sequence[Goal]) -> str:
+async def _play(runner: DryRunner, task: Task, goals: Sequence[Goal]) -> str:
     """Start anew, make the calls that solve these goals, and give their answer."""
     script = _script(goals)
-    await rehearsal.start(task)
+    await runner.start(task)
     for call in script.calls:
-        await rehearsal.call(call)
+        await runner.call(call)
     return script.answer
 
 
@@ -118,16 +118,16 @@ def _script(goals: Sequence[Goal]) -> Script:
     return Script(calls, next((goal.alone.script.answer for goal in goals if goal.seed.is_question), ""))
 
 
-async def _is_undisturbed(goal: Goal, rehearsal: Rehearsal) -> bool:
+async def _is_undisturbed(goal: Goal, runner: DryRunner) -> bool:
     """Whether the goal, done now, means what it meant at the start. It is done on the way."""
-    scenario, values, state = rehearsal.scenario, goal.task.vars, await rehearsal.state()
+    scenario, values, state = runner.scenario, goal.task.vars, await runner.state()
     for name, lookup in (scenario.vars | goal.spec.vars).items():
         if isinstance(lookup, Lookup):
             rows = lookup.rows(state, values)
             if values[name] not in ([rows] if lookup.pick == "all" else rows):
                 return False
     try:
-        now = await rehearsal.follow(goal.plan, values)
+        now = await runner.follow(goal.plan, values)
     except Unfit:
         return False
     # Where a plan remembers values, or reads files, only the same replies show that it still holds.

@@ -9,7 +9,7 @@ from simrl.core.concurrency import together
 from simrl.core.text import printable
 from simrl.expansion.plans import Unfit, leaves, mentions
 from simrl.expansion.seeds import Seed, cells_of
-from simrl.expansion.variety import likeness
+from simrl.expansion.variety import similarity
 from simrl.models.chat import ChatModel
 from simrl.models.replies import UnusableAnswer, ask, inert
 from simrl.scenario.schema import Scenario
@@ -62,7 +62,7 @@ async def rephrased(
         for outcome in await together(asked):
             if isinstance(outcome, Unfit):
                 dropped[str(outcome)] += 1
-            elif any(likeness(_words(outcome), _words(other)) >= _SAME_WORDING for other in wordings):
+            elif any(similarity(_words(outcome), _words(other)) >= _SAME_WORDING for other in wordings):
                 dropped["it is a near-duplicate"] += 1
             else:
                 wordings.append(outcome)

@@ -1,4 +1,4 @@
-"""Seeds: what is known about a task before its offspring are drawn, and which seeds are kept for testing."""
+"""Seeds: what is known about a task before its generated tasks are drawn, and which seeds are kept for testing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,10 +7,10 @@ from typing import Any
 from simrl.core.calls import to_json
 from simrl.core.draws import digest
 from simrl.core.state import State
-from simrl.expansion.dry_runs import RUBRIC, Rehearsal
+from simrl.expansion.dry_runs import RUBRIC, DryRunner
 from simrl.expansion.plans import Column, Plan, Unfit, as_column, generalized, leaves, mentions
 from simrl.expansion.solving import MAX_CALLS, find_plan
-from simrl.expansion.states import MAX_VARIED_ROWS, Stock, state_variables, stocks
+from simrl.expansion.states import MAX_VARIED_ROWS, ValuePool, state_variables, value_pools
 from simrl.expansion.variety import plain
 from simrl.scenario.checks import AnswerCheck, RubricCheck, TableCheck, simple_checks
 from simrl.scenario.hidden_state import StateSpec
@@ -35,7 +35,7 @@ class Seed:
     is_question: bool
     follows_state: bool = False
     """The plan remembers nothing of the state, so it may be tried on another."""
-    stock: Mapping[str, Stock] = field(default_factory=dict)
+    pools: Mapping[str, ValuePool] = field(default_factory=dict)
     setting: str = ""
     """Seeds can be composed if they have the same: one state and one set of tools."""
     note: str = ""
@@ -54,8 +54,8 @@ def is_common_knowledge(value: Any, scenario: Scenario) -> bool:
     return isinstance(value, str) and any(value in leaves(tool.parameters) for tool in scenario.tools)
 
 
-async def task_seed(rehearsal: Rehearsal, spec: TaskSpec) -> Seed:
-    scenario = rehearsal.scenario
+async def task_seed(runner: DryRunner, spec: TaskSpec) -> Seed:
+    scenario = runner.scenario
     state = seed_state(scenario, spec)
     draws = [draw_task(scenario, spec, number) for number in range(_TRIAL_DRAWS)]
     if any(isinstance(check, RubricCheck) for check in simple_checks(draws[0].checks)):
@@ -68,12 +68,12 @@ async def task_seed(rehearsal: Rehearsal, spec: TaskSpec) -> Seed:
     plan, note = None, ""
     remembered: list[Any] = []
     if spec.solution is not None:
-        plan, remembered = await _own_plan(rehearsal, spec, draws[0], is_question)
+        plan, remembered = await _own_plan(runner, spec, draws[0], is_question)
     has_given_rows = any(isinstance(table, list) and table for table in state.tables.values())
     if not is_question and (plan is None or (remembered and has_given_rows)):
         told = [(f"{{{name}}}", draws[0].vars[name]) for name in sorted(placeholders(spec.prompt) & set(draws[0].vars))]
         told += [(cell, cell) for cell in cells_of(draws[0]) if mentions(spec.prompt, cell)]
-        if found := await find_plan(rehearsal, draws, told):
+        if found := await find_plan(runner, draws, told):
             plan, remembered, note = found, [], f"solved by {', '.join(call.name for call in found.calls)}"
     if plan is None:
         searched = "" if is_question else f", and none of up to {MAX_CALLS} calls was found"
@@ -84,21 +84,21 @@ async def task_seed(rehearsal: Rehearsal, spec: TaskSpec) -> Seed:
             "read that with a {sql: ...} variable"
         )
     seed = Seed(spec, plan, (spec.prompt,), spec.prompt, spec.split, is_question, not remembered, note=note)
-    return await stocked(seed, rehearsal, draws[0])
+    return await with_value_pools(seed, runner, draws[0])
 
 
-async def stocked(seed: Seed, rehearsal: Rehearsal, task: Task) -> Seed:
+async def with_value_pools(seed: Seed, runner: DryRunner, task: Task) -> Seed:
     """With its setting, and with what it takes to vary its given tables."""
-    spec, state = seed.spec, state_of(rehearsal.scenario, seed.spec)
+    spec, state = seed.spec, state_of(runner.scenario, seed.spec)
     seed = replace(seed, setting=digest(spec.state and spec.state.model_dump(mode="json"), spec.tools))
     if not (seed.plan and seed.follows_state):
         return seed
-    await rehearsal.start(task)
-    await rehearsal.follow(seed.plan, task.vars)
-    stock = stocks(state, rehearsal.initial, await rehearsal.state())
+    await runner.start(task)
+    await runner.follow(seed.plan, task.vars)
+    pools = value_pools(state, runner.initial, await runner.state())
     large = [name for name, rows in state.tables.items() if isinstance(rows, list) and len(rows) > MAX_VARIED_ROWS]
     notes = [seed.note, *(f"{name} has over {MAX_VARIED_ROWS} rows, and stays as it is" for name in large)]
-    return replace(seed, stock=stock, note="; ".join(filter(None, notes)))
+    return replace(seed, pools=pools, note="; ".join(filter(None, notes)))
 
 
 def seed_state(scenario: Scenario, spec: TaskSpec) -> StateSpec:
@@ -107,12 +107,12 @@ def seed_state(scenario: Scenario, spec: TaskSpec) -> StateSpec:
     return state
 
 
-async def _own_plan(rehearsal: Rehearsal, spec: TaskSpec, task: Task, is_question: bool) -> tuple[Plan, list[Any]]:
+async def _own_plan(runner: DryRunner, spec: TaskSpec, task: Task, is_question: bool) -> tuple[Plan, list[Any]]:
     """The task's solution as a plan, and the values in it that are true of this state only."""
-    scenario, plan = rehearsal.scenario, Plan.of(spec.solution or ())
-    await rehearsal.start(task)
-    performance = await rehearsal.follow(plan, task.vars)
-    if not await rehearsal.succeeded(performance.script.answer):
+    scenario, plan = runner.scenario, Plan.of(spec.solution or ())
+    await runner.start(task)
+    dry_run = await runner.follow(plan, task.vars)
+    if not await runner.succeeded(dry_run.script.answer):
         raise Unfit("its solution fails; run `simrl check`")
 
     state, cells = state_of(scenario, spec), cells_of(task)
@@ -128,7 +128,7 @@ async def _own_plan(rehearsal: Rehearsal, spec: TaskSpec, task: Task, is_questio
         is_own_text = isinstance(value, str) and value not in cells and not state.files
         return is_common_knowledge(value, scenario) or mentions(spec.prompt, value) or is_own_text
 
-    observations = [turn.observation for turn in performance.turns]
+    observations = [turn.observation for turn in dry_run.turns]
     plan, replies = generalized(plan, observations, lambda value: all(map(is_known, leaves(value))))
     remembered = [value for call in plan.calls for value in leaves(call.arguments) if not is_known(value)]
     if is_question and not is_variable(plan.answer):

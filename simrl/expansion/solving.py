@@ -9,7 +9,7 @@ from typing import Any
 from simrl.core.calls import Call
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError
-from simrl.expansion.dry_runs import Rehearsal
+from simrl.expansion.dry_runs import DryRunner
 from simrl.expansion.plans import Column, Plan, Replies, Unfit, columns_in, mentions
 from simrl.scenario.dialects import validator
 from simrl.scenario.parameters import as_one_object
@@ -24,18 +24,18 @@ Known = Sequence[tuple[Any, Any]]
 """Values that a policy could know: how a plan writes each, and what it is in the first draw."""
 
 
-async def find_plan(rehearsal: Rehearsal, draws: Sequence[Task], told: Known) -> Plan | None:
+async def find_plan(runner: DryRunner, draws: Sequence[Task], told: Known) -> Plan | None:
     """One that solves all the draws of a task, using only what the prompt has `told` and what is read on the way."""
     offered = {tool.name for tool in draws[0].tools}
-    tools = [tool for tool in rehearsal.scenario.tools if tool.name in offered]
+    tools = [tool for tool in runner.scenario.tools if tool.name in offered]
     checks = " ".join(map(str, draws[0].checks))
     pending = deque(Plan((call,)) for tool in tools for call in _calls(tool, told))
     for _ in range(_MAX_TRIES):
         if not pending:
             break
         plan = pending.popleft()
-        replies, solved = await _tried(rehearsal, plan, draws[0])
-        if solved and all([(await _tried(rehearsal, plan, task))[1] for task in draws[1:]]):
+        replies, solved = await _tried(runner, plan, draws[0])
+        if solved and all([(await _tried(runner, plan, task))[1] for task in draws[1:]]):
             return plan
         if replies and len(plan.calls) < MAX_CALLS and len(pending) < _MAX_TRIES:
             # Checks that name the one row which was read may mean "the oldest" as well as "all of them".
@@ -48,13 +48,13 @@ async def find_plan(rehearsal: Rehearsal, draws: Sequence[Task], told: Known) ->
     return None
 
 
-async def _tried(rehearsal: Rehearsal, plan: Plan, task: Task) -> tuple[Replies, bool]:
+async def _tried(runner: DryRunner, plan: Plan, task: Task) -> tuple[Replies, bool]:
     """No replies if the plan is not worth going on with."""
-    await rehearsal.start(task)
+    await runner.start(task)
     try:
-        performance = await rehearsal.follow(plan, task.vars)
-        if not any(turn.is_error for turn in performance.turns):
-            return performance.replies, await rehearsal.succeeded("")
+        dry_run = await runner.follow(plan, task.vars)
+        if not any(turn.is_error for turn in dry_run.turns):
+            return dry_run.replies, await runner.succeeded("")
     except (Unfit, EnvironmentFailure, SqlError):
         pass
     return [], False

@@ -32,7 +32,7 @@ Tables = dict[str, list[Row]]
 
 
 @dataclass(frozen=True)
-class Stock:
+class ValuePool:
     """What the new rows of a given table are made from."""
 
     cells: dict[str, list[Any]]
@@ -55,7 +55,7 @@ class NewState:
         return task.model_copy(update={"prompt": prompt, "state": self.spec, "vars": task.vars | pinned})
 
 
-def stocks(state: StateSpec, before: State, after: State) -> dict[str, Stock]:
+def value_pools(state: StateSpec, before: State, after: State) -> dict[str, ValuePool]:
     """`after` is the state once a seed is solved. With its values too, some of the work is found already done."""
     found = {}
     for name, rows in state.tables.items():
@@ -66,7 +66,7 @@ def stocks(state: StateSpec, before: State, after: State) -> dict[str, Stock]:
             columns = dict.fromkeys(column for row in rows for column in row)
             cells = {column: [row[column] for row in (*rows, *solved) if column in row] for column in columns}
             unique = (c for c in columns if _is_unique(before, name, c, [row.get(c) for row in rows]))
-            found[name] = Stock(cells, tuple(unique))
+            found[name] = ValuePool(cells, tuple(unique))
     return found
 
 
@@ -75,13 +75,13 @@ def state_variables(state: StateSpec) -> set[str]:
     return placeholders(to_json([tables, state.files, state.notes]))
 
 
-def vary(scenario: Scenario, spec: TaskSpec, stock: Mapping[str, Stock], scale: int, rng: Random) -> NewState:
-    """Of the given tables, only those in `stock` change."""
+def vary(scenario: Scenario, spec: TaskSpec, pools: Mapping[str, ValuePool], scale: int, rng: Random) -> NewState:
+    """Of the given tables, only those in `pools` change."""
     whole, own = state_of(scenario, spec), spec.state or StateSpec()
     used = state_variables(whole)
     choices = {name: v for name, v in (scenario.vars | spec.vars).items() if name in used and isinstance(v, Choice)}
     values = {name: rng.choice(choice.values) for name, choice in choices.items()}
-    tables = _varied_tables(whole, stock, scale, rng)
+    tables = _varied_tables(whole, pools, scale, rng)
     own = own.model_copy(update={"tables": own.tables | tables}) if tables else own
 
     try:
@@ -89,7 +89,7 @@ def vary(scenario: Scenario, spec: TaskSpec, stock: Mapping[str, Stock], scale: 
     except (SqlError, ValueError):
         raise Unfit("the new state breaks a constraint") from None
 
-    keys = {name: parts.unique for name, parts in stock.items()}
+    keys = {name: parts.unique for name, parts in pools.items()}
     for name, table in whole.tables.items():
         if isinstance(table, GeneratedTable):
             keys[name] = tuple(key for key, column in table.columns.items() if column.unique)
@@ -104,12 +104,12 @@ def vary(scenario: Scenario, spec: TaskSpec, stock: Mapping[str, Stock], scale: 
     )
 
 
-def _varied_tables(state: StateSpec, stock: Mapping[str, Stock], scale: int, rng: Random) -> Tables:
+def _varied_tables(state: StateSpec, pools: Mapping[str, ValuePool], scale: int, rng: Random) -> Tables:
     drawn = {n: _scaled(t, scale).draw(rng) for n, t in state.tables.items() if isinstance(t, GeneratedTable)}
     tables = {name: table for name, table in state.tables.items() if isinstance(table, list)} | drawn
-    for name, parts in stock.items():
+    for name, parts in pools.items():
         # Of several, some stay as they are, so that one which cannot take new rows does not spoil every state.
-        if len(stock) == 1 or rng.random() < 0.75:
+        if len(pools) == 1 or rng.random() < 0.75:
             needed = [row for key in parts.unique for row in _referred_to(name, key, tables)]
             drawn[name] = tables[name] = _regrown(tables[name], needed, parts, scale, rng)
     return drawn
@@ -123,12 +123,12 @@ def _scaled(table: GeneratedTable, scale: int) -> GeneratedTable:
     return table.model_copy(update={"rows": (min(fewest * scale, max(fewest, most // 2)), most)})
 
 
-def _regrown(rows: list[Row], needed: list[Row], stock: Stock, scale: int, rng: Random) -> list[Row]:
+def _regrown(rows: list[Row], needed: list[Row], pool: ValuePool, scale: int, rng: Random) -> list[Row]:
     kept = [row for row in rows if row in needed or rng.random() < 0.8] or rows[:1]
-    taken = {column: set(map(repr, stock.cells[column])) for column in stock.unique}
+    taken = {column: set(map(repr, pool.cells[column])) for column in pool.unique}
     for _ in range(rng.randint(0, max(len(rows), _FEW_ROWS) * scale - len(kept))):
-        row = {column: rng.choice(cells) for column, cells in stock.cells.items()}
-        for column in stock.unique:
+        row = {column: rng.choice(cells) for column, cells in pool.cells.items()}
+        for column in pool.unique:
             like, step = row[column], rng.randint(1, 3)
             while repr(row[column]) in taken[column]:
                 row[column], step = _further(like, step), step + rng.randint(1, step)

@@ -1,4 +1,4 @@
-"""From seeds to offspring: draw a candidate, and keep it if it is new and passes the audit of `simrl check`."""
+"""From seeds to generated tasks: draw a candidate, and keep it if it is new and passes the audit of `simrl check`."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -12,13 +12,13 @@ from simrl.core.draws import stream
 from simrl.core.errors import EnvironmentFailure, InputError
 from simrl.core.state import SqlError
 from simrl.core.validation import validate
-from simrl.expansion.dry_runs import Rehearsal
+from simrl.expansion.dry_runs import DryRunner
 from simrl.expansion.framing import framed, verbs_of
 from simrl.expansion.goals import INTERFERENCE, UNSOLVED, draw_goals, joined
 from simrl.expansion.plans import Unfit
 from simrl.expansion.seeds import Seed
 from simrl.expansion.states import vary
-from simrl.expansion.variety import SAME_STATE, Content, Offspring, likeness, plain
+from simrl.expansion.variety import SAME_STATE, Content, GeneratedTask, plain, similarity
 from simrl.rollout.audit import IDLE_PASSES, audit
 from simrl.scenario.schema import TaskSpec
 from simrl.scenario.tasks import Task, generated
@@ -38,11 +38,11 @@ class Difficulty:
     """How many times their size tables may grow to."""
 
 
-class Breeder:
-    def __init__(self, rehearsal: Rehearsal, seeds: Sequence[Seed], difficulty: Difficulty) -> None:
+class Synthesizer:
+    def __init__(self, runner: DryRunner, seeds: Sequence[Seed], difficulty: Difficulty) -> None:
         self.dropped: Counter[str] = Counter()
-        self._rehearsal = rehearsal
-        self._scenario = rehearsal.scenario
+        self._runner = runner
+        self._scenario = runner.scenario
         self._seeds = seeds
         self._difficulty = difficulty
         self._verbs = verbs_of(self._scenario)
@@ -51,7 +51,7 @@ class Breeder:
         self._states: defaultdict[tuple[str, frozenset[str]], list[Content]] = defaultdict(list)
         """Those kept so far for each setting and set of requests."""
 
-    async def offspring(self, key: int) -> AsyncIterator[Offspring]:
+    async def generate(self, key: int) -> AsyncIterator[GeneratedTask]:
         """Each seed leads in turn, until all are used up."""
         misses: Counter[str] = Counter()
         for generation in count():
@@ -62,9 +62,9 @@ class Breeder:
                 seeds, scale = self._company(lead, rng), rng.randint(1, self._difficulty.scale)
                 for _ in range(_TRIES):
                     misses[lead.spec.id] += 1
-                    if child := await self._attempt(seeds, scale, rng):
+                    if generated := await self._attempt(seeds, scale, rng):
                         misses[lead.spec.id] = 0
-                        yield child
+                        yield generated
                         break
 
     def _company(self, lead: Seed, rng: Random) -> list[Seed]:
@@ -77,38 +77,38 @@ class Breeder:
                 chosen.append(rng.choice(options))
         return sorted(chosen, key=lambda seed: seed.is_question)
 
-    async def _attempt(self, seeds: Sequence[Seed], scale: int, rng: Random) -> Offspring | None:
+    async def _attempt(self, seeds: Sequence[Seed], scale: int, rng: Random) -> GeneratedTask | None:
         try:
-            return await self._breed(seeds, scale, rng)
+            return await self._synthesize(seeds, scale, rng)
         except Unfit as unfit:
             self.dropped[str(unfit)] += 1
         except (InputError, SqlError, EnvironmentFailure):
             self.dropped["a query, a generator or the twin breaks"] += 1
         return None
 
-    async def _breed(self, seeds: Sequence[Seed], scale: int, rng: Random) -> Offspring:
+    async def _synthesize(self, seeds: Sequence[Seed], scale: int, rng: Random) -> GeneratedTask:
         lead = generated(seeds[0].spec, rng, self._scenario.limits)
         if lead.split not in (None, seeds[0].split):
             raise Unfit("its generator put it on the other side of the split")
-        stock = seeds[0].stock if all(seed.follows_state for seed in seeds) else {}
-        state = vary(self._scenario, lead, stock, scale, rng)
+        pools = seeds[0].pools if all(seed.follows_state for seed in seeds) else {}
+        state = vary(self._scenario, lead, pools, scale, rng)
         drafts = [
             (seed, state.given_to(spec, rng.choice(seed.wordings or [spec.prompt])))
             for seed, spec in zip(seeds, [lead, *(seed.spec for seed in seeds[1:])], strict=True)
         ]
-        goals = await draw_goals(self._rehearsal, drafts, state.built, rng)
+        goals = await draw_goals(self._runner, drafts, state.built, rng)
 
         requests = [goal.task.prompt for goal in goals]
         others = self._states[seeds[0].setting, frozenset(map(plain, requests))]
-        if any(likeness(state.content, other) >= SAME_STATE for other in others):
+        if any(similarity(state.content, other) >= SAME_STATE for other in others):
             raise Unfit("it is a near-duplicate")
-        task, prompt = await joined(self._rehearsal, goals), framed(requests, self._verbs, rng)
+        task, prompt = await joined(self._runner, goals), framed(requests, self._verbs, rng)
         record = _record(task, prompt, goals[0].spec)
         await self._audit(record, len(goals))
         others.append(state.content)
         names = tuple(seed.spec.id for seed in seeds)
         heading = {"id": self._new_id(names)} | ({"split": seeds[0].split} if seeds[0].split else {})
-        return Offspring(
+        return GeneratedTask(
             line=to_json(heading | record),
             seeds=names,
             is_test=seeds[0].split == "test",

@@ -11,7 +11,7 @@ from simrl.core.errors import Place
 from simrl.core.state import Row, State, quote
 from simrl.core.traces import Trace
 from simrl.envs.world_model.status import reads_as_error
-from simrl.expansion.dry_runs import Rehearsal
+from simrl.expansion.dry_runs import DryRunner
 from simrl.expansion.plans import (
     Column,
     Plan,
@@ -23,7 +23,7 @@ from simrl.expansion.plans import (
     mentions,
     word_pattern,
 )
-from simrl.expansion.seeds import Seed, is_common_knowledge, seed_state, stocked
+from simrl.expansion.seeds import Seed, is_common_knowledge, seed_state, with_value_pools
 from simrl.expansion.states import state_variables
 from simrl.expansion.verifiers import bind
 from simrl.scenario.schema import Scenario, TaskSpec, ToolSpec
@@ -109,8 +109,8 @@ def grouped(readings: Sequence[Reading]) -> Iterator[tuple[str, list[Reading]]]:
         yield bind(names, family, None), group
 
 
-async def trace_seed(rehearsal: Rehearsal, name: str, group: Sequence[Reading]) -> Seed:
-    scenario, first = rehearsal.scenario, group[0]
+async def trace_seed(runner: DryRunner, name: str, group: Sequence[Reading]) -> Seed:
+    scenario, first = runner.scenario, group[0]
     spec = TaskSpec.model_construct(id=name, prompt=first.prompt, state=first.source.state if first.source else None)
     in_state = state_variables(seed_state(scenario, spec))
     inherited = {key: v for key, v in (first.source.vars if first.source else {}).items() if key in in_state}
@@ -127,7 +127,7 @@ async def trace_seed(rehearsal: Rehearsal, name: str, group: Sequence[Reading]) 
     seed = Seed(spec, first.plan, wordings, first.family, split, bool(first.plan.answer), follows_state=True)
     for number in range(_TRIAL_DRAWS):
         with suppress(Unfit):
-            return await stocked(seed, rehearsal, draw_task(scenario, spec, number))
+            return await with_value_pools(seed, runner, draw_task(scenario, spec, number))
     raise Unfit("on the scenario's states, the twin's replies lack what its calls need")
 
 

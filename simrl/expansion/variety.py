@@ -16,7 +16,7 @@ Content = frozenset[tuple[str, int]]
 
 
 @dataclass(frozen=True)
-class Offspring:
+class GeneratedTask:
     """A verified environment."""
 
     line: str
@@ -46,27 +46,27 @@ def plain(request: str) -> str:
     return " ".join(request.casefold().split())
 
 
-def likeness(first: frozenset[Any], second: frozenset[Any]) -> float:
+def similarity(first: frozenset[Any], second: frozenset[Any]) -> float:
     shared = len(first & second)
     return shared / (len(first) + len(second) - shared) if first or second else 1.0
 
 
-def measures(offspring: Sequence[Offspring]) -> dict[str, Any]:
+def measures(tasks: Sequence[GeneratedTask]) -> dict[str, Any]:
     def spread(numbers: list[int]) -> dict[str, int]:
         return {"least": min(numbers), "median": median_low(numbers), "most": max(numbers)}
 
-    tests = sum(each.is_test for each in offspring)
+    tests = sum(each.is_test for each in tasks)
     return {
-        "environments": len(offspring),
-        "train": len(offspring) - tests,
+        "environments": len(tasks),
+        "train": len(tasks) - tests,
         "test": tests,
-        "by_goals": {str(n): count for n, count in sorted(Counter(len(each.seeds) for each in offspring).items())},
+        "by_goals": {str(n): count for n, count in sorted(Counter(len(each.seeds) for each in tasks).items())},
         "distinct": {
-            "states": len({each.content for each in offspring}),
-            "solutions": len({each.solution for each in offspring}),
-            "prompts": len({each.prompt for each in offspring}),
-            "wordings": len({wording for each in offspring for wording in each.wordings}),
+            "states": len({each.content for each in tasks}),
+            "solutions": len({each.solution for each in tasks}),
+            "prompts": len({each.prompt for each in tasks}),
+            "wordings": len({wording for each in tasks for wording in each.wordings}),
         },
-        "rows": spread([each.rows for each in offspring]),
-        "calls": spread([each.calls for each in offspring]),
+        "rows": spread([each.rows for each in tasks]),
+        "calls": spread([each.calls for each in tasks]),
     }

@@ -99,7 +99,7 @@ async def _combined(check: AnyCheck | AllCheck, evidence: Evidence, judge: Judge
 
 
 def _table_mark(check: TableCheck, answer: str) -> Mark:
-    """The reward, and WideSearch's figures beside those that knowing only the keys would get."""
+    """The reward, and WideSearch's metrics beside those that knowing only the keys would get."""
     gold = check.table
     assert isinstance(gold, GoldTable) and gold.rows, "drawing a task gives its table checks their rows"
     result, baseline = (score(response, gold.rows, gold) for response in (answer, keys_only(gold.rows, gold)))

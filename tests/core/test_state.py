@@ -39,7 +39,7 @@ def test_sql_reaches_no_file_setting_or_transaction(tmp_path, sql):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_transaction_is_all_or_nothing_and_a_rehearsal_nothing():
+def test_a_transaction_is_all_or_nothing_and_a_dry_run_nothing():
     with state_of(t=[{"id": 1}]) as state:
         with pytest.raises(SqlError, match="UNIQUE"), state.transaction():
             state.insert("t", [{"id": 2}, {"id": 1}])

@@ -18,7 +18,7 @@ tasks:
 
 
 @pytest.mark.slow
-def test_offspring_vary_and_no_seed_has_any_on_both_sides_of_the_split(expanded):
+def test_generated_tasks_vary_and_no_seed_has_any_on_both_sides_of_the_split(expanded):
     big = expanded("mcp_perturb", 30)
     tasks = big.tasks
     sides = {(seed, task.split) for task in tasks for seed in seeds_of(task.id)}

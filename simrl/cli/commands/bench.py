@@ -19,7 +19,7 @@ from simrl.cli.options import (
     model_settings,
 )
 from simrl.core.calls import to_json
-from simrl.core.console import err
+from simrl.core.console import err, say
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.core.files import refuse_existing, written_whole
 from simrl.core.text import printable_line
@@ -125,7 +125,7 @@ def score(
 
     expected = expected_records(predictions)
     summary = summarise(record for _, record in read_records([predictions], Judged))
-    print(to_json(summary) if as_json else scoreboard(summary))
+    say(to_json(summary) if as_json else scoreboard(summary))
     if summary["records"] < expected:
         _warn(f"{predictions} holds only {summary['records']} of {expected} records; repeat the commands that made it")
     if not summary["valid"]:
@@ -159,7 +159,7 @@ def export(
         if not count:
             cause = f"the traces hold no valid call to a tool of {loaded.name!r}, other than its demonstrations"
             raise InputError.at(Place(str(path)), cause)
-    print(f"{count:,} records of {len(transcripts):,} traces in {target}")
+    say(f"{count:,} records of {len(transcripts):,} traces in {target}")
 
 
 def _run(step: "Step[Any]", inputs: list[Path], folder: Path, settings: ModelSettings) -> "Outcome":
@@ -167,7 +167,7 @@ def _run(step: "Step[Any]", inputs: list[Path], folder: Path, settings: ModelSet
 
     outcome = asyncio.run(run_step(step, inputs, folder, settings))
     failed = outcome.failures.total()
-    print(f"{outcome.records} records in {outcome.path}: {outcome.resumed} done before, {failed} failed")
+    say(f"{outcome.records} records in {outcome.path}: {outcome.resumed} done before, {failed} failed")
     for cause, count in outcome.failures.most_common(_CAUSES_SHOWN):
         _warn(f"{count} failed: {printable_line(cause)}")
     if failed == outcome.records:

@@ -7,6 +7,7 @@ import typer
 from simrl.cli.options import Json, Packs, ScenarioArgument
 from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
+from simrl.core.console import say
 from simrl.core.errors import InputError
 from simrl.core.text import printable_line
 from simrl.envs.backends import real_system
@@ -42,9 +43,9 @@ def command(
     cheats = {result.task: result.cheats for result in audits if result.cheats}
     if as_json:
         report = {"name": loaded.name, "tasks": tasks, "perturbations": perturbations, "cheats": cheats}
-        print(to_json(report | {"notes": [*map(str, notes)]}))
+        say(to_json(report | {"notes": [*map(str, notes)]}))
         return
-    print(printable_line(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}"))
+    say(printable_line(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}"))
     tallied = [(f"{count:,} of {len(tasks):,}", verdict) for verdict, count in Counter(tasks.values()).most_common()]
     print_section("Perturbations", aligned(perturbations.items()))
     print_section("Tasks", aligned(tasks.items() if len(tasks) <= _MOST_LISTED else tallied))
@@ -71,7 +72,7 @@ def _earnings(cheats: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
 
 
 def _describe(perturbation: Perturbation) -> str:
-    what = perturbation.effect.kind if perturbation.effect else "a sentence (needs a world model)"
+    what = perturbation.effect.kind if perturbation.effect else "natural language (needs a world model)"
     tools = ", ".join(perturbation.tools or ["every tool"])
     held_out = "; held out from training" if perturbation.split == "test" else ""
     return (

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from simrl.cli.options import Json
+from simrl.core.console import say
 from simrl.core.errors import InputError
 
 
@@ -20,8 +21,8 @@ def command(
     from simrl.runs.comparison import compare
 
     if as_json:
-        print(json.dumps(output.as_json(compare(folders))))
+        say(json.dumps(output.as_json(compare(folders))))
     elif markdown:
-        print(output.as_markdown(compare(folders)))
+        say(output.as_markdown(compare(folders)))
     else:
         output.print_comparison(folders)

@@ -20,6 +20,7 @@ from simrl.cli.options import (
     model_settings,
 )
 from simrl.core.calls import json_or_text, to_json
+from simrl.core.console import say
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.scenario.loading import load_scenario
@@ -99,7 +100,7 @@ def command(
             report |= {"evaluated_on": source.evaluated_on, "tasks": tasks, "distinct_tasks": distinct, "tries": tries}
             report |= {"complete": len(results) == len(planned)} | metrics(results, tries)
             if as_json:
-                print(to_json(report))
+                say(to_json(report))
             else:
                 show(report)
         elif out and not results:

@@ -13,7 +13,7 @@ from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import Json, ScenarioArgument, WorldModelOptions
 from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
-from simrl.core.console import err, progress_bars
+from simrl.core.console import err, progress_bars, say
 from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED, YAML_SUFFIXES, is_file, refuse_existing, write_text
 from simrl.core.traces import read_traces
@@ -71,7 +71,7 @@ def command(
     report = {"scenario": str(out), "asked": count} | expansion.report()
     report |= {"dropped_wordings": dict(refused.most_common()), "skipped": [*map(str, skipped)]}
     if as_json:
-        print(to_json(report))
+        say(to_json(report))
     else:
         _show(report)
     if source.teacher:
@@ -93,9 +93,9 @@ def _as_named_in(out: Path, source: Path) -> str:
 
 def _show(report: Mapping[str, Any]) -> None:
     made = report["environments"]
-    print(f"Wrote {made:,} verified environments: {report['train']:,} to train on and {report['test']:,} to test on.")
+    say(f"Wrote {made:,} verified environments: {report['train']:,} to train on and {report['test']:,} to test on.")
     if made < report["asked"]:
-        print(f"That is short of {report['asked']:,}. For more, add seeds or variables, raise --scale, or add a model.")
+        say(f"That is short of {report['asked']:,}. For more, add seeds or variables, raise --scale, or add a model.")
     spread = "{least} to {most}, median {median}".format_map
     variety = {
         "goals": ", ".join(f"{times:,} with {goals}" for goals, times in report["by_goals"].items()),
@@ -109,7 +109,7 @@ def _show(report: Mapping[str, Any]) -> None:
     print_section("Left out", _first(report["skipped"]))
     print_section("Candidates dropped", aligned(report["dropped"].items()))
     print_section("Wordings dropped", aligned(report["dropped_wordings"].items()))
-    print(f"\nNext: simrl check {shlex.quote(report['scenario'])}")
+    say(f"\nNext: simrl check {shlex.quote(report['scenario'])}")
 
 
 def _first(lines: list[str]) -> list[str]:

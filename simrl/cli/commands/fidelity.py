@@ -8,7 +8,7 @@ from rich.table import Table
 from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import Env, Json, Packs, ScenarioArgument, WorldModelOptions
 from simrl.core.calls import to_json
-from simrl.core.console import err, out
+from simrl.core.console import err, out, say
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.core.traces import read_traces
 from simrl.scenario.loading import load_scenario
@@ -66,7 +66,7 @@ def command(
     for failure in failures:
         err.print(f"{failure}; the rest of this trace counts as missed", soft_wrap=True)
     if as_json:
-        print(to_json(report | {"traces": len(traces), "env": env}))
+        say(to_json(report | {"traces": len(traces), "env": env}))
     else:
         _show(report)
 

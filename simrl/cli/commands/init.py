@@ -13,7 +13,7 @@ import typer
 from simrl.cli.asking import with_model
 from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import WorldModelOptions
-from simrl.core.console import err
+from simrl.core.console import err, say
 from simrl.core.documents import LocatedList, located
 from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem, RunFailure
 from simrl.core.files import YAML_SUFFIXES, refuse_existing, write_text
@@ -79,8 +79,8 @@ def command(
     write_text(target, starter.text())
     for remark in (*map(str, remarks), *doubtful_keywords(specs)):
         err.print(printable_line(remark), soft_wrap=True)
-    print(f"Wrote {target}, with the {len(specs)} {'tool' if len(specs) == 1 else 'tools'} of {saved_tools}.")
-    print(f"Edit its state and tasks, then run: simrl check {shlex.quote(str(target))}")
+    say(f"Wrote {target}, with the {len(specs)} {'tool' if len(specs) == 1 else 'tools'} of {saved_tools}.")
+    say(f"Edit its state and tasks, then run: simrl check {shlex.quote(str(target))}")
 
 
 def _real(server: list[str], url: str | None, variables: list[str], token_env: str | None) -> dict[str, Any]:

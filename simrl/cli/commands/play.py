@@ -9,7 +9,7 @@ from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import Env, Json, ModelOptions, Packs, ScenarioArgument, Seed, TaskId, Under
 from simrl.cli.person import Person, show_result, show_task, show_turn
 from simrl.core.calls import to_json
-from simrl.core.console import err, out
+from simrl.core.console import err, out, say
 from simrl.core.episode import Episode
 from simrl.core.errors import RunFailure
 from simrl.core.text import printable_line
@@ -55,7 +55,7 @@ def command(
                 agent = ScriptedAgent(script) if script else Person(task, console)
                 episode = await run_episode(environment, agent, task)
                 if as_json:
-                    print(to_json(_record(episode)), flush=True)
+                    say(to_json(_record(episode)))
                     continue
                 if script:
                     show_task(task, console)

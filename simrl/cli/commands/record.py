@@ -20,7 +20,7 @@ from simrl.cli.options import (
     model_settings,
 )
 from simrl.core.calls import to_json
-from simrl.core.console import progress_bars
+from simrl.core.console import progress_bars, say
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, RunFailure
 from simrl.core.traces import read_traces, trace_record
@@ -86,7 +86,7 @@ def command(
     recorded = asyncio.run(run())
     successes = sum(bool(episode.grade and episode.grade.success) for episode in recorded)
     turns = sum(len(episode.turns) for episode in recorded)
-    print(f"Wrote to {out}. Episodes: {len(recorded)}, successful: {successes}, turns: {turns}.")
+    say(f"Wrote to {out}. Episodes: {len(recorded)}, successful: {successes}, turns: {turns}.")
 
 
 def _scripted(scenario: Scenario, tasks: list[Task], calls: Path | None, teacher: bool) -> Callable[[Task], Agent]:

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from simrl.core.console import say
+
 
 def command(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")],
@@ -15,4 +17,4 @@ def command(
     from simrl.runs.report.page import write_report
 
     write_report(folders, out, episodes)
-    print(out)
+    say(out)

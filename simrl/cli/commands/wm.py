@@ -10,6 +10,7 @@ from rich.table import Table
 from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import JUDGE_KEY, Json, JudgeName, Packs, ScenarioArgument, TokenBudget, model_settings
 from simrl.core.console import out as console
+from simrl.core.console import say
 from simrl.core.errors import InputError
 from simrl.core.files import locked
 from simrl.core.text import printable
@@ -215,7 +216,7 @@ def _verl_options(pairs: list[str]) -> dict[str, Any]:
 
 def _show(report: Report, folder: Path, as_json: bool) -> None:
     if as_json:
-        print(report.model_dump_json())
+        say(report.model_dump_json())
         return
     data = report.data
     for note in report.notes:

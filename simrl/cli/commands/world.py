@@ -9,11 +9,10 @@ from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import Json, WorldModelOptions
 from simrl.cli.world_views import View, overview, page_view, question_view, search_view, table_view
 from simrl.core.calls import to_json
-from simrl.core.console import err, progress_bars
+from simrl.core.console import err, progress_bars, say
 from simrl.core.errors import InputError
 from simrl.core.files import refuse_existing, write_text
 from simrl.core.state import State
-from simrl.core.text import printable
 from simrl.models.chat import ChatModel
 from simrl.scenario.importers.widesearch import scenario_text, widesearch_tasks
 from simrl.worlds.drafting import draft_theme
@@ -47,7 +46,7 @@ def build(
             keep(world, out, replace=force)
             questions += len(world.questions)
     summary = {"theme": loaded.name, "worlds": count, "questions": questions, "out": str(out)}
-    print(
+    say(
         to_json(summary)
         if as_json
         else "{worlds:,} of {theme} in {out}, with {questions:,} questions".format(**summary)
@@ -82,7 +81,7 @@ def show(
             view = page_view(state, page)
         else:
             view = overview(loaded, state) if question is None else question_view(loaded, question)
-    print(to_json(view.data) if as_json else printable(view.text))
+    say(to_json(view.data) if as_json else view.text)
 
 
 @command.command()
