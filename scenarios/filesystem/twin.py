@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +17,8 @@ from simrl import State, ToolError
 
 ROOT = "/workspace"
 FOLDER_BYTES = 4096
+# The server goes further, but a policy must not be able to stall the twin.
+MAX_PATTERN, MAX_GLOBS, MAX_DEPTH = 500, 256, 64
 # The twin has no clock.
 TIME = "Mon Jan 05 2026 09:00:00 GMT+0000 (Coordinated Universal Time)"
 ERRNO = {
@@ -23,6 +26,7 @@ ERRNO = {
     "ENOTDIR": "not a directory",
     "EISDIR": "illegal operation on a directory",
     "EEXIST": "file already exists",
+    "ENAMETOOLONG": "name too long",
     "EINVAL": "invalid argument",
 }
 MEDIA = {
@@ -179,6 +183,8 @@ class Filesystem:
         found = "/" + posixpath.normpath(posixpath.join(ROOT, re.sub("^~(?=/|$)", "/home/user", path))).lstrip("/")
         if not f"{found}/".startswith(f"{ROOT}/") or "\0" in found:
             raise ToolError(f"Access denied - path outside allowed directories: {found} not in {ROOT}")
+        if found.count("/") > MAX_DEPTH:
+            raise _os_error("ENAMETOOLONG", f"realpath '{found}'")
         if any(text is not None and found.startswith(f"{file}/") for file, text in self._tree().items()):
             raise _os_error("ENOTDIR", f"realpath '{found}'")
         return found
@@ -229,20 +235,38 @@ def _collation(name: str) -> tuple[list[tuple[int, str]], str]:
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
     """Globs with `**`, `{a,b}` and a leading `!`."""
+    names = path.split("/")
+    return any(
+        any(_fits(names, glob.split("/")) for glob in _expanded(pattern.removeprefix("!"))) != pattern.startswith("!")
+        for pattern in patterns
+    )
 
-    def fits(names: list[str], globs: list[str]) -> bool:
-        if not names or not globs:
-            return not names and not globs
-        if globs[0] == "**":
-            return len(globs) == 1 or any(fits(names[skip:], globs[1:]) for skip in range(len(names)))
-        return fnmatchcase(names[0], globs[0]) and fits(names[1:], globs[1:])
 
-    def fits_any(glob: str) -> bool:
-        if choice := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
-            return any(fits_any(glob[: choice.start()] + one + glob[choice.end() :]) for one in choice[1].split(","))
-        return fits(path.split("/"), glob.split("/"))
+def _fits(names: list[str], globs: list[str]) -> bool:
+    used = {0}  # How many names the globs so far can stand for.
+    for number, glob in enumerate(globs, 1):
+        if not (used := {count for count in used if count < len(names)}):
+            return False
+        if glob == "**":
+            used = {len(names)} if number == len(globs) else set(range(min(used), len(names)))
+        else:
+            used = {count + 1 for count in used if fnmatchcase(names[count], glob)}
+    return len(names) in used
 
-    return any(fits_any(pattern.removeprefix("!")) != pattern.startswith("!") for pattern in patterns)
+
+@lru_cache(maxsize=64)
+def _expanded(pattern: str) -> list[str]:
+    """Each choice in braces multiplies the globs, so a short pattern can stand for millions."""
+    waiting, globs = [pattern], []
+    while waiting:
+        if len(pattern) > MAX_PATTERN or len(waiting) + len(globs) > MAX_GLOBS:
+            raise ToolError("pattern is too long")
+        glob = waiting.pop()
+        if choice := re.search(r"\{([^{},]*,[^{}]*)\}", glob):
+            waiting += (glob[: choice.start()] + one + glob[choice.end() :] for one in choice[1].split(","))
+        else:
+            globs.append(glob)
+    return globs
 
 
 def _edited(text: str, edit: dict[str, str]) -> str:
