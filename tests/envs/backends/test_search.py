@@ -199,6 +199,17 @@ async def test_a_broken_engine_fails_the_episode_and_keeps_its_url_secret(site, 
     assert (episode.status, cause in episode.failure, "127.0" in episode.failure) == ("env_failure", True, False)
 
 
+@pytest.mark.parametrize(
+    ("reason", "others_work"), [("Suspended: CAPTCHA", True), ("timeout", True), ("Suspended", False)]
+)
+async def test_nothing_found_is_a_result_while_an_engine_is_down(site, scenario, capsys, reason, others_work):
+    found = iter([[], [HIT] if others_work else []])
+    engine = await site(lambda _: web.json_response({"results": next(found), "unresponsive_engines": [["a", reason]]}))
+    episode = await play(scenario({"search": {"searxng": engine}}), search("zqxv"))
+    assert (episode.failure, episode.turns[0].observation) == (None, "No results.")
+    assert ("Warning" in capsys.readouterr().err) != others_work
+
+
 async def test_the_three_search_effects_apply_to_real_search(site, scenario):
     engine, page = await site(lambda request: web.json_response({"results": [HIT]})), await site(html)
     faults = "perturbations: [{name: dead_link, on_calls: [1]}, {name: outdated_page, probability: 1, max_in_a_row: 9}]"
