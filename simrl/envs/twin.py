@@ -8,6 +8,7 @@ from simrl.core.errors import EnvironmentFailure, ToolError
 from simrl.core.state import SqlError, SqlLimitError, State
 from simrl.envs.own_results import as_observation
 from simrl.envs.protocol import Backend
+from simrl.envs.structured import with_structured_data
 from simrl.scenario.contained import run_contained
 from simrl.scenario.schema import Scenario, ToolSpec
 from simrl.scenario.tasks import Task
@@ -63,7 +64,7 @@ class Twin(Backend):
             if self._instance is None:
                 self._instance = run_contained(partial(self._code.load(), self._state), self._limit)
             method = getattr(self._instance, method_name(tool.name))
-            return as_observation(run_contained(partial(method, **arguments), self._limit))
+            return with_structured_data(as_observation(run_contained(partial(method, **arguments), self._limit)))
         except (SqlError, ToolError):
             raise
         except Exception as error:

@@ -2,6 +2,7 @@
 
 import re
 from asyncio import sleep
+from dataclasses import replace
 from typing import Any
 
 from simrl.core.calls import Call, Observation
@@ -11,6 +12,7 @@ from simrl.core.state import State
 from simrl.envs.backends.secrets import Mask
 from simrl.envs.backends.snapshots import placeholders, with_snapshots
 from simrl.envs.protocol import Backend, Meter
+from simrl.envs.structured import with_structured_data
 from simrl.scenario.real import OwnCall, Real
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import fill
@@ -36,6 +38,10 @@ class Managed(Backend):
             await self._own_call(call, "reset")
 
     async def call(self, call: Call) -> Observation:
+        return with_structured_data(await self.reply_to(call))
+
+    async def reply_to(self, call: Call) -> Observation:
+        """For code that reads the text and the structured data apart."""
         self._meter["real_calls"] += 1
         return self._mask.observation(await self._send(call))
 
@@ -64,7 +70,7 @@ class Managed(Backend):
     async def _send(self, call: Call) -> Observation:
         reply = await self._system.call(call)
         if self._real.error_pattern and re.match(self._real.error_pattern, reply.text):
-            return Observation(reply.text, is_error=True)
+            return replace(reply, is_error=True)
         return reply
 
     async def _own_call(self, call: OwnCall, key: str) -> Observation:

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from simrl.scenario.real import RealMcp
 
 _GUARD = Path(__file__).with_name("guard.py")
 _STDERR_TAIL_BYTES = 2000
-_MAX_EVENT_BYTES = 64 * 2**20
+MAX_MESSAGE_BYTES = 64 * 2**20
 _MAX_TOOL_PAGES = 1000
 _MCP_TYPES = ("application/json", "text/event-stream")
 
@@ -52,6 +52,7 @@ class Connection:
         self._listed: list[Any] = []
         self._http_status = 200
         self._speaks_mcp = True
+        self._has_overflowed = False
 
     @property
     def is_idle(self) -> bool:
@@ -146,9 +147,10 @@ class Connection:
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
         paths = {"workdir": str(self._workspace.workdir), "database": str(self._workspace.database)}
+        guard = ["-I", "-S", str(_GUARD), str(self._workspace.root), str(MAX_MESSAGE_BYTES)]
         server = StdioServerParameters(
             command=sys.executable,
-            args=["-I", "-S", str(_GUARD), str(self._workspace.root), *command_line(self._real, paths)],
+            args=[*guard, *command_line(self._real, paths)],
             env=environment(self._real, paths),
             cwd=self._workspace.command_folder(),
         )
@@ -158,21 +160,28 @@ class Connection:
 
     async def _http(self, stack: AsyncExitStack) -> Any:
         async def note_status(response: httpx2.Response) -> None:
+            kind = response.headers.get("content-type", "").lower()
             if response.request.method == "POST":
-                self._http_status = response.status_code
-                self._speaks_mcp = response.headers.get("content-type", "").lower().startswith(_MCP_TYPES)
+                self._http_status, self._speaks_mcp = response.status_code, kind.startswith(_MCP_TYPES)
+            if not (response.is_success and kind.startswith("text/event-stream")):  # The SDK limits each event.
+                assert isinstance(response.stream, httpx2.AsyncByteStream)
+                response.stream = _LimitedBody(response.stream, self._note_overflow)
 
         assert self._real.url is not None
         headers = {name: resolve(value).strip() for name, value in self._real.headers.items()}
+        headers = {"Accept-Encoding": "identity"} | headers  # So that the size of a body is the size of its message.
         # No read timeout, since a server may hold a quiet stream open. `_asking` bounds each request.
         timeout = httpx2.Timeout(self._real.timeout_s, read=None)
         http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note_status]})
         return streamable_http_client(
             resolve(self._real.url),
             http_client=await stack.enter_async_context(http),
-            max_sse_event_size=_MAX_EVENT_BYTES,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
             keep_open_on_network_error=True,
         )
+
+    def _note_overflow(self) -> None:
+        self._has_overflowed, self._speaks_mcp = True, False
 
     def _is_a_refusal(self, error: BaseException) -> bool:
         """The server itself said no, as opposed to the connection, a gateway or the credentials failing."""
@@ -194,6 +203,8 @@ class Connection:
             except TimeoutError:
                 raise self._failure(f"gave no answer in {self._real.timeout_s:g} s (real.timeout_s) {when}") from None
             except Exception as error:  # Whatever the SDK makes of a broken server, it ends this episode only.
+                if self._has_overflowed:
+                    raise self._failure(f"sent over {MAX_MESSAGE_BYTES >> 20} MiB in one reply {when}") from None
                 status = f"HTTP {self._http_status}: " if self._http_status >= 300 else ""
                 raise self._failure(f"failed {when}: {status}{str(error) or type(error).__name__}") from None
             self._unanswered -= 1
@@ -207,6 +218,23 @@ class Connection:
         tail = mask.message(ending)[-_STDERR_TAIL_BYTES:].strip()
         message = mask.message(f"the real server ({address(self._real)}) {what}")
         return EnvironmentFailure(f"{message}. Its stderr ends:\n{tail}" if tail else message)
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream, on_overflow: Callable[[], None]) -> None:
+        self._body = body
+        self._on_overflow = on_overflow
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                self._on_overflow()
+                raise httpx2.ReadError("the reply is too long")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
 
 
 def _innermost(error: BaseException) -> BaseException:

@@ -12,9 +12,11 @@ def observe(result: types.CallToolResult) -> Observation:
     structured = result.structured_content
     if structured is not None and not result.content:
         text = to_json(structured)
-    is_error = bool(result.is_error)
-    adds_to_text = isinstance(structured, dict) and structured != json_or_text(text)
-    return Observation(text, is_error, structured if adds_to_text and not is_error else None)
+    if structured is None or structured == json_or_text(text):
+        return Observation(text, bool(result.is_error))
+    return Observation(
+        text, bool(result.is_error), structured if isinstance(structured, dict) else {"result": structured}
+    )
 
 
 def _as_text(block: types.ContentBlock) -> str:

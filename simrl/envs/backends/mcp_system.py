@@ -8,12 +8,12 @@ from simrl.envs.backends.launch import address, missing_program
 from simrl.envs.backends.managed import Managed
 from simrl.envs.backends.secrets import Mask, missing_secrets
 from simrl.envs.backends.system import RealSystem
-from simrl.envs.protocol import Backend, Meter
+from simrl.envs.protocol import Meter
 from simrl.scenario.real import RealMcp
 
 
 class McpSystem(RealSystem[RealMcp]):
-    def backend(self, meter: Meter) -> Backend:
+    def backend(self, meter: Meter) -> Managed:
         from simrl.envs.backends.mcp_backend import McpBackend
 
         return Managed(McpBackend(self.real), self.real, meter)

@@ -9,8 +9,10 @@ from simrl.core.errors import EnvironmentFailure, ToolError
 from simrl.core.state import State
 from simrl.envs.backends import searxng
 from simrl.envs.backends.extractor import read_page, web_url
+from simrl.envs.backends.managed import Managed
 from simrl.envs.backends.secrets import Mask
 from simrl.envs.protocol import Backend, Meter
+from simrl.envs.structured import with_structured_data
 from simrl.scenario.real import OwnCall, RealSearch, ResultKeys
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import as_text, fill
@@ -20,7 +22,7 @@ from simrl.worlds.web import RESULTS
 
 
 class SearchBackend(Backend):
-    def __init__(self, real: RealSearch, server: Backend | None, meter: Meter) -> None:
+    def __init__(self, real: RealSearch, server: Managed | None, meter: Meter) -> None:
         self._search = real.search
         self._timeout_s = real.timeout_s
         self._server = server
@@ -83,13 +85,13 @@ class SearchBackend(Backend):
 
     async def _web_extractor(self, url: str) -> str:
         if self._search.web_extractor:
-            return (await self._ask(self._search.web_extractor, url=web_url(url))).text
+            return with_structured_data(await self._ask(self._search.web_extractor, url=web_url(url))).text
         self._meter["real_calls"] += 1
         return await read_page(url, self._search.allow_private, self._search.max_page_bytes, self._timeout_s)
 
     async def _ask(self, call: OwnCall, **values: str) -> Observation:
         assert self._server is not None
-        reply = await self._server.call(Call(call.name, fill(call.arguments, values)))
+        reply = await self._server.reply_to(Call(call.name, fill(call.arguments, values)))
         if reply.is_error:
             raise ToolError(reply.text)
         return reply

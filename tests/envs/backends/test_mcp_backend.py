@@ -81,7 +81,7 @@ async def test_structured_content_is_kept_only_where_the_text_lacks_it(tmp_path)
     assert [(turn.observation, turn.structured) for turn in episode.turns] == [
         ('{"n": 1}', None),
         ('{"n":1}', None),
-        ("one", {"n": 1}),
+        ('one\n{"n": 1}', {"n": 1}),
     ]
 
 
@@ -247,3 +247,18 @@ async def test_files_can_be_read_back_by_a_snapshot(tmp_path, reply, reward, fai
     real = {"snapshot": {"name": "run", "arguments": {"code": repr(reply)}}}
     (episode,) = await episodes(wayward(tmp_path, real=real, checks=[{"file": "a.txt", "equals": "new"}]), [])
     assert (episode.reward, episode.failure) == (reward, failure)
+
+
+async def test_an_endless_line_ends_the_server_and_a_long_one_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("simrl.envs.backends.mcp_connection.MAX_MESSAGE_BYTES", 2**20)
+    endless = run("all(sys.stdout.write('x' * 4096) for _ in iter(int, 1))")
+    (episode,) = await episodes(wayward(tmp_path), [*[run("'x' * 900_000")] * 2, endless])
+    assert len(episode.turns) == 2 and "over the limit of 1 MiB" in episode.failure
+
+
+def test_a_secret_that_the_server_echoes_stays_out_of_traces(tmp_path, monkeypatch, write, cli):
+    monkeypatch.setenv("TRACKER_TOKEN", "s3cret/token")
+    path = wayward(tmp_path, real={"env": {"TOKEN": {"from_env": "TRACKER_TOKEN"}}})
+    calls = write("calls.jsonl", json.dumps({"name": "run", "arguments": {"code": "os.environ['TOKEN']"}}))
+    assert cli("record", path, "--calls", calls, "--out", tmp_path / "t.jsonl").code == 0
+    assert "s3cret" not in (written := (tmp_path / "t.jsonl").read_text()) and "$TRACKER_TOKEN" in written

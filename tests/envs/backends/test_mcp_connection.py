@@ -80,3 +80,11 @@ async def test_a_broken_way_to_the_server_is_a_failure_and_no_observation(reply)
 async def test_the_servers_own_refusal_is_an_observation(code, status):
     async with served(lambda params: rpc_error(code, "No such issue", status)) as connection:
         assert await connection.call(Call("f")) == Observation("No such issue", is_error=True)
+
+
+@pytest.mark.parametrize("status", [200, 500])
+async def test_a_body_past_the_limit_is_a_failure(monkeypatch, status):
+    monkeypatch.setattr("simrl.envs.backends.mcp_connection.MAX_MESSAGE_BYTES", 2**20)
+    async with served(lambda params: rpc_error(-32602, "x" * 2**21, status)) as connection:
+        with pytest.raises(EnvironmentFailure, match="sent over 1 MiB in one reply"):
+            await connection.call(Call("f"))
