@@ -18,7 +18,7 @@ from simrl.core.errors import InputError, Place, Problem, refuse_newer
 from simrl.core.files import read_json_lines
 
 FORMAT_VERSION = 1
-_VERSION_KEY = "simrl_format"
+VERSION_KEY = "simrl_format"
 """Not `version`, which the chats of other programs may have for their own ends."""
 
 _MESSAGE_KEYS = (("messages",), ("conversations",), ("conversation",), ("contents",), ("traj",))
@@ -54,6 +54,8 @@ class Trace:
     """With `task`, it gives back the initial state of a trace that simrl recorded."""
     perturbations: tuple[str, ...] | None = None
     """The names of those that were on. None where the trace does not say."""
+    probes: tuple[tuple[Exchange, ...], ...] = ()
+    """The episode's calls again, repeated, reordered or wrong: each from the same initial state, with no fault."""
 
 
 def read_traces(path: Path) -> list[Trace]:
@@ -82,7 +84,7 @@ def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
         messages.append({"role": "assistant", "content": episode.answer})
     functions = [tool.as_function() for tool in tools]
     return {
-        _VERSION_KEY: FORMAT_VERSION,
+        VERSION_KEY: FORMAT_VERSION,
         "task": episode.task,
         "seed": episode.seed,
         "tools": functions,
@@ -96,21 +98,23 @@ def _trace(record: Any, place: Place) -> Trace:
             raise ValueError("this is a list of chats; put each on a line of its own, with no [ ] around them")
         record = {"messages": record}
     if isinstance(record, dict):
-        refuse_newer("trace format", record.get(_VERSION_KEY), FORMAT_VERSION, place)
+        refuse_newer("trace format", record.get(VERSION_KEY), FORMAT_VERSION, place)
     events, task = _events(record), record.get("task")
     listed = parsed(record.get("tools") or record.get("functions") or None)
     tools = tuple(_tools(listed)) if listed else None
     said = [event for _, event in events if isinstance(event, Said)]
     exchanges, last = _exchanges(events), events[-1][1] if events else None
+    probes = mappings(record.get("probes") or [], "probes") if VERSION_KEY in record else []
     return Trace(
         place=place,
         prompt="\n\n".join(event.text for event in said if event.role == "user"),
         tools=tools,
-        exchanges=exchanges if _VERSION_KEY in record else tuple(_unpadded(each, tools or ()) for each in exchanges),
+        exchanges=exchanges if VERSION_KEY in record else tuple(_unpadded(each, tools or ()) for each in exchanges),
         answer=last.text if isinstance(last, Said) and last.role == "assistant" else "",
         task=str(task) if isinstance(task, str | int) else None,
         seed=_value(_SEED, record.get("seed"), "seed must be a whole number"),
         perturbations=_value(_NAMES, record.get("perturbations"), "perturbations must be a list of names"),
+        probes=tuple(_exchanges(_events({VERSION_KEY: FORMAT_VERSION} | probe)) for probe in probes),
     )
 
 
@@ -129,7 +133,7 @@ def _events(record: Any) -> list[tuple[int, Event]]:
     try:
         for number, message in enumerate(messages, 1):
             events += [(number, event) for event in events_of(message)]
-        if _VERSION_KEY in record or any(isinstance(event, Asked) for _, event in events):
+        if VERSION_KEY in record or any(isinstance(event, Asked) for _, event in events):
             return events
         written, events = events, []
         for number, event in written:

@@ -1,4 +1,5 @@
 import json
+import resource
 
 import pytest
 
@@ -96,3 +97,29 @@ def test_episodes_recorded_at_once_or_by_split_are_the_same_episodes(cli, tmp_pa
 
     train, test = recorded("train", "--split", "train", "--concurrency", 4), recorded("test", "--split", "test")
     assert sorted(train + test) == sorted(recorded("all")) and len(train) > len(test) > 0
+
+
+def test_a_full_disk_leaves_whole_lines_to_append_to(cli, tracker, tmp_path):
+    out = tmp_path / "t.jsonl"
+    record = ["record", tracker(), "--env", "grounded", "--out", out, "--append"]
+    cli(*record)
+    line, limits = out.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    out.write_bytes(line * 1000)  # The limit holds for every file of this process, so it must be a high one.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(line) * 1001 + 50, limits[1]))
+    try:
+        full = cli(*record, "--episodes", 3)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert full.code == 1 and "cannot write" in full.err and f"{out}: 1." in full.err
+    assert (cli(*record).code, len(read_traces(out))) == (0, 1002)
+
+
+@pytest.mark.parametrize(("whole", "part"), [(1, 200), (1, 4), (0, 200)])
+def test_append_drops_the_part_of_a_line_that_a_killed_recording_left(cli, tracker, tmp_path, whole, part):
+    out = tmp_path / "t.jsonl"
+    record = ["record", tracker(), "--env", "grounded", "--out", out, "--append"]
+    cli(*record)
+    line = out.read_bytes()
+    out.write_bytes(line * whole + line[:part])
+    assert "part of a trace" in cli(*record).err
+    assert out.read_bytes() == line * (whole + 1)

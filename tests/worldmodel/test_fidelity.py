@@ -96,7 +96,8 @@ def test_reads_and_writes_are_told_by_declaration_then_sql_then_name(tracker, to
 def test_a_faithful_twin_scores_one_with_faults_off_and_a_fresh_state_for_each_trace(traces, fidelity):
     report = fidelity(traces(HONEST, HONEST), scenario="perturbations: [{name: b, effect: {kind: error}}, Shout.]").json
     assert (report["turns"], report["exact_match"], report["read_after_write"]) == (6, 1, 1)
-    assert (report["verdict"], report["worst"], report["errors_reproduced"]) == ("good", [], None)
+    assert (report["verdict"], report["worst"], report["errors_reproduced"]) == ("untested", [], None)
+    assert report["unseen"] == {"tools": [], "repeated_writes": ["close_issues"], "errors": True}
 
 
 def test_a_model_that_forgets_writes_and_never_fails_is_found_out(traces, fidelity, serve):

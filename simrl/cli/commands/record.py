@@ -1,8 +1,9 @@
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,22 +20,29 @@ from simrl.cli.options import (
     Under,
     model_settings,
 )
-from simrl.core.calls import to_json
-from simrl.core.console import progress_bars, say
+from simrl.core import trace_file
+from simrl.core.concurrency import together
+from simrl.core.console import err, progress_bars, say
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError, Place, RunFailure
-from simrl.core.traces import read_traces, trace_record
+from simrl.core.errors import InputError, RunFailure
+from simrl.core.text import printable
+from simrl.core.traces import trace_record
+from simrl.envs.backends import real_system
 from simrl.envs.factory import EnvironmentSpec
+from simrl.envs.protocol import Environment
 from simrl.models.chat import ModelSettings
 from simrl.models.opening import open_model
 from simrl.rollout.chat_policy import ChatAgent
-from simrl.rollout.concurrent import run_episodes
-from simrl.rollout.episode import Agent
+from simrl.rollout.episode import Agent, run_episode
+from simrl.rollout.probes import probe_calls, run_probe
 from simrl.rollout.scripted import ScriptedAgent, TeacherAgent, read_script
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.perturbation import Split
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Script, Task, make_task
+
+PROBED_EPISODES = 3
+"""Of each task."""
 
 
 @with_option_groups
@@ -53,6 +61,13 @@ def command(
     agent: AgentUrls = None,
     agent_name: AgentName = None,
     concurrency: Annotated[int, typer.Option(min=1, help="Episodes at once. They are saved as they end.")] = 1,
+    probes: Annotated[
+        bool | None,
+        typer.Option(
+            help="Also try the calls repeated, reordered and with wrong values, for `simrl fidelity`. "
+            "By default, for solutions on a real system whose state simrl restores."
+        ),
+    ] = None,
     env: Env = "real",
     packs: Packs = None,
     condition: Under = "clean",
@@ -72,14 +87,16 @@ def command(
         raise InputError("give one of --calls, --teacher and --agent")
     model = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=models.token_budget)
     source = model or _scripted(loaded, tasks, calls, teacher)
-    _check_destination(out, append)
+    if probes is None:
+        probes = env == "real" and not (calls or teacher or agent) and real_system(loaded).is_restored
+    trace_file.prepare(out, append)
 
     async def run() -> list[Episode]:
         if not isinstance(source, ModelSettings):
-            return await _record(spec, tasks, source, out, concurrency)
+            return await _record(spec, tasks, source, out, concurrency, probes)
         model = open_model(source)
         try:
-            return await _record(spec, tasks, lambda task: ChatAgent(model, task, task.seed), out, concurrency)
+            return await _record(spec, tasks, lambda task: ChatAgent(model, task, task.seed), out, concurrency, probes)
         finally:
             await model.close()
 
@@ -87,6 +104,8 @@ def command(
     successes = sum(bool(episode.grade and episode.grade.success) for episode in recorded)
     turns = sum(len(episode.turns) for episode in recorded)
     say(f"Wrote to {out}. Episodes: {len(recorded)}, successful: {successes}, turns: {turns}.")
+    if probes:
+        say(f"Up to {PROBED_EPISODES} episodes of each task also hold repeated, reordered and wrong calls.")
 
 
 def _scripted(scenario: Scenario, tasks: list[Task], calls: Path | None, teacher: bool) -> Callable[[Task], Agent]:
@@ -104,41 +123,38 @@ def _scripted(scenario: Scenario, tasks: list[Task], calls: Path | None, teacher
     return lambda task: ScriptedAgent(task.solution or Script())
 
 
-def _check_destination(out: Path, append: bool) -> None:
-    """Before any call is made: a real one cannot be taken back."""
-    last_line_is_open = False
-    if out.is_file() and out.stat().st_size:
-        if not append:
-            raise InputError.at(Place(str(out)), "this file exists; name another, or add to it with --append")
-        read_traces(out)
-        last_line_is_open = not out.read_bytes().endswith(b"\n")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("a") as file:
-            file.write("\n" if last_line_is_open else "")
-    except OSError as error:
-        raise InputError.at(Place(str(out)), f"cannot write the file: {error.strerror}") from None
-
-
 async def _record(
-    spec: EnvironmentSpec, tasks: list[Task], make_agent: Callable[[Task], Agent], out: Path, concurrency: int
+    spec: EnvironmentSpec,
+    tasks: list[Task],
+    make_agent: Callable[[Task], Agent],
+    out: Path,
+    concurrency: int,
+    probing: bool,
 ) -> list[Episode]:
     """Each episode is saved as it ends, so that a failure later on loses none."""
     recorded: list[Episode] = []
-    drawn = {(task.id, task.seed): task for task in tasks}
+    waiting, probed = iter(tasks), Counter[str]()
 
-    def save(episode: Episode) -> None:
-        if episode.failure:
-            kept = f"Episodes recorded before it, in {out}: {len(recorded)}."
-            raise RunFailure(f"task {episode.task!r}, seed {episode.seed}: {episode.failure}\n{kept}")
-        task = drawn[episode.task, episode.seed]
-        # With the task and the seed, these give back each fault, and so what a world model would be told of it.
-        record = trace_record(episode, task.tools) | {"perturbations": [p.name for p in task.perturbations]}
-        # A lone surrogate can only be inside a JSON string, where its escape is the right spelling.
-        with out.open("a", encoding="utf-8", errors="backslashreplace") as file:
-            print(to_json(record), file=file)
-        recorded.append(episode)
-        bars.advance(bar)
+    def stop(cause: str) -> RunFailure:
+        return RunFailure(f"{cause}\nEpisodes recorded before it, in {out}: {len(recorded)}.")
+
+    async def work(environment: Environment) -> None:
+        for task in waiting:
+            probed[task.id] += 1
+            is_probed = probing and probed[task.id] <= PROBED_EPISODES
+            episode = await run_episode(environment, make_agent(task), task)
+            if episode.failure:
+                raise stop(f"task {episode.task!r}, seed {episode.seed}: {episode.failure}")
+            # With the task and the seed, these give back each fault, and so what a world model would be told of it.
+            record = trace_record(episode, task.tools) | {"perturbations": [p.name for p in task.perturbations]}
+            if is_probed:
+                record["probes"] = await _probes(spec.scenario, environment, task, episode)
+            try:
+                trace_file.add(out, record)
+            except OSError as error:
+                raise stop(f"cannot write {out}: {error.strerror}. Go on with --append and a later --seed.") from None
+            recorded.append(episode)
+            bars.advance(bar)
 
     async with AsyncExitStack() as stack:
         width = min(concurrency, len(tasks), spec.capacity or concurrency)
@@ -146,5 +162,16 @@ async def _record(
         await spec.preflight(tasks)
         with progress_bars() as bars:
             bar = bars.add_task("recording", total=len(tasks))
-            await run_episodes(environments, tasks, lambda _, task: make_agent(task), on_episode=save)
+            await together(map(work, environments))
     return recorded
+
+
+async def _probes(scenario: Scenario, environment: Environment, task: Task, episode: Episode) -> list[dict[str, Any]]:
+    records = []
+    for name, calls in probe_calls(scenario, episode.turns).items():
+        probe = await run_probe(environment, task, calls)
+        if probe.failure:
+            warning = f"Warning: task {task.id!r}, seed {task.seed}: the {name} calls ended early: {probe.failure}"
+            err.print(printable(warning), style="yellow", soft_wrap=True)
+        records.append({"name": name, "messages": trace_record(probe, ())["messages"]})
+    return records

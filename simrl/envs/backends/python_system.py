@@ -28,6 +28,10 @@ class PythonSystem(RealSystem[RealPython]):
         grading = ", which also grades" if self.real.has_grader else ""
         return f"real: the Python backend `{Path(code.file).name}:{code.name}`{grading}"
 
+    @property
+    def is_restored(self) -> bool:
+        return True
+
     def ways_to_show(self, part: str) -> list[str]:
         return [f"give {self.real.python.name} a `state` method"]
 

@@ -34,6 +34,10 @@ class SearchSystem(RealSystem[RealSearch]):
         return f"real: search by {engine}, and pages read by {server if search.web_extractor else 'simrl'}"
 
     @property
+    def is_restored(self) -> bool:
+        return False
+
+    @property
     def has_simulated_tasks(self) -> bool:
         return False
 

@@ -41,6 +41,11 @@ class RealSystem(ABC, Generic[R_co]):
         return False
 
     @property
+    def is_restored(self) -> bool:
+        """simrl puts its state back for each episode, so calls that nobody asked for leave nothing behind."""
+        return bool(self.real.reset) or self.real.uses("workdir") or self.real.uses("database")
+
+    @property
     def has_simulated_tasks(self) -> bool:
         """It runs the same tasks as the simulators, so their scores can be compared."""
         return True

@@ -1,0 +1,57 @@
+"""Adding to a file of traces, so that it holds only whole lines whatever happens."""
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+from simrl.core.calls import json_or_text, to_json
+from simrl.core.console import err
+from simrl.core.errors import InputError, Place
+from simrl.core.traces import VERSION_KEY, read_traces
+
+_OUR_START = f'{{"{VERSION_KEY}"'.encode()
+
+
+def prepare(path: Path, append: bool) -> None:
+    """Raises `InputError` if traces could not be added there."""
+    try:
+        if path.is_file() and path.stat().st_size:
+            if not append:
+                raise InputError.at(Place(str(path)), "this file exists; name another, or add to it with --append")
+            _finish_last_line(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("ab").close()
+    except OSError as error:
+        raise InputError.at(Place(str(path)), f"cannot write the file: {error.strerror}") from None
+
+
+def add(path: Path, record: dict[str, Any]) -> None:
+    """All of the line or, with an `OSError` or an interrupt, none of it."""
+    # A lone surrogate can only be inside a JSON string, where its escape is the right spelling.
+    rest = memoryview(f"{to_json(record)}\n".encode(errors="backslashreplace"))
+    with path.open("ab", buffering=0) as file:
+        size = path.stat().st_size
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        finally:
+            if rest and path.is_file():
+                file.truncate(size)
+
+
+def _finish_last_line(path: Path) -> None:
+    """A recording that was killed may have left part of one, which is dropped. Nothing else ever is."""
+    with path.open("r+b") as file:
+        with mmap.mmap(file.fileno(), 0) as content:
+            start = content.rfind(b"\n") + 1
+            last = content[start:]
+        is_ours = bool(last) and _OUR_START.startswith(last[: len(_OUR_START)])
+        if is_ours and isinstance(json_or_text(last.decode(errors="replace")), str):
+            file.truncate(start)
+            err.print(f"Warning: {path} ended in part of a trace, which is now removed.", soft_wrap=True)
+            last = b""
+        if start or last:
+            read_traces(path)
+        if last:
+            file.seek(0, 2)
+            file.write(b"\n")
