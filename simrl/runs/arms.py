@@ -78,14 +78,16 @@ def _other_settings(run: FinishedRun, other: FinishedRun, world_model: bool, onl
 
 
 def _other_test(run: FinishedRun, other: FinishedRun) -> Iterator[str]:
-    if run.evaluated_on != other.evaluated_on:
+    if differing := [name for name, place in run.measured_on.items() if place != other.measured_on.get(name, place)]:
+        name = differing[0]
         yield (
-            f"it was scored in the {run.evaluated_on} environment, and {other.path} in the {other.evaluated_on} one; "
-            "give the scenario a `real` system, on which every simulator's policy is scored"
+            f"it was scored in the {run.measured_on[name]} environment, and {other.path} in the "
+            f"{other.measured_on[name]} one; give the scenario {name} a `real` system, on which every simulator's "
+            "policy is scored"
         )
     elif _tasks(run) != _tasks(other):
         yield f"it was evaluated on other tasks than {other.path}"
 
 
-def _tasks(run: FinishedRun) -> dict[str, list[tuple[str, int, str]]]:
-    return {name: [(e.task, e.seed, e.prompt) for e in episodes] for name, episodes in run.scored.items()}
+def _tasks(run: FinishedRun) -> dict[str, list[tuple[str, str, int, str]]]:
+    return {name: [(e.scenario, e.task, e.seed, e.prompt) for e in episodes] for name, episodes in run.scored.items()}

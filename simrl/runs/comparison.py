@@ -1,29 +1,38 @@
-"""What the runs of several arms show, as figures."""
+"""What the runs of several arms show, as estimates with intervals."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from operator import attrgetter
 from pathlib import Path
 
-import numpy as np
-
-from simrl.core.episode import Episode
+from simrl.core.episode import ONLY, Episode
 from simrl.runs.arms import Arms, sort_into_arms
-from simrl.runs.finished import Evaluation, FinishedRun, read_runs
-from simrl.runs.intervals import Estimate, Grid, difference, estimate
+from simrl.runs.finished import FinishedRun, read_runs
+from simrl.runs.grids import SUCCESS, EpisodeGrid, Grids, TaskKeys, grids, split, task_keys
+from simrl.runs.intervals import Estimate
+from simrl.runs.outcomes import OUTCOMES, outcome_rates, when_fired
 
 START = "start"
 """The label of the untrained policy."""
-SUCCESS = "success"
 UNKNOWN_TOOL = "(no such tool)"
 _COSTS = ("real_calls", "simulator_prompt_tokens", "simulator_completion_tokens")
 
 Results = Mapping[str, Mapping[str, Estimate | None]]
-"""By figure, which is success or one of the checks' scores, and then by condition."""
+"""By metric, which is success, an outcome or one of the checks' scores, and then by condition."""
 
-_Episodes = Mapping[str, Sequence[Sequence[Episode]]]
-"""By condition, the episodes of each seed."""
+_SCENARIO = attrgetter("scenario")
+
+
+@dataclass(frozen=True)
+class Fired:
+    """The episodes of a condition in which one perturbation fired."""
+
+    fired: float
+    """Their share."""
+    episodes: int
+    success: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,15 @@ class Row:
 
     runs: Sequence[FinishedRun]
     results: Results
+    per_scenario: Mapping[str, Results]
+    per_task: Mapping[str, Mapping[str, Results]]
+    """Success, by scenario and task id."""
+    when_fired: Mapping[str, Mapping[str, Fired]]
+    """By condition and perturbation."""
     simulated: Results
-    """In the arm's simulator, where the result was measured elsewhere."""
+    """In the arm's simulator, on the scenarios whose result was measured elsewhere."""
+    real: Results
+    """The result on those scenarios."""
     gap: Results
     """Simulated minus real."""
     calls: Mapping[str, Mapping[str, float]]
@@ -50,6 +66,16 @@ class Difference:
     arm: str
     baseline: str
     results: Results
+    per_scenario: Mapping[str, Results]
+
+
+@dataclass(frozen=True)
+class TaskCount:
+    """Of the tasks that each run was scored on."""
+
+    tasks: int
+    distinct_tasks: int | None
+    """None where prompts repeat, and the runs do not record whether the initial states do too."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +85,8 @@ class Comparison:
     """The start, any variant's own, and then each arm."""
     differences: Sequence[Difference]
     unfinished: Sequence[Path]
+    count: TaskCount
+    count_per_scenario: Mapping[str, TaskCount]
 
     @property
     def runs(self) -> list[FinishedRun]:
@@ -74,40 +102,52 @@ class Comparison:
         return next(pair.results for pair in self.differences if pair.arm == label)
 
     @property
-    def figures(self) -> list[str]:
+    def metrics(self) -> list[str]:
         """Success, and the scores that are worth a table."""
         constants = self.constants
-        return [figure for figure in self.rows[START].results if figure not in constants]
+        return [metric for metric in self.rows[START].results if metric not in constants and metric not in OUTCOMES]
+
+    @property
+    def outcomes(self) -> list[str]:
+        """Those that were measured."""
+        return [outcome for outcome in OUTCOMES if outcome in self.rows[START].results]
 
     @property
     def constants(self) -> dict[str, float]:
         """Scores that no arm or condition moves, such as a baseline's."""
         means = {
-            figure: {round(e.mean, 9) for row in self.rows.values() for e in row.results[figure].values() if e}
-            for figure in self.rows[START].results
+            metric: {round(e.mean, 9) for row in self.rows.values() for e in row.results[metric].values() if e}
+            for metric in self.rows[START].results
+            if metric != SUCCESS and metric not in OUTCOMES
         }
-        return {figure: min(values) for figure, values in means.items() if figure != SUCCESS and len(values) == 1}
+        return {metric: min(values) for metric, values in means.items() if len(values) == 1}
 
 
 def compare(folders: Iterable[Path]) -> Comparison:
     """Each folder is a run, or holds runs. Raises `InputError` if they cannot be compared."""
     runs, unfinished = read_runs(folders)
     arms = sort_into_arms(runs)
-    figures, tools = _figures(runs), _tools(runs)
+    metrics, tools, keys = _metrics(runs), _tools(runs), task_keys(runs)
 
     starts, start_of = _starts(arms)
-    rows = {label: _row(list(start.values()), figures, tools, trained=False) for label, start in starts.items()}
-    rows |= {label: _row(list(arm.values()), figures, tools, trained=True) for label, arm in arms.items()}
+    rows = {
+        label: _row(list(by_seed.values()), keys, metrics, tools, trained=label in arms)
+        for label, by_seed in {**starts, **arms}.items()
+    }
 
     differences = []
     for label, arm in arms.items():
-        before = _before(starts[start_of[label]][seed] for seed in arm)
-        differences.append(Difference(label, start_of[label], _paired(_after(arm.values()), before, figures)))
+        after = grids((run.scored for run in arm.values()), keys)
+        before = grids((starts[start_of[label]][seed].scored_before for seed in arm), keys)
+        differences.append(_difference(label, start_of[label], after, before, metrics))
     for (label, arm), (baseline, other) in combinations(arms.items(), 2):
         if shared := [seed for seed in arm if seed in other]:
-            first, second = (_after(side[seed] for seed in shared) for side in (arm, other))
-            differences.append(Difference(label, baseline, _paired(first, second, figures)))
-    return Comparison(arms, rows, differences, unfinished)
+            first, second = (grids((side[seed].scored for seed in shared), keys) for side in (arm, other))
+            differences.append(_difference(label, baseline, first, second, metrics))
+
+    test = EpisodeGrid([runs[0].scored["clean"]], keys)
+    counts = {name: _count(part) for name, part in test.split(_SCENARIO).items()}
+    return Comparison(arms, rows, differences, unfinished, _count(test), counts)
 
 
 def _starts(arms: Arms) -> tuple[Arms, dict[str, str]]:
@@ -125,63 +165,70 @@ def _starts(arms: Arms) -> tuple[Arms, dict[str, str]]:
     return starts, start_of
 
 
-def _row(runs: Sequence[FinishedRun], figures: Sequence[str], tools: Sequence[str], trained: bool) -> Row:
-    scored = _after(runs) if trained else _before(runs)
-    simulator = runs[0].trained_on
-    # The twin has no gap to itself.
-    scored_there = simulator == runs[0].evaluated_on or (simulator == "grounded" and runs[0].stand_in)
-    simulated = _after(runs, simulator) if trained and not scored_there else {}
+def _row(
+    runs: Sequence[FinishedRun], keys: TaskKeys, metrics: Sequence[str], tools: Sequence[str], trained: bool
+) -> Row:
+    scored = grids((run.scored if trained else run.scored_before for run in runs), keys)
+    simulated = grids((run.simulated for run in runs if trained), keys)
+    with_a_gap = {episode.scenario for grid in simulated.values() for episode in grid.seeds[0]}
+    real = split(scored, lambda episode: episode.scenario in with_a_gap).get(True, {})
+    scenarios = split(scored, _SCENARIO)
     return Row(
         runs,
-        results=_results(scored, figures),
-        simulated=_results(simulated, figures),
-        gap=_paired(simulated, scored, figures),
-        calls={condition: _calls(seeds, tools) for condition, seeds in scored.items()},
-        env_failures=sum(episode.grade is None for seeds in scored.values() for seed in seeds for episode in seed),
+        results=_results(scored, metrics),
+        per_scenario={name: _measured(_results(part, metrics)) for name, part in scenarios.items()},
+        per_task={name: _per_task(part) for name, part in scenarios.items()},
+        when_fired={condition: _when_fired(grid) for condition, grid in scored.items()},
+        simulated=_results(simulated, metrics),
+        real=_results({condition: real[condition] for condition in simulated}, metrics),
+        gap=_paired(simulated, real, metrics),
+        calls={condition: _calls(grid.episodes, tools) for condition, grid in scored.items()},
+        env_failures=sum(episode.grade is None for grid in scored.values() for episode in grid.episodes),
         spent={name: sum(run.spent[name] for run in runs) / len(runs) for name in _COSTS if trained},
     )
 
 
-def _before(runs: Iterable[FinishedRun]) -> _Episodes:
-    return _by_condition((run.before, run.evaluated_on) for run in runs)
+def _difference(arm: str, baseline: str, first: Grids, second: Grids, metrics: Sequence[str]) -> Difference:
+    ours, theirs = split(first, _SCENARIO), split(second, _SCENARIO)
+    per_scenario = {name: _measured(_paired(ours[name], theirs[name], metrics)) for name in ours}
+    return Difference(arm, baseline, _paired(first, second, metrics), per_scenario)
 
 
-def _after(runs: Iterable[FinishedRun], environment: str | None = None) -> _Episodes:
-    return _by_condition((run.after, environment or run.evaluated_on) for run in runs)
+def _results(scored: Grids, metrics: Sequence[str]) -> Results:
+    return {metric: {name: grid.estimate(metric) for name, grid in scored.items()} for metric in metrics}
 
 
-def _by_condition(evaluations: Iterable[tuple[Evaluation, str]]) -> _Episodes:
-    gathered: dict[str, list[Sequence[Episode]]] = {}
-    for evaluation, wanted in evaluations:
-        for (environment, condition), episodes in evaluation.items():
-            if environment == wanted:
-                gathered.setdefault(condition, []).append(episodes)
-    return gathered
+def _paired(first: Grids, second: Grids, metrics: Sequence[str]) -> Results:
+    return {metric: {name: first[name].minus(second[name], metric) for name in first} for metric in metrics}
 
 
-def _results(episodes: _Episodes, figures: Sequence[str]) -> Results:
-    return {figure: {name: estimate(_grid(seeds, figure)) for name, seeds in episodes.items()} for figure in figures}
+def _measured(results: Results) -> Results:
+    """Without the metrics that only other scenarios have."""
+    return {metric: own for metric, own in results.items() if metric == SUCCESS or any(own.values())}
 
 
-def _paired(first: _Episodes, second: _Episodes, figures: Sequence[str]) -> Results:
-    return {
-        figure: {name: difference(_grid(first[name], figure), _grid(second[name], figure)) for name in first}
-        for figure in figures
-    }
+def _per_task(scored: Grids) -> dict[str, Results]:
+    main = {condition: grid for condition, grid in scored.items() if not condition.startswith(ONLY)}
+    return {task: _results(part, [SUCCESS]) for task, part in split(main, attrgetter("task")).items()}
 
 
-def _grid(seeds: Sequence[Sequence[Episode]], figure: str) -> Grid:
-    def value(episode: Episode) -> float:
-        if episode.grade is None:
-            return np.nan
-        return episode.grade.success if figure == SUCCESS else episode.grade.scores.get(figure, np.nan)
+def _when_fired(grid: EpisodeGrid) -> dict[str, Fired]:
+    def success(name: str) -> Estimate | None:
+        return grid.estimate(SUCCESS, where=lambda episode: name in episode.perturbations)
 
-    return np.array([[value(episode) for episode in episodes] for episodes in seeds], dtype=np.float64)
+    counted = when_fired(grid.episodes)
+    return {name: Fired(own["fired"], int(own["episodes"]), success(name)) for name, own in counted.items()}
 
 
-def _calls(seeds: Sequence[Sequence[Episode]], tools: Sequence[str]) -> dict[str, float]:
-    graded = [episode for episodes in seeds for episode in episodes if episode.grade]
-    made = Counter(turn.name if turn.name in tools else UNKNOWN_TOOL for episode in graded for turn in episode.turns)
+def _count(test: EpisodeGrid) -> TaskCount:
+    prompts = {(episode.scenario, episode.prompt) for episode in test.episodes}
+    is_known = bool(test.keys) or len(prompts) == len(test.tasks)
+    return TaskCount(len(test.tasks), len(set(test.tasks)) if is_known else None)
+
+
+def _calls(episodes: Sequence[Episode], tools: Sequence[str]) -> dict[str, float]:
+    graded, known = [episode for episode in episodes if episode.grade], set(tools)
+    made = Counter(turn.name if turn.name in known else UNKNOWN_TOOL for episode in graded for turn in episode.turns)
     return {tool: made[tool] / len(graded) for tool in (*tools, *made)} if graded else {}
 
 
@@ -189,14 +236,16 @@ def _evaluated(runs: Sequence[FinishedRun]) -> Iterator[Episode]:
     return (episode for run in runs for end in (run.before, run.after) for batch in end.values() for episode in batch)
 
 
-def _figures(runs: Sequence[FinishedRun]) -> list[str]:
-    """Success, and each score of the checks that is a share, which the intervals need."""
-    scores = {score for episode in _evaluated(runs) if episode.grade for score in episode.grade.scores.items()}
+def _metrics(runs: Sequence[FinishedRun]) -> list[str]:
+    """Success, the outcomes that were measured, and each score of the checks that is a share, as intervals need."""
+    episodes = list(_evaluated(runs))
+    scores = {score for episode in episodes if episode.grade for score in episode.grade.scores.items()}
     others = {name for name, value in scores if not 0 <= value <= 1}
-    return [SUCCESS, *sorted({name for name, _ in scores} - others - {SUCCESS})]
+    return [SUCCESS, *outcome_rates(episodes), *sorted({name for name, _ in scores} - others - {SUCCESS, *OUTCOMES})]
 
 
 def _tools(runs: Sequence[FinishedRun]) -> list[str]:
-    """The scenario's, and not the names that a policy made up. A run of no steps has no metrics that list them."""
-    listed = [key.removeprefix("calls/") for key in runs[0].metrics.get(1, {}) if key.startswith("calls/")]
-    return listed or sorted({turn.name for episode in _evaluated(runs) for turn in episode.turns if turn.executed})
+    """The scenarios', and not the names that a policy made up. A run's metrics list those that it trained with."""
+    listed = (key for metrics in runs[0].metrics.values() for key in metrics if key.startswith("calls/"))
+    ran = sorted({turn.name for episode in _evaluated(runs) for turn in episode.turns if turn.executed})
+    return list(dict.fromkeys([*(key.removeprefix("calls/") for key in listed), *ran]))

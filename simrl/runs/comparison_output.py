@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,23 @@ from rich import box
 from rich.text import Text
 
 from simrl.core.console import out
+from simrl.core.episode import ONLY
 from simrl.core.text import printable_line
-from simrl.runs.comparison import START, SUCCESS, Comparison, Results, Row, compare
+from simrl.runs.comparison import START, Comparison, Results, Row, compare
+from simrl.runs.comparison_notes import headline, notes, provenance
 from simrl.runs.comparison_tables import (
     Cells,
     Table,
-    headline,
     lone_conditions,
     main_conditions,
-    notes,
-    provenance,
     tables,
     verdict,
-    world_model_figures,
+    world_model_metrics,
 )
+from simrl.runs.finished import STAND_IN
+from simrl.runs.grids import SUCCESS
 from simrl.runs.intervals import Estimate
+from simrl.runs.outcomes import OUTCOMES
 
 
 def print_comparison(folders: Iterable[Path]) -> None:
@@ -36,7 +38,7 @@ def print_comparison(folders: Iterable[Path]) -> None:
     for table in tables(comparison):
         out.print(f"\n{printable_line(table.title)}", style="bold", soft_wrap=True)
         out.print(_for_terminal(table), crop=False)
-        out.print(table.caption, style="dim", soft_wrap=True)
+        out.print(printable_line(table.caption), style="dim", soft_wrap=True)
     for note in notes(comparison):
         out.print(f"\n{printable_line(note)}", soft_wrap=True)
 
@@ -44,39 +46,54 @@ def print_comparison(folders: Iterable[Path]) -> None:
 def as_markdown(comparison: Comparison) -> str:
     blocks = [_escaped(headline(comparison)) + "."]
     for table in tables(comparison):
-        blocks += [f"**{_escaped(table.title)}**", "\n".join(_markdown_rows(table)), table.caption]
+        blocks += [f"**{_escaped(table.title)}**", "\n".join(_markdown_rows(table)), _escaped(table.caption, keep="`")]
     blocks += ["\n".join(f"- {_escaped(note, keep='`')}" for note in notes(comparison))]
     return "\n\n".join(filter(None, blocks))
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
-    run = comparison.example
+    run, main, lone = comparison.example, main_conditions(comparison), lone_conditions(comparison)
+
+    def by_condition(leaves: Mapping[str, Any]) -> dict[str, Any]:
+        alone = {condition.removeprefix(ONLY): leaf for condition, leaf in leaves.items() if condition not in main}
+        return {name: leaves[name] for name in main if name in leaves} | ({"per_perturbation": alone} if alone else {})
 
     def nested(results: Results, leaf: Callable[[Estimate], dict[str, Any]] = asdict) -> dict[str, Any]:
-        """Success by condition, and the checks' scores in the same shape under `scores`."""
-        shaped = {}
-        for figure, estimates in results.items():
-            leaves = {condition: value and leaf(value) for condition, value in estimates.items()}
-            shaped[figure] = {name: leaves[name] for name in main_conditions(comparison) if name in leaves}
-            if alone := {name: leaves[key] for name, key in lone_conditions(comparison).items() if key in leaves}:
-                shaped[figure]["per_perturbation"] = alone
-        return shaped.pop(SUCCESS) | ({"scores": shaped} if shaped else {})
+        """Success by condition. Each outcome has the same shape under its name, and each score under `scores`."""
+        shaped = {
+            metric: by_condition({condition: value and leaf(value) for condition, value in estimates.items()})
+            for metric, estimates in results.items()
+        }
+        top = shaped.pop(SUCCESS) | {outcome: shaped.pop(outcome) for outcome in OUTCOMES if outcome in shaped}
+        return top | ({"scores": shaped} if shaped else {})
 
     def with_verdict(change: Estimate) -> dict[str, Any]:
         return asdict(change) | {"verdict": verdict(change)}
 
     def measured(row: Row) -> dict[str, Any]:
-        calls = {condition: row.calls[condition] for condition in main_conditions(comparison)}
-        return {"seeds": len(row.runs), **nested(row.results), "calls": calls, "env_failures": row.env_failures}
+        fired = {name: row.when_fired[name] for name in main if row.when_fired[name]}
+        alone = {name: row.when_fired[key][name] for name, key in lone.items() if name in row.when_fired[key]}
+        fired |= {"per_perturbation": alone} if alone else {}
+        return {
+            "seeds": len(row.runs),
+            **nested(row.results),
+            "when_fired": {key: {name: asdict(own) for name, own in each.items()} for key, each in fired.items()},
+            "per_scenario": {
+                name: nested(results) | {"per_task": {task: nested(own) for task, own in row.per_task[name].items()}}
+                for name, results in row.per_scenario.items()
+            },
+            "calls": {condition: row.calls[condition] for condition in main},
+            "env_failures": row.env_failures,
+        }
 
     def arm(row: Row) -> dict[str, Any]:
-        figures = world_model_figures(row)
+        metrics = world_model_metrics(row)
         in_simulator = {"simulated": nested(row.simulated), "gap": nested(row.gap, with_verdict)}
         return {
             **measured(row),
             **(in_simulator if row.simulated[SUCCESS] else {}),
             **({"variant": variant} if (variant := row.runs[0].variant) else {}),
-            **({"world_model_figures": figures} if any(share is not None for share in figures.values()) else {}),
+            **({"world_model_figures": metrics} if any(share is not None for share in metrics.values()) else {}),
             "trained_on": row.runs[0].trained_on,
             "world_model": any(run.world_model_trained for run in row.runs),
             "spent": row.spent,
@@ -89,12 +106,19 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "steps": run.summary["steps"],
         "evaluated_on": run.evaluated_on,
         "stand_in": run.stand_in,
+        **asdict(comparison.count),
+        "scenarios": {
+            name: {"evaluated_on": run.scenarios[name]["evaluated_on"], "stand_in": run.measured_on[name] == STAND_IN}
+            | asdict(count)
+            for name, count in comparison.count_per_scenario.items()
+        },
         "provenance": provenance(comparison),
         "start": measured(comparison.rows[START]),
         **({"variant_starts": own_starts} if own_starts else {}),
         "arms": {label: arm(comparison.rows[label]) for label in comparison.arms},
         "differences": [
             {"arm": pair.arm, "baseline": pair.baseline, **nested(pair.results, with_verdict)}
+            | {"per_scenario": {name: nested(own, with_verdict) for name, own in pair.per_scenario.items()}}
             for pair in comparison.differences
         ],
         "notes": list(notes(comparison)),
@@ -104,8 +128,8 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 def _for_terminal(table: Table) -> rich.table.Table:
     drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, name in enumerate(table.header):
-        drawn.add_column(name, justify="right" if table.holds_figures(column) else "left", overflow="fold")
-    # On a narrow terminal the figures wrap and the names stay whole, unless they would leave no room.
+        drawn.add_column(name, justify="right" if table.holds_numbers(column) else "left", overflow="fold")
+    # On a narrow terminal the numbers wrap and the names stay whole, unless they would leave no room.
     drawn.columns[0].no_wrap = all(len(row[0]) < out.width / 3 for rows in table.groups.values() for row in rows)
     for heading, rows in table.groups.items():
         if heading and rows:
@@ -122,7 +146,7 @@ def _markdown_rows(table: Table) -> Iterator[str]:
         return f"| {' | '.join(cells)} |"
 
     yield line(table.header)
-    yield line(["---:" if table.holds_figures(column) else "---" for column in range(len(table.header))])
+    yield line(["---:" if table.holds_numbers(column) else "---" for column in range(len(table.header))])
     for heading, rows in table.groups.items():
         if heading and rows:
             yield line([f"**{heading}**", *[""] * (len(table.header) - 1)])

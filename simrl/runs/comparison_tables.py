@@ -1,18 +1,21 @@
-"""A comparison in words and tables, which the terminal, Markdown and the report all show."""
+"""A comparison in tables, which the terminal, Markdown and the report all show."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations
 from statistics import fmean
 
 from simrl.core.episode import ONLY
-from simrl.runs.arms import differing_settings
-from simrl.runs.comparison import START, SUCCESS, Comparison, Row
+from simrl.runs.comparison import START, Comparison, Fired, Results, Row
+from simrl.runs.comparison_notes import provenance
+from simrl.runs.grids import SUCCESS
 from simrl.runs.intervals import Estimate
+from simrl.runs.outcomes import OUTCOME_LABELS
 
 NO_DIFFERENCE = "no detectable difference"
 _MISSING = "n/a"
+MOST_ROWS = 50
+"""Under one heading of a table."""
 
 Cells = Sequence[str]
 
@@ -25,102 +28,19 @@ class Table:
     """Rows, under a heading that may be empty."""
     caption: str
     ends_in_words: bool = False
-    """The first column is always words, and the others are figures but for this last one."""
+    """The first column is always words, and the others are numbers but for this last one."""
 
-    def holds_figures(self, column: int) -> bool:
+    def holds_numbers(self, column: int) -> bool:
         return 0 < column < len(self.header) - self.ends_in_words
 
 
-def headline(comparison: Comparison) -> str:
-    run = comparison.example
-    steps, tasks = run.summary["steps"], len(run.scored["clean"])
-    runs = _count(len(comparison.runs), "run")
-    return (
-        f"{run.summary['scenario']}: {runs} of {_count(steps, 'step')}, each scored on the same {_count(tasks, 'task')}"
-    )
-
-
-def provenance(comparison: Comparison, also: str = "") -> str:
-    """What a figure rests on. It stands under every table, since tables get copied alone."""
-    run = comparison.example
-    on_real = run.evaluated_on == "real" and not run.stand_in
-    if on_real:
-        where = f"{also}on the real system"
-    elif run.stand_in:
-        where = f"in simulation only, {also}on a stand-in (the scenario's twin)"
-    else:
-        where = f"in simulation only ({run.evaluated_on})"
-    used = [label for label, arm in comparison.arms.items() if any(r.world_model_trained for r in arm.values())]
-    unused = [label for label in comparison.arms if label not in used]
-    evaluated = any(run.world_model_evaluated for run in comparison.runs)
-    test = "in the real evaluation" if on_real else "in the evaluation"
-    if not used and not evaluated:
-        world_model = "No world model took part."
-    else:
-        took = [f"in training {', '.join(used)}"] * bool(used) + [test] * evaluated
-        not_took = [f"in training {', '.join(unused)}"] * bool(unused) + [test] * (not evaluated)
-        world_model = f"A world model took part {' and '.join(took)}."
-        world_model += f" No world model took part {' or '.join(not_took)}." if not_took else ""
-    runs = {label: comparison.rows[label].runs[0] for label in comparison.arms}
-    if heirs := [label for label, first in runs.items() if first.identity.get("policy.tiny.start") == "world_model"]:
-        world_model = f"{', '.join(heirs)} began from a world model's weights. After the start: {world_model}"
-    return f"Measured {where}; {run.summary['tasks']}. {world_model}"
-
-
-def notes(comparison: Comparison) -> Iterator[str]:
-    arms = comparison.arms
-    if constants := [f"{figure} {100 * mean:.1f}%" for figure, mean in comparison.constants.items()]:
-        yield f"The same for every arm and condition: {', '.join(constants)}."
-    if comparison.example.evaluated_on != "real":
-        yield "The scenario has no `real` system, so nothing here shows that a gain holds outside the simulator."
-    if comparison.example.stand_in:
-        yield (
-            "`real` is a stand-in here: the scenario's own twin. Under the grounded simulator, `real` trains as "
-            "`uncontrolled` does, and `real_perturbed` as `controlled`. Nothing here measures a gap to a real system, "
-            "or shows that a gain holds on one."
-        )
-    yield from _variants(comparison)
-    if alone := [label for label, arm in arms.items() if len(arm) == 1]:
-        yield (
-            f"One seed only: {', '.join(alone)}. Such an interval covers the choice of tasks and describes that one "
-            "policy. It cannot show that training again would give the same; run 3 seeds or more for that."
-        )
-    for (first, ours), (second, theirs) in combinations(arms.items(), 2):
-        if not (shared := len(ours.keys() & theirs.keys())):
-            yield f"{first} and {second} have no seed in common, so there is no paired difference between them."
-        elif ours.keys() != theirs.keys():
-            yield f"{first} and {second} are paired on the {_count(shared, 'seed')} that both have."
-    if {"controlled", "real"} <= {run.arm for run in comparison.runs} and not comparison.example.stand_in:
-        yield (
-            "`real` meets no injected fault in training, so `controlled` is favoured under faults by construction. "
-            "`real_perturbed` is the fair control."
-        )
-    if failures := [f"{row.env_failures} for {label}" for label, row in comparison.rows.items() if row.env_failures]:
-        yield f"Episodes in which the environment failed are left out: {', '.join(failures)}."
-    episodes = (episode for run in comparison.runs for batch in run.after.values() for episode in batch)
-    if any(episode.grade and episode.grade.model_derived for episode in episodes):
-        yield "Grades in the llm simulator are model-derived: with no twin, a model inferred each final state."
-    if comparison.unfinished:
-        yield f"Left out, because they have not finished: {', '.join(map(str, comparison.unfinished))}."
-
-
-def _variants(comparison: Comparison) -> Iterator[str]:
-    first, *others = {run.variant: run for run in comparison.runs}.values()
-    for run in others:
-        changes = differing_settings(run, first).items()
-        how = "; ".join(f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in changes) or "nothing"
-        yield f"What sets {run.variant or 'the runs of no variant'} apart from {first.variant or 'the others'}: {how}."
-    if own := [label for label in comparison.rows if label.startswith(f"{START}/")]:
-        yield f"{', '.join(own)} began from other weights than `{START}`, which is {next(iter(comparison.arms))}'s."
-
-
-def world_model_figures(row: Row) -> dict[str, float | None]:
-    """Means over an arm's runs: exact match in its world model's exam, and the model's conduct in the run."""
+def world_model_metrics(row: Row) -> dict[str, float | None]:
+    """Means over an arm's runs: exact match in its world model's held-out evaluation, and the model's conduct in the run."""
 
     def mean(*keys: str) -> float | None:
         found = [reduce(lambda part, key: part.get(key, {}), keys, run.summary) for run in row.runs]
-        figures = [figure for figure in found if isinstance(figure, float | int)]
-        return fmean(figures) if figures else None
+        metrics = [metric for metric in found if isinstance(metric, float | int)]
+        return fmean(metrics) if metrics else None
 
     examined = {kind: mean("fidelity", kind, "exact_match") for kind in ("all", "reads", "writes", "faults")}
     return examined | {name: mean("simulation", name) for name in ("drift", "rejected", "dropped")}
@@ -144,67 +64,139 @@ def lone_conditions(comparison: Comparison) -> dict[str, str]:
 
 
 def tables(comparison: Comparison) -> list[Table]:
+    success, *scores = (
+        [make(comparison, metric) for make in (_results, _differences, _gap, _per_perturbation)]
+        for metric in comparison.metrics
+    )
     made = [
-        make(comparison, figure)
-        for figure in comparison.figures
-        for make in (_results, _differences, _gap, _per_perturbation)
+        *success,
+        *(make(comparison) for make in (_when_fired, _outcomes, _per_scenario, _per_task)),
+        *(table for own in scores for table in own),
+        *(make(comparison) for make in (_world_models, _calls, _cost)),
     ]
-    return [
-        table
-        for table in (*made, _world_models(comparison), _calls(comparison), _cost(comparison))
-        if any(table.groups.values())
-    ]
+    return [_shortened(table) for table in made if any(table.groups.values())]
 
 
-def _results(comparison: Comparison, figure: str) -> Table:
+def _shortened(table: Table) -> Table:
+    if all(len(rows) <= MOST_ROWS for rows in table.groups.values()):
+        return table
+    caption = f"Each part shows its first {MOST_ROWS} rows; `simrl compare --json` has all. {table.caption}"
+    return replace(table, groups={name: rows[:MOST_ROWS] for name, rows in table.groups.items()}, caption=caption)
+
+
+def _results(comparison: Comparison, metric: str) -> Table:
     conditions = main_conditions(comparison)
     rows = [
-        [label, str(len(row.runs)), *(_level(row.results[figure][condition]) for condition in conditions)]
+        [label, str(len(row.runs)), *(_level(row.results[metric][condition]) for condition in conditions)]
         for label, row in comparison.rows.items()
     ]
-    return Table(f"{figure}, % [95% interval]", ["arm", "seeds", *conditions], {"": rows}, provenance(comparison))
+    return Table(f"{metric}, % [95% interval]", ["arm", "seeds", *conditions], {"": rows}, provenance(comparison))
 
 
-def _differences(comparison: Comparison, figure: str) -> Table:
+def _differences(comparison: Comparison, metric: str) -> Table:
     groups = {
         condition: [
-            [f"{pair.arm} - {pair.baseline}", _change(change := pair.results[figure][condition]), verdict(change)]
+            [f"{pair.arm} - {pair.baseline}", _change(change := pair.results[metric][condition]), verdict(change)]
             for pair in comparison.differences
         ]
         for condition in main_conditions(comparison)
     }
-    title = f"{figure}: paired differences, points [95% interval]"
+    title = f"{metric}: paired differences, points [95% interval]"
     return Table(title, ["arms", "difference", "verdict"], groups, provenance(comparison), ends_in_words=True)
 
 
-def _gap(comparison: Comparison, figure: str) -> Table:
+def _gap(comparison: Comparison, metric: str) -> Table:
     def cells(label: str, row: Row, condition: str) -> Cells:
-        simulated, real, gap = (results[figure][condition] for results in (row.simulated, row.results, row.gap))
+        simulated, real, gap = (results[metric][condition] for results in (row.simulated, row.real, row.gap))
         return [label, _mean(simulated), _mean(real), _change(gap), verdict(gap)]
 
     groups: dict[str, list[Cells]] = {}
     for label, row in comparison.rows.items():
-        for condition in row.gap[figure]:
+        for condition in row.gap[metric]:
             groups.setdefault(condition, []).append(cells(label, row, condition))
-    other = "stand-in" if comparison.example.stand_in else "real"
-    title = f"{figure}: the gap, simulated - {other}, points [95% interval]"
+    other = "real" if "real" in comparison.example.measured_on.values() else "stand-in"
+    title = f"{metric}: the gap, simulated - {other}, points [95% interval]"
     caption = provenance(comparison, also="in each arm's simulator and ")
     return Table(title, ["arm", "sim", other, "gap", "verdict"], groups, caption, ends_in_words=True)
 
 
-def _per_perturbation(comparison: Comparison, figure: str) -> Table:
+def _per_perturbation(comparison: Comparison, metric: str) -> Table:
     rows = [
-        [name, *(_mean(row.results[figure][condition]) for row in comparison.rows.values())]
+        [name, *(_mean(row.results[metric][condition]) for row in comparison.rows.values())]
         for name, condition in lone_conditions(comparison).items()
     ]
-    title = f"{figure} under each perturbation alone, %"
+    title = f"{metric} under each perturbation alone, %"
     return Table(title, ["perturbation", *comparison.rows], {"": rows}, provenance(comparison))
+
+
+def _when_fired(comparison: Comparison) -> Table:
+    def cell(fired: Fired | None) -> str:
+        return f"{_mean(fired.success)} ({100 * fired.fired:.0f})" if fired else _MISSING
+
+    def cells(condition: str, name: str) -> Cells:
+        return [name, *(cell(row.when_fired[condition].get(name)) for row in comparison.rows.values())]
+
+    groups = {}
+    for condition in main_conditions(comparison):
+        names = {name for row in comparison.rows.values() for name in row.when_fired[condition]}
+        groups[condition] = [cells(condition, name) for name in sorted(names)]
+    groups["alone"] = [cells(condition, name) for name, condition in lone_conditions(comparison).items()]
+    title = "success in the episodes where a perturbation fired, % (and % of episodes in which it did)"
+    caption = f"Which episodes those are depends on each policy's own calls. {provenance(comparison)}"
+    return Table(title, ["perturbation", *comparison.rows], groups, caption)
+
+
+def _outcomes(comparison: Comparison) -> Table:
+    conditions = main_conditions(comparison)
+    groups = {
+        OUTCOME_LABELS[outcome]: [
+            [label, *(_level(row.results[outcome][condition]) for condition in conditions)]
+            for label, row in comparison.rows.items()
+        ]
+        for outcome in comparison.outcomes
+    }
+    return Table("other outcomes, % of episodes [95% interval]", ["arm", *conditions], groups, provenance(comparison))
+
+
+def _per_scenario(comparison: Comparison) -> Table:
+    names = comparison.rows[START].per_scenario
+    parts = {name: [row.per_scenario[name] for row in comparison.rows.values()] for name in names}
+    groups = _by_condition(comparison, parts, _level)
+    title = "success in each scenario, % [95% interval]"
+    return Table(title, ["scenario", *comparison.rows], groups, provenance(comparison))
+
+
+def _per_task(comparison: Comparison) -> Table:
+    scenarios = comparison.rows[START].per_task
+    parts = {
+        f"{name}: {task}" if len(scenarios) > 1 else task: [
+            row.per_task[name][task] for row in comparison.rows.values()
+        ]
+        for name, tasks in scenarios.items()
+        for task in tasks
+    }
+    groups = _by_condition(comparison, parts, _mean)
+    return Table("success on each task, %", ["task", *comparison.rows], groups, provenance(comparison))
+
+
+def _by_condition(
+    comparison: Comparison, parts: Mapping[str, Sequence[Results]], cell: Callable[[Estimate | None], str]
+) -> dict[str, list[Cells]]:
+    """A row for each part, from its results in each arm. A single part would only repeat the whole."""
+    return {
+        condition: [
+            [name, *(cell(results[SUCCESS][condition]) for results in arms)]
+            for name, arms in parts.items()
+            if len(parts) > 1 and condition in arms[0][SUCCESS]
+        ]
+        for condition in main_conditions(comparison)
+    }
 
 
 def _world_models(comparison: Comparison) -> Table:
     rows = []
     for label in comparison.arms:
-        shares = world_model_figures(comparison.rows[label]).values()
+        shares = world_model_metrics(comparison.rows[label]).values()
         if any(share is not None for share in shares):
             cells = (_MISSING if share is None else f"{100 * share:.1f}" for share in shares)
             rows.append([label, *cells, _change(comparison.gain(label)[SUCCESS]["perturbed"])])
@@ -246,7 +238,3 @@ def _change(change: Estimate | None) -> str:
 
 def _bracketed(shares: Iterable[float], spec: str) -> str:
     return "{} [{}, {}]".format(*(format(100 * share, spec) for share in shares))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -2,19 +2,23 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, Problem
-from simrl.envs.backends import STAND_IN
 from simrl.runs.store import FILE_NAME, Phase, RunStore
 
 Evaluation = Mapping[tuple[str, str], Sequence[Episode]]
 """By environment and condition."""
 
+ByCondition = Mapping[str, Sequence[Episode]]
+
+STAND_IN = "stand-in"
+"""Where a result was measured, if what the scenario calls `real` is its own twin."""
 _UNFINISHED = "this run has not finished; the command that began it resumes it"
 
 
@@ -72,13 +76,50 @@ class FinishedRun:
 
     @property
     def stand_in(self) -> bool:
-        """What this run calls `real` was the scenario's twin."""
-        return str(self.summary.get("evaluation_environment")).startswith(STAND_IN)
+        """What this run calls `real` was a twin, in one of its scenarios or more."""
+        return STAND_IN in self.measured_on.values()
 
-    @property
-    def scored(self) -> dict[str, Sequence[Episode]]:
-        """By condition, the episodes that are this run's result."""
-        return {condition: episodes for (kind, condition), episodes in self.after.items() if kind == self.evaluated_on}
+    @cached_property
+    def measured_on(self) -> dict[str, str]:
+        """By scenario, where its result comes from: `real`, `stand-in`, `grounded` or `llm`."""
+        return {
+            name: STAND_IN if about["evaluated_on"] == "real" and about.get("stand_in") else about["evaluated_on"]
+            for name, about in self.scenarios.items()
+        }
+
+    @cached_property
+    def scenarios(self) -> Mapping[str, Mapping[str, Any]]:
+        """What the summary says of each. A run of format 1 has one, which its whole summary describes."""
+        episodes = (episode for batch in self.after.values() for episode in batch)
+        return self.summary.get("scenarios") or {episode.scenario: self.summary for episode in episodes}
+
+    @cached_property
+    def scored(self) -> ByCondition:
+        """The episodes that are this run's result."""
+        return self._scored(self.after)
+
+    @cached_property
+    def scored_before(self) -> ByCondition:
+        return self._scored(self.before)
+
+    @cached_property
+    def simulated(self) -> ByCondition:
+        """The trained policy in its own simulator, on the scenarios whose result was measured elsewhere."""
+        same = (
+            (self.trained_on,) if self.trained_on == "llm" else (self.trained_on, STAND_IN)
+        )  # A stand-in is the twin.
+        return self._select(self.after, lambda name: None if self.measured_on[name] in same else self.trained_on)
+
+    def _scored(self, evaluation: Evaluation) -> ByCondition:
+        return self._select(evaluation, lambda name: self.scenarios[name]["evaluated_on"])
+
+    def _select(self, evaluation: Evaluation, environment_of: Callable[[str], str | None]) -> ByCondition:
+        """In the order of the scenarios' names, so that a position is the same task in every run."""
+        selected: dict[str, list[Episode]] = {}
+        for (environment, condition), episodes in evaluation.items():
+            if wanted := [episode for episode in episodes if environment_of(episode.scenario) == environment]:
+                selected.setdefault(condition, []).extend(wanted)
+        return {name: sorted(episodes, key=lambda episode: episode.scenario) for name, episodes in selected.items()}
 
     @property
     def spent(self) -> Counter[str]:
@@ -95,7 +136,7 @@ class FinishedRun:
     @property
     def world_model_evaluated(self) -> bool:
         episodes = (episode for episodes in self.scored.values() for episode in episodes)
-        return self.evaluated_on == "llm" or any(_narrated(episode.counts) for episode in episodes)
+        return "llm" in self.measured_on.values() or any(_narrated(episode.counts) for episode in episodes)
 
 
 def read_runs(folders: Iterable[Path]) -> tuple[list[FinishedRun], list[Path]]:

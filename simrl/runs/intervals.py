@@ -1,5 +1,6 @@
 """A mean over seeds and tasks, with a 95% interval that counts both as samples."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from math import sqrt
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
 Grid = NDArray[np.float64]
-"""A row for each seed and a column for each task. NaN stands where an episode has no figure."""
+"""A row for each seed and a column for each task. NaN stands where an episode has no value."""
 
 _UPPER = 0.975
 
@@ -22,31 +23,42 @@ class Estimate:
     """With one, the interval is over tasks alone, and speaks of that one policy."""
 
 
-def estimate(shares: Grid) -> Estimate | None:
-    """Of figures between 0 and 1. None if there is not a single one."""
-    return _estimate(shares, lowest=0.0)
+def estimate(shares: Grid, tasks: Sequence[Hashable] | None = None) -> Estimate | None:
+    """Of values between 0 and 1. None if there is not a single one.
+
+    `tasks` names the task of each column. Repeats of one all count in the mean, and as one sample in the interval.
+    """
+    return _estimate(shares, tasks, lowest=0.0)
 
 
-def difference(first: Grid, second: Grid) -> Estimate | None:
-    """First minus second, paired by seed and task. A figure that one side lacks is left out of both."""
-    return _estimate(first - second, lowest=-1.0)
+def difference(first: Grid, second: Grid, tasks: Sequence[Hashable] | None = None) -> Estimate | None:
+    """First minus second, paired by seed and column. A value that one side lacks is left out of both."""
+    return _estimate(first - second, tasks, lowest=-1.0)
 
 
-def _estimate(grid: Grid, lowest: float) -> Estimate | None:
+def _estimate(grid: Grid, names: Sequence[Hashable] | None, lowest: float) -> Estimate | None:
     present = ~np.isnan(grid)
     if not present.any():
         return None
-    grid = grid[np.ix_(present.any(axis=1), present.any(axis=0))]
-    seeds, tasks = grid.shape
-    values = grid[~np.isnan(grid)]
+    values = grid[present]
     mean = float(values.mean())
+    columns = np.flatnonzero(present.any(axis=0))
+    deviations = np.nan_to_num(grid - mean)[np.ix_(present.any(axis=1), columns)]
+    if names is not None:
+        deviations = _summed_by_task(deviations, [names[column] for column in columns])
+    seeds, tasks = deviations.shape
     # A gap deviates by nothing and the others weigh more, which is the usual linearisation of a ratio.
-    margin = _margin(np.nan_to_num(grid - mean) * grid.size / values.size) if tasks > 1 else 1 - lowest
+    margin = _margin(deviations * deviations.size / values.size) if tasks > 1 else 1 - lowest
     if np.all(values == values.round()):
         # Outcomes that all agree show no variance, but prove no more than Wilson's bound for no event in n tasks.
         squared = float(ndtri(_UPPER)) ** 2
         margin = max(margin, squared / (tasks + squared))
     return Estimate(mean, max(lowest, mean - margin), min(1.0, mean + margin), seeds)
+
+
+def _summed_by_task(deviations: Grid, names: Sequence[Hashable]) -> Grid:
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    return np.array([np.bincount([numbers[name] for name in names], weights=row) for row in deviations])
 
 
 def _margin(deviations: Grid) -> float:

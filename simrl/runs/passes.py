@@ -1,4 +1,4 @@
-"""Figures from several tries at each task: success with its interval, pass@k and pass^k."""
+"""Metrics from several tries at each task: success with its interval, pass@k and pass^k."""
 
 from collections.abc import Sequence
 from math import comb
@@ -32,7 +32,7 @@ def _success(tasks: Sequence[tuple[int, int]]) -> dict[str, float | None]:
     by_task = estimate(np.array([[won / graded for won, graded in tasks]]))
     if by_task is None:
         return {"success": None, "low": None, "high": None}
-    # A few tasks may agree by chance. That never makes the figure surer than independent episodes would.
+    # A few tasks may agree by chance. That never makes the result surer than independent episodes would.
     by_episode = binomtest(*map(sum, zip(*tasks, strict=True))).proportion_ci(method="wilson")
     return {
         "success": by_task.mean,

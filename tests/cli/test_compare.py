@@ -60,7 +60,7 @@ def test_paired_differences_have_a_verdict(cli, experiment, arm, baseline, mean,
 @pytest.mark.parametrize("flags", [[], ["--markdown"]])
 def test_every_table_says_what_it_rests_on(cli, experiment, flags):
     text = cli("compare", experiment, *flags).out
-    assert text.count("on the real system; evaluated on test tasks. No world model took part.") == 6
+    assert text.count("on the real system; evaluated on test tasks. No world model took part.") == 7
     assert re.search(r"controlled - real_perturbed[ |]+\+0.0 \[-16.1, \+16.1\][ |]+no detectable difference", text)
     assert re.search(r"start[ |]+3[ |]+30.0 \[8.0, 52.0\]", text)
     assert "`real_perturbed` is the fair control" in text
@@ -68,7 +68,7 @@ def test_every_table_says_what_it_rests_on(cli, experiment, flags):
 
 def test_a_gain_in_simulation_on_training_tasks_says_so_under_every_table(cli, tmp_path):
     text = cli("compare", SyntheticRun(has_real=False, has_test_tasks=False).write(tmp_path)).out
-    assert text.count("Measured in simulation only (grounded); evaluated on training tasks.") == 5
+    assert text.count("Measured in simulation only (grounded); evaluated on training tasks.") == 6
     assert "real system" not in text
 
 

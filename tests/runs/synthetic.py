@@ -37,6 +37,8 @@ def episode(task, success, fault=None, environment="grounded", scores=None):
         grade=Grade(float(success), success, () if success else ("a bug is still open",), scores=scores or {}),
         perturbations=(fault,) if fault else (),
         counts={name: count * len(turns) for name, count in SPENT_BY_A_TURN[environment].items()},
+        scenario="tracker",
+        fingerprint=f"task {task}",
     )
 
 
@@ -127,3 +129,31 @@ def write_experiment(folder, skills, seeds=(0, 1, 2), **settings):
         for seed in seeds:
             SyntheticRun(arm, seed, skill, **settings).write(folder)
     return folder
+
+
+def write_mixture(folder, arm="controlled", seed=0, solved=None):
+    """A run on three scenarios, each scored in another place on 10 tasks. Only `tracker` has a held-out fault.
+
+    `solved` is how many of each one's tasks the trained policy solves. It solves all of them in its simulator.
+    """
+    places = {"tracker": "real", "notes": "grounded", "shop": "real"}
+    solved = {"tracker": 8, "notes": 4, "shop": 6} | (solved or {})
+    run = SyntheticRun(arm, seed, steps=0, finished=False)
+    path = folder / f"{arm}-{seed}"
+    identity = {"scenario": "f00d", "arm": arm, "seed": seed, "train.groups": 1, "train.group_size": 4}
+    store = RunStore.create(path, {"identity": identity, "start": f"weights-{seed}"})
+    for phase, counts in (("before", dict.fromkeys(places, 2)), ("after", solved)):
+        batches = {}
+        for name, environment in (*places.items(), ("tracker", "grounded")):
+            is_result = environment == places[name]
+            for condition in ("clean", "perturbed", *(["heldout"] if name == "tracker" and is_result else [])):
+                for task in range(10):
+                    made = episode(task, task < counts[name] or not is_result, FAULTS[condition], environment)
+                    made = replace(made, scenario=name, task="easy" if task < 5 else "hard")
+                    batches.setdefault((environment, condition), []).append(made)
+        for key, episodes in batches.items():
+            store.add(Batch(phase, 0, *key, episodes))
+    scenarios = {name: {"evaluated_on": place, "stand_in": name == "shop"} for name, place in places.items()}
+    about = {"scenario": "+".join(places), "evaluated_on": "mixed", "stand_in": True, "scenarios": scenarios}
+    store.put_facts(summary=run._summary() | about)
+    return path

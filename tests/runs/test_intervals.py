@@ -114,3 +114,23 @@ def test_an_interval_holds_its_mean_and_stays_in_range(grid):
         assert interval.mean == pytest.approx(np.nanmean(grid))
     else:
         assert np.isnan(grid).all()
+
+
+def test_repeats_of_a_task_count_once_in_the_interval_and_each_in_the_mean():
+    grid = np.random.default_rng(0).random((3, 8))
+    repeated = estimate(np.repeat(grid, 25, axis=1), tasks=np.repeat(range(8), 25))
+    assert vars(repeated) == pytest.approx(vars(estimate(grid)))
+    assert estimate(np.array([[1.0, 1, 1, 0]]), tasks="aaab").mean == 0.75
+    assert estimate(np.ones((1, 300)), tasks="a" * 300).low == 0
+
+
+def test_intervals_cover_when_the_test_repeats_a_few_tasks():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        chances, tasks = random.beta(1, 1, 15), random.integers(0, 15, 300)
+        grid = (random.random((1, 300)) < chances[tasks]).astype(float)
+        covered.append((covers(estimate(grid, tasks), 0.5), covers(estimate(grid), 0.5)))
+    as_one, as_distinct = np.mean(covered, axis=0)
+    print(f"repeats as one {as_one:.1%}, as distinct tasks {as_distinct:.1%}")
+    assert 0.93 <= as_one <= 0.99
+    assert as_distinct < 0.7

@@ -11,8 +11,9 @@ const FACETS = {
   phase: (episode) => [episode.phase],
   environment: (episode) => [episode.environment],
   condition: (episode) => [episode.condition],
+  scenario: (episode) => [episode.scenario],
   task: (episode) => [episode.task],
-  outcome: (episode) => (episode.truncated ? [episode.outcome, "truncated"] : [episode.outcome]),
+  outcome: (episode) => [episode.outcome, ...episode.flags],
   fault: (episode) => (episode.faults.length ? [ANY_FAULT, ...episode.faults] : [NO_FAULT]),
   tool: (episode) => episode.turns.map((turn) => turn.tool),
 };
@@ -41,7 +42,8 @@ async function unpack(script) {
 
 function searchable(episode) {
   const turns = episode.turns.flatMap((turn) => [turn.tool, turn.arguments, turn.shown, turn.truth]);
-  return [episode.taskSeed, episode.prompt, episode.answer, ...episode.reasons, ...turns].join("\n").toLowerCase();
+  const words = [episode.prompt, episode.answer, ...episode.messages.map((message) => message.text)];
+  return [episode.taskSeed, ...words, ...episode.reasons, ...turns].join("\n").toLowerCase();
 }
 
 function addFilter(name, episodes) {
@@ -61,7 +63,7 @@ function moment(episode) {
 }
 
 function outcome(episode) {
-  return element("span", { "data-outcome": episode.outcome }, episode.outcome);
+  return element("span", { "data-outcome": episode.outcome }, [episode.outcome, ...episode.flags].join(", "));
 }
 
 function listItem(episode) {
@@ -104,6 +106,8 @@ function turnView(turn, index) {
     element("small", {}, `${index + 1}`),
     element("code", {}, element("b", {}, turn.tool), " ", element("span", {}, turn.arguments)),
     ...turn.faults.map((fault) => element("span", { class: "tag fault" }, fault)),
+    turn.waited > 0 && element("span", { class: "tag wait" }, `waited ${number(turn.waited)} s`),
+    turn.waited > 0 && element("small", {}, `${number(turn.time)} s into the episode`),
     turn.error && element("span", { class: "tag error" }, "error"),
     faulted && element("span", { class: "tag" }, turn.executed ? "executed" : "not executed"),
   );
@@ -111,21 +115,29 @@ function turnView(turn, index) {
   return element("div", { class: faulted ? "turn faulted" : "turn" }, header, body);
 }
 
+function words(role, text) {
+  return element("div", { class: "turn" }, element("div", { class: "replies" }, reply(role, role, text)));
+}
+
+function eventViews(episode) {
+  const views = episode.turns.map(turnView);
+  for (const { role, text, after } of [...episode.messages].reverse()) views.splice(after, 0, words(role, text));
+  return views;
+}
+
 function showEpisode(episode) {
   const facts = [
-    episode.truncated && "truncated",
-    ...Object.entries(episode.figures).map((figure) => figure.join(" ")),
+    ...Object.entries(episode.metrics).map((metric) => metric.join(" ")),
     `${episode.arm}, seed ${episode.seed}, ${moment(episode)}`,
     `${episode.environment}, ${episode.condition}`,
-    `task ${episode.task}, task seed ${episode.taskSeed}`,
+    `${episode.scenario}, task ${episode.task}, task seed ${episode.taskSeed}`,
   ];
-  const answer = element("div", { class: "replies" }, reply("answer", "answer", episode.answer));
   byId("episode").replaceChildren(
     element("h3", {}, episode.prompt),
-    element("p", {}, outcome(episode), ...facts.filter(Boolean).map((fact) => ` · ${fact}`)),
+    element("p", {}, outcome(episode), ...facts.map((fact) => ` · ${fact}`)),
     ...episode.reasons.map((reason) => element("p", { class: "reason" }, reason)),
-    ...episode.turns.map(turnView),
-    episode.answer ? element("div", { class: "turn" }, answer) : "",
+    ...eventViews(episode),
+    episode.answer ? words("answer", episode.answer) : "",
   );
   byId("episode").scrollTop = 0;
 }

@@ -3,17 +3,18 @@
 import gzip
 import json
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 
 from simrl.core.calls import to_json
-from simrl.core.episode import Episode
+from simrl.core.episode import Episode, Message
 from simrl.runs.comparison import Comparison
-from simrl.runs.finished import FinishedRun
+from simrl.runs.finished import STAND_IN, FinishedRun
+from simrl.runs.outcomes import OUTCOME_LABELS, OUTCOMES
 from simrl.runs.store import Batch
 
 MOST_CHARACTERS = 20_000
@@ -36,16 +37,23 @@ def select_episodes(comparison: Comparison, limit: int) -> Selection:
 
     room = limit - min(trained, limit // 2)
     tasks = max(count for count in range(sizes.max() + 1) if np.minimum(sizes, count).sum() <= room)
-    chosen = [(label, seed, replace(batch, episodes=batch.episodes[:tasks])) for label, seed, batch in evaluations]
+    chosen = [(label, seed, replace(batch, episodes=_first(batch, tasks))) for label, seed, batch in evaluations]
     each = (limit - int(np.minimum(sizes, tasks).sum())) // len(comparison.runs)
 
     packs, included = [], 0
     for label, seed, batch in chain(chosen, _training(comparison, each)):
         if batch.episodes:
-            stood_in = batch.environment == "real" and comparison.example.stand_in
-            packs.append(_pack(label, seed, replace(batch, environment="stand-in") if stood_in else batch))
+            packs.append(_pack(label, seed, batch, comparison.example.measured_on))
             included += len(batch.episodes)
     return Selection(packs, included, int(sizes.sum()) + trained)
+
+
+def _first(batch: Batch, count: int) -> list[Episode]:
+    """From each scenario in turn, so that none is left out for coming last."""
+    scenarios: dict[str, list[Episode]] = {}
+    for episode in batch.episodes:
+        scenarios.setdefault(episode.scenario, []).append(episode)
+    return list(filter(None, chain.from_iterable(zip_longest(*scenarios.values()))))[:count]
 
 
 def _evaluations(comparison: Comparison) -> Iterator[tuple[str, int, Batch]]:
@@ -76,23 +84,30 @@ def _step_size(run: FinishedRun) -> int:
     return int(run.identity["train.groups"] * run.identity["train.group_size"])
 
 
-def _pack(label: str, seed: int, batch: Batch) -> str:
+def _pack(label: str, seed: int, batch: Batch, measured_on: Mapping[str, str]) -> str:
+    def environment(episode: Episode) -> str:
+        stood_in = batch.environment == "real" and measured_on.get(episode.scenario) == STAND_IN
+        return STAND_IN if stood_in else batch.environment
+
     place = {"arm": label, "phase": batch.phase, "step": batch.step}
     # Seeds are text, because JavaScript would round a large one.
-    place |= {"seed": str(seed), "environment": batch.environment, "condition": batch.condition}
-    text = json.dumps({"place": place, "episodes": [_record(episode) for episode in batch.episodes]})
+    place |= {"seed": str(seed), "condition": batch.condition}
+    records = [_record(episode) | {"environment": environment(episode)} for episode in batch.episodes]
+    text = json.dumps({"place": place, "episodes": records})
     return b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 
 
 def _record(episode: Episode) -> dict[str, Any]:
     grade = episode.grade
     return {
+        "scenario": episode.scenario,
         "task": episode.task,
         "taskSeed": str(episode.seed),
         "prompt": _clipped(episode.prompt),
         "outcome": "environment failed" if grade is None else "success" if grade.success else "failure",
-        "truncated": episode.status == "truncated",
-        "figures": {name: f"{value:.2f}" for name, value in {"reward": grade.reward, **grade.scores}.items()}
+        "flags": ["truncated"] * (episode.status == "truncated")
+        + [label for name, label in OUTCOME_LABELS.items() if grade and OUTCOMES[name](grade)],
+        "metrics": {name: f"{value:.2f}" for name, value in {"reward": grade.reward, **grade.scores}.items()}
         if grade
         else {},
         "reasons": [_clipped(reason) for reason in (grade.failed_checks if grade else [episode.failure or ""])],
@@ -107,10 +122,17 @@ def _record(episode: Episode) -> dict[str, Any]:
                 "error": turn.is_error,
                 "executed": turn.executed,
                 "faults": turn.perturbations,
+                "waited": turn.time - before,
+                "time": turn.time,
             }
-            for turn in episode.turns
+            for turn, before in zip(episode.turns, [0, *(turn.time for turn in episode.turns)], strict=False)
         ],
+        "messages": [_message(message) for message in episode.messages],
     }
+
+
+def _message(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "text": _clipped(message.text), "after": message.after}
 
 
 def _clipped(text: str) -> str:

@@ -10,14 +10,18 @@ from jinja2 import Environment, StrictUndefined
 
 from simrl.core.errors import InputError, Place
 from simrl.core.files import read_text, written_whole
-from simrl.runs.comparison import SUCCESS, Comparison, compare
-from simrl.runs.comparison_tables import headline, lone_conditions, main_conditions, notes, provenance, tables
+from simrl.runs.comparison import START, Comparison, compare
+from simrl.runs.comparison_notes import headline, notes, provenance
+from simrl.runs.comparison_tables import lone_conditions, main_conditions, tables
+from simrl.runs.grids import SUCCESS
 from simrl.runs.report.charts import colours, curve_chart, interval_chart, smoothing
 from simrl.runs.report.episodes import select_episodes
 
 _HERE = Path(__file__).parent
 _MARK = b'<meta name="generator" content="simrl report">'
 _MOST_TOOLS = 18
+_MOST_SCENARIOS = 12
+_MOST_PERTURBATIONS = 36
 _CONDITIONS = {"clean": "no faults", "perturbed": "the training faults", "heldout": "faults never trained on"}
 
 
@@ -49,7 +53,8 @@ def _check_replaceable(path: Path) -> None:
 
 def _render(comparison: Comparison, episodes: int) -> str:
     script, steps = read_text(_HERE / "browser.js"), comparison.example.summary["steps"]
-    tools = _tools_by_use(comparison)
+    tools, lone = _tools_by_use(comparison), list(lone_conditions(comparison).items())
+    scenarios = list(comparison.rows[START].per_scenario)
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     return jinja.from_string(read_text(_HERE / "page.html.j2")).render(
         style=read_text(_HERE / "style.css"),
@@ -61,7 +66,10 @@ def _render(comparison: Comparison, episodes: int) -> str:
         colours=colours(comparison.rows),
         arms=comparison.arms,
         results=list(_intervals(comparison, {name: name for name in main_conditions(comparison)})),
-        perturbations=list(_intervals(comparison, lone_conditions(comparison))),
+        scenarios=list(_scenarios(comparison, scenarios[:_MOST_SCENARIOS])) if len(scenarios) > 1 else [],
+        scenarios_left_out=len(scenarios[_MOST_SCENARIOS:]),
+        perturbations=list(_intervals(comparison, dict(lone[:_MOST_PERTURBATIONS]))),
+        perturbations_left_out=len(lone[_MOST_PERTURBATIONS:]),
         window=smoothing(steps),
         learning=list(_learning(comparison)) if steps else [],
         tools=[_Chart(tool, "", curve_chart(comparison, f"calls/{tool}")) for tool in tools[:_MOST_TOOLS]],
@@ -72,18 +80,26 @@ def _render(comparison: Comparison, episodes: int) -> str:
 
 
 def _intervals(comparison: Comparison, conditions: Mapping[str, str]) -> Iterator[_Chart]:
-    for figure in comparison.figures:
+    for metric in comparison.metrics:
         for title, condition in conditions.items():
-            chart = interval_chart({label: row.results[figure][condition] for label, row in comparison.rows.items()})
-            yield _Chart(title, f"{figure} with {_CONDITIONS[title]}" if title == condition else figure, chart)
+            chart = interval_chart({label: row.results[metric][condition] for label, row in comparison.rows.items()})
+            yield _Chart(title, f"{metric} with {_CONDITIONS[title]}" if title == condition else metric, chart)
+
+
+def _scenarios(comparison: Comparison, names: Iterable[str]) -> Iterator[_Chart]:
+    for name in names:
+        success = {label: row.per_scenario[name][SUCCESS] for label, row in comparison.rows.items()}
+        for condition in (condition for condition in main_conditions(comparison) if condition in success[START]):
+            chart = interval_chart({label: estimates[condition] for label, estimates in success.items()})
+            yield _Chart(name, f"{SUCCESS} with {_CONDITIONS[condition]}", chart)
 
 
 def _learning(comparison: Comparison) -> Iterator[_Chart]:
     yield _Chart(SUCCESS, "", curve_chart(comparison, "train/success", is_share=True))
     yield _Chart("reward", "", curve_chart(comparison, "train/reward"))
     yield _Chart("calls", "in an episode", curve_chart(comparison, "train/calls"))
-    for figure in comparison.figures[1:]:
-        yield _Chart(figure, "", curve_chart(comparison, f"train/{figure}", is_share=True))
+    for metric in comparison.metrics[1:]:
+        yield _Chart(metric, "", curve_chart(comparison, f"train/{metric}", is_share=True))
 
 
 def _tools_by_use(comparison: Comparison) -> list[str]:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from simrl.core.episode import Grade, Turn
+from simrl.core.episode import Grade, Message, Turn
 from simrl.runs.report.episodes import MOST_CHARACTERS
 from simrl.runs.report.page import write_report
 from simrl.runs.store import Batch, RunStore
 from tests.runs.chromium import CHROMIUM, launched_chromium
-from tests.runs.synthetic import SyntheticRun, episode, write_experiment
+from tests.runs.synthetic import SyntheticRun, episode, write_experiment, write_mixture
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on PATH")]
 
@@ -71,7 +71,7 @@ def test_the_page_has_its_charts_and_tables(opened, report):
         assert texts(page, "#tools figcaption b") == ["close_issues", "list_issues"]
         assert texts(page, "#perturbations figcaption b") == ["partial", "busy"] * 2
         assert "controlled - real\t+50.0 [+26.0, +74.0]\thigher" in page.inner_text("#tables")
-        assert ["No world model took part." in text for text in texts(page, "#tables p")] == [True] * 10
+        assert ["No world model took part." in text for text in texts(page, "#tables p")] == [True] * 11
 
 
 def test_filters_combine(opened, report):
@@ -118,7 +118,9 @@ def test_a_phone_needs_no_sideways_scrolling(opened, report):
 def test_hostile_text_stays_text_even_without_the_content_security_policy(opened, tmp_path):
     hostile = replace(
         episode(0, False),
+        scenario=HOSTILE,
         task=HOSTILE,
+        messages=(Message("user", HOSTILE),),
         prompt=HOSTILE,
         answer=HOSTILE + "\ud800",
         turns=(Turn(HOSTILE, HOSTILE, HOSTILE, executed=True, perturbations=(HOSTILE,), truth=HOSTILE),),
@@ -133,7 +135,7 @@ def test_hostile_text_stays_text_even_without_the_content_security_policy(opened
     write_report([tmp_path], tmp_path / "report.html", episodes=100)
 
     with opened(tmp_path / "report.html", bypass_csp=True) as page:
-        for selector in ("h3", ".reason", "code b", "code span", ".fault", ".shown pre", ".truth pre"):
+        for selector in ("h3", ".reason", "code b", "code span", ".fault", ".shown pre", ".truth pre", ".user pre"):
             assert texts(page, f"#episode {selector}") == [HOSTILE]
         assert page.text_content(".answer pre").startswith(HOSTILE)
         assert page.text_content("h1").startswith(HOSTILE)
@@ -158,3 +160,27 @@ def test_a_huge_reply_is_cut_and_a_failed_environment_says_why(opened, tmp_path)
         assert texts(page, "#episode .reason") == ["the server exited"]
         assert page.text_content(".shown pre").endswith("x\n[1,234 more characters are in run.sqlite]")
         assert page.evaluate("document.documentElement.scrollWidth") == 1280
+
+
+def test_waits_give_ups_false_successes_and_messages_are_shown_in_their_place(opened, tmp_path):
+    def edit(phase, condition, made):
+        waits = (Turn("wait", {"seconds": 30}, "", time=30), Turn("wait", {"seconds": 5}, "", time=35))
+        grade = Grade(0, False, gave_up=made.seed == 0, false_success=made.seed == 1)
+        return replace(made, turns=waits, messages=(Message("user", "Hurry.", after=1),), grade=grade)
+
+    write_report([SyntheticRun(steps=0, tasks=3, edit=edit).write(tmp_path)], tmp_path / "report.html", episodes=1000)
+    with opened(tmp_path / "report.html") as page:
+        assert (
+            choose(page, outcome="gave up") == choose(page, outcome="false success") == choose(page, outcome="all") / 3
+        )
+        choose(page, outcome="false success")
+        assert texts(page, "#episode [data-outcome]") == ["failure, false success"]
+        assert texts(page, "#episode .wait, #episode .user pre") == ["waited 30 s", "Hurry.", "waited 5 s"]
+
+
+def test_each_scenario_has_its_charts_and_its_episodes(opened, tmp_path):
+    write_report([write_mixture(tmp_path)], tmp_path / "report.html", episodes=60)
+    with opened(tmp_path / "report.html") as page:
+        assert texts(page, "#scenarios figcaption b") == ["notes"] * 2 + ["shop"] * 2 + ["tracker"] * 3
+        assert choose(page, scenario="shop") == choose(page, environment="stand-in") > 0
+        assert choose(page, scenario="tracker") == 0
