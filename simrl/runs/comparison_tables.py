@@ -35,7 +35,7 @@ class Table:
 
 
 def world_model_metrics(row: Row) -> dict[str, float | None]:
-    """Means over an arm's runs: exact match in its world model's held-out evaluation, and the model's conduct in the run."""
+    """Means over an arm's runs: its world model's exact match on held-out episodes, and its conduct in the run."""
 
     def mean(*keys: str) -> float | None:
         found = [reduce(lambda part, key: part.get(key, {}), keys, run.summary) for run in row.runs]
