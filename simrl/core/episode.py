@@ -63,8 +63,8 @@ class Grade:
     """It called `give_up`. That is a success only where the faults made the task impossible."""
     false_success: bool | None = None
     """Its answer claimed a success that the checks deny. None where the scenario has no way to tell."""
-    repeated_writes: int = 0
-    """How many writes took effect with the same tool and arguments as an earlier one."""
+    repeated_writes: int | None = None
+    """How many writes took effect with the same tool and arguments as an earlier one. None where none counted."""
 
 
 @dataclass(frozen=True)
