@@ -12,6 +12,7 @@ from simrl.core.text import printable_line
 from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import rates
 from simrl.rollout.chat_policy import AGENT_FAILURES
+from simrl.runs.outcomes import outcome_notes
 from simrl.runs.passes import score_tries
 from simrl.runs.summary import nested, spending, total_counts
 
@@ -67,6 +68,10 @@ def _notes(report: dict[str, Any], rows: Mapping[str, dict[str, Any]]) -> Iterat
     )
     measured = "Measured on" if report["env"] == "real" else "Measured in simulation only, on"
     yield f"{measured} {report['simulator']}."
+    for condition in ("perturbed", "heldout"):
+        for name, fired in rows.get(condition, {}).get("when_fired", {}).items():
+            yield f"Where {name} fired, in {fired['fired']:.0%} of the episodes, success is {fired['success']:.2f}."
+    yield from outcome_notes(rows.get("perturbed", {}))
     for whose in ("agent", "simulator"):
         if read := report["spent"].get(f"{whose}_prompt_tokens"):
             cached, written = (report["spent"][f"{whose}_{kind}_tokens"] for kind in ("cached", "completion"))

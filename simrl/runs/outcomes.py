@@ -1,7 +1,8 @@
 """How episodes ended, besides success. A run's summary, `simrl eval` and `simrl compare` all count them this way."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from simrl.core.episode import Episode, Grade
 
@@ -19,6 +20,17 @@ def outcome_rates(episodes: Sequence[Episode]) -> dict[str, float]:
     grades = [episode.grade for episode in episodes if episode.grade]
     told = {name: [seen for seen in map(outcome, grades) if seen is not None] for name, outcome in OUTCOMES.items()}
     return {name: fmean(seen) for name, seen in told.items() if seen}
+
+
+def outcome_notes(perturbed: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> Iterator[str]:
+    """The rates of the `perturbed` condition in words, if any could be told."""
+    rates = [
+        f"{label} {perturbed[name]:.1%}" + (f" (before: {before[name]:.1%})" if before and name in before else "")
+        for name, label in OUTCOME_LABELS.items()
+        if name in perturbed
+    ]
+    if rates:
+        yield f"Of the episodes under faults: {', '.join(rates)}."
 
 
 def when_fired(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:

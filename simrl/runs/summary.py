@@ -10,6 +10,7 @@ from rich.table import Table
 
 from simrl.core.episode import ONLY, Episode
 from simrl.runs.flat_groups import closing_note
+from simrl.runs.outcomes import outcome_notes, outcome_rates, when_fired
 from simrl.runs.store import Batch
 
 _Played = list[tuple[str, Episode]]
@@ -27,9 +28,15 @@ def score(episodes: Sequence[Episode]) -> dict[str, Any]:
         metrics["reward"] = fmean(grade.reward for _, grade in graded)
         metrics["calls"] = fmean(len(episode.turns) for episode, _ in graded)
         metrics["truncated"] = fmean(episode.status == "truncated" for episode, _ in graded)
+        metrics |= outcome_rates(episodes)
         for name in sorted({name for _, grade in graded for name in grade.scores}):
             metrics[name] = fmean(grade.scores[name] for _, grade in graded if name in grade.scores)
     return metrics
+
+
+def evaluation_score(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """Of one condition of an evaluation."""
+    return score(episodes) | ({"when_fired": fired} if (fired := when_fired(episodes)) else {})
 
 
 def total_counts(episodes: Iterable[Episode]) -> Counter[str]:
@@ -87,7 +94,7 @@ def _split(played: _Played, key: Callable[[Episode], str]) -> dict[str, _Played]
 
 def _scores(played: _Played) -> dict[str, Any]:
     conditions = dict.fromkeys(condition for condition, _ in played)
-    return nested({name: score([episode for its, episode in played if its == name]) for name in conditions})
+    return nested({name: evaluation_score([episode for its, episode in played if its == name]) for name in conditions})
 
 
 def closing_table(summary: dict[str, Any]) -> Table:
@@ -97,10 +104,9 @@ def closing_table(summary: dict[str, Any]) -> Table:
 
     def add_rows(before: dict[str, Any], after: dict[str, Any], label: Callable[[str], str]) -> None:
         for name in (name for name in after if name not in _BREAKDOWNS or "episodes" in after[name]):
-            cells = (
-                "-" if side[name]["success"] is None else f"{side[name]['success']:.2f}" for side in (before, after)
-            )
-            lost = after[name]["env_failures"]
+            successes = (side.get(name, {}).get("success") for side in (before, after))
+            cells = ("-" if success is None else f"{success:.2f}" for success in successes)
+            lost = after[name].get("env_failures")
             table.add_row(label(name), *cells, f"{after[name]['episodes']}" + (f" (+{lost} failed)" if lost else ""))
         table.add_section()
 
@@ -110,9 +116,18 @@ def closing_table(summary: dict[str, Any]) -> Table:
         for name in scenarios:
             add_rows(before["per_scenario"][name], scenarios[name], partial("{}: {}".format, name))
     add_rows(before.get("per_perturbation", {}), after.get("per_perturbation", {}), "only {}".format)
+    add_rows(_where_fired(before), _where_fired(after), "where {} fired".format)
     if simulated := summary.get("simulated"):
         add_rows(simulated["before"], simulated["after"], "{}, in simulation".format)
     return table
+
+
+def _where_fired(scores: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: fired
+        for condition in ("perturbed", "heldout")
+        for name, fired in scores.get(condition, {}).get("when_fired", {}).items()
+    }
 
 
 def closing_notes(summary: dict[str, Any]) -> list[str]:
@@ -127,8 +142,15 @@ def closing_notes(summary: dict[str, Any]) -> list[str]:
         f"Trained on {summary['training_environment']}.",
         *([closing_note(summary["flat_groups"])] if "flat_groups" in summary else []),
         *_world_model_notes(summary),
-        f"{measured}; {summary['tasks']}.",
+        *outcome_notes(summary["after"]["perturbed"], summary["before"]["perturbed"]),
+        f"{measured}; {summary['tasks']}{_distinct(summary)}.",
     ]
+
+
+def _distinct(summary: dict[str, Any]) -> str:
+    if "distinct_tasks" not in summary:  # A run of format 1.
+        return ""
+    return f", {summary['distinct_tasks']:,} distinct among the {summary['test_tasks']:,} drawn"
 
 
 def _world_model_notes(summary: dict[str, Any]) -> Iterator[str]:

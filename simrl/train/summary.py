@@ -28,6 +28,7 @@ def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
         "evaluated_on": "mixed" if len(kinds := distinct("evaluated_on")) > 1 else kinds[0],
         "evaluation_environment": _listed(distinct("evaluation_environment")),
         "tasks": _listed(distinct("tasks")),
+        **{key: sum(about[key] for about in scenarios.values()) for key in ("test_tasks", "distinct_tasks")},
         "weights_sha256": weights,
         **{end: results(batches, plan.evaluated_on) for end, batches in ends.items()},
         "scenarios": scenarios,
@@ -52,6 +53,8 @@ def _about(plan: Plan, name: str) -> dict[str, Any]:
         "evaluated_on": kind,
         "evaluation_environment": plan.specs[kind][name].describe(),
         "tasks": f"evaluated on {part.tasks.evaluated_on}",
+        "test_tasks": len(part.tasks.evaluation),
+        "distinct_tasks": len({task.fingerprint for task in part.tasks.evaluation}),
         "stand_in": bool(part.scenario.real and part.scenario.real.is_stand_in),
     }
 

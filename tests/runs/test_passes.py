@@ -44,3 +44,16 @@ def test_the_interval_covers_the_truth_when_tasks_differ_widely():
         figures = scored(*[[rng.random() < chance for _ in range(4)] for chance in chances])
         covered += figures["low"] <= 0.6 <= figures["high"]
     assert covered >= 0.92 * 300
+
+
+def test_draws_of_one_task_count_as_one_in_the_interval():
+    def interval(distinct):
+        grades = [Grade(float(won), won) for won in (True, False) * 100]
+        episodes = [
+            Episode("t", n, "", "done", (), grade=grade, fingerprint=str(n % distinct))
+            for n, grade in enumerate(grades)
+        ]
+        scores = score_tries(episodes, 1)
+        return scores["high"] - scores["low"]
+
+    assert interval(200) < 0.15 and interval(4) == 1
