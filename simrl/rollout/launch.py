@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from pydantic import ConfigDict, PrivateAttr
 
+from simrl.core.console import err
 from simrl.core.errors import RunFailure
 from simrl.envs.factory import SimulatingModelSettings
 from simrl.models.chat import LaunchSettings, ModelSettings
@@ -134,7 +135,10 @@ def launched(settings: ModelSettings, log_dir: Path | None = None) -> Iterator[M
     try:
         _results([host.__ray_ready__.remote() for host in hosts], _PLACEMENT_TIMEOUT_S)
         placed = hosts
+        where = f"; its logs are in {log_dir}" if log_dir else ""
+        err.print(f"Starting {name}, which may take up to {launch.startup_timeout_s:g} s{where}.", soft_wrap=True)
         urls = _results([host.url.remote() for host in hosts])
+        err.print(f"{name} answers at {', '.join(urls)}.", soft_wrap=True)
         yield Launched.of(settings.model_copy(update={"urls": tuple(urls), "name": name}), hosts)
     finally:
         if placed:
