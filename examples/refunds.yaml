@@ -1,4 +1,4 @@
-# A shop's refunds, on which docs/perturbations.md plays each incident. It has no faults of its own.
+# A shop's refunds, on which docs/incidents.md plays each incident. It has no faults of its own.
 version: 1
 name: refunds
 description: The back office of a small shop. It answers in JSON.

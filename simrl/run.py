@@ -16,8 +16,9 @@ from simrl.core.console import err, exit_on_error, out
 from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED
 from simrl.core.validation import validate
+from simrl.rollout.audit import preflight
 from simrl.rollout.cluster import ray_cluster
-from simrl.runs.folder import RunFolder, claim
+from simrl.runs.folder import RunFolder, claim, has_begun
 from simrl.runs.summary import closing_notes, closing_table
 from simrl.runs.tracking import check_login
 from simrl.train.config import RunConfig
@@ -32,7 +33,10 @@ def run(config: RunConfig) -> None:
     check_login(config.wandb)
     plans = _plans(config)
     first = next(iter(plans.values()))
-    for note in first.mixture.notes:
+    # A run that has begun goes on, even where a later release would refuse its scenario.
+    is_new = config.dry_run or not any(map(has_begun, plans))
+    checked = [note for scenario in first.mixture.scenarios if is_new for note in preflight(scenario)]
+    for note in (*first.mixture.notes, *checked):
         err.print(f"Note: {note}", style="yellow", soft_wrap=True)
     for scenario in first.mixture.scenarios:
         if scenario.real and first.evaluated_on[scenario.name] != "real":

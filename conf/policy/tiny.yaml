@@ -3,14 +3,14 @@ lora_rank: 0         # 0 trains every weight
 dtype: float32       # or bfloat16, for the local learner with LoRA
 temperature: 1.0     # in training and in evaluation
 context: 4096        # tokens in a whole episode
-turn_tokens: null    # tokens in one turn; null: 1024, or for the tiny policy twice its teacher's longest
+turn_tokens: null    # tokens in one turn; null: 1024, or for the tiny policy twice the longest that it was shown
 template: {}         # options of the chat template, such as +policy.template.enable_thinking=false
 
 tiny:                # the tiny policy and its warm start; unused when `model` is set
   layers: 2
   width: 64
   vocabulary: 1200
-  episodes: 4000     # of the scenario's teacher
+  episodes: 4000     # of the scenario's teacher, or else of the careful agent
   steps: 1000
   batch: 16
   lr: 5.0e-3

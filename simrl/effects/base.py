@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import Discriminator, Field, Tag
 
 from simrl.core.calls import Observation
+from simrl.core.episode import Turn
 from simrl.core.validation import Model
-from simrl.effects.protocol import Context, Draft, Fault, Host, Narration, Proceed, Request
+from simrl.effects.protocol import Context, Draft, Fault, Host, Narration, Proceed, Recovery, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
@@ -130,6 +131,17 @@ class Effect(Model):
 
     async def before_wait(self, context: Context) -> None:
         """Time is about to pass."""
+
+    # For the careful agent.
+
+    is_silent: ClassVar[bool] = False
+    """Nothing in a reply shows that it fired, so a careful agent reads back every write that it may hit."""
+    eases: ClassVar[bool] = False
+    """It stops by itself, even where it is always on."""
+
+    def recovery(self, turn: Turn) -> Recovery:
+        """What gets past it on this turn. The perturbation's schedule adds waiting, renewing or giving up."""
+        return ()
 
     # With a world model.
 

@@ -1,8 +1,9 @@
 from typing import Literal
 
 from simrl.core.draws import digest
+from simrl.core.episode import Turn
 from simrl.effects.base import Texts
-from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Request
+from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Recovery, Request
 from simrl.effects.refusal import Refusal
 from simrl.worlds.guards import states_current_figures
 from simrl.worlds.pages import address
@@ -30,6 +31,9 @@ class DeadLink(Refusal):
         if dead and (fault := dead.get(_link(request))):
             return await self.apply(fault, request, proceed)
         return await proceed(request)
+
+    def recovery(self, turn: Turn) -> Recovery:
+        return ()  # Which other source will do is for the author to say.
 
     def describe(self) -> str:
         return f"The page is gone, now and on any later try. Answer with {self._the_error()}"

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from simrl.core.calls import json_or_text, to_json
 from simrl.core.content import same_content
+from simrl.core.episode import Turn
 from simrl.effects.base import Effect, Share, share_of
-from simrl.effects.protocol import Fault, Narration, Request
+from simrl.effects.protocol import Fault, Move, Narration, Recovery, Request
 
 INCOMPLETE_MARK = "[incomplete: the rest of the reply is missing]"
 
@@ -41,6 +42,9 @@ class Incomplete(Effect):
 
     def _kept(self, length: int) -> int:
         return length - share_of(length, self.fraction)
+
+    def recovery(self, turn: Turn) -> Recovery:
+        return (Move.RETRY,)
 
     def describe(self) -> str:
         return "Leave out the end of the reply, and mark the reply as incomplete."

@@ -1,9 +1,11 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from simrl.core.calls import Call
 from simrl.core.content import same_content
+from simrl.core.episode import Turn
 from simrl.effects.base import Effect, Seconds
-from simrl.effects.protocol import Context, Draft, Fault, Host, Narration, Proceed, Request
+from simrl.effects.protocol import Context, Draft, Fault, Host, Move, Narration, Proceed, Recovery, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
@@ -65,6 +67,9 @@ class Lag(Effect):
 
     def _has_arrived(self, written_at: float, context: Context) -> bool:
         return round(context.time - written_at, 6) >= self.seconds
+
+    def recovery(self, turn: Turn) -> Recovery:
+        return Call("wait", {"seconds": int(self.seconds) if self.seconds % 1 == 0 else self.seconds}), Move.RETRY
 
     def describe(self) -> str:
         return "Answer as if the calls that are not seen yet had never been made. Do not say that the reply is old."

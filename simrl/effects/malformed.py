@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Literal
 
 from simrl.core.calls import Observation, json_or_text
 from simrl.core.content import same_content
+from simrl.core.episode import Turn
 from simrl.effects.base import Effect, Texts, listed
-from simrl.effects.protocol import Draft, Fault, Host, Narration, Proceed, Request
+from simrl.effects.protocol import Draft, Fault, Host, Move, Narration, Proceed, Recovery, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
@@ -45,6 +46,9 @@ class Malformed(Effect):
     @property
     def texts(self) -> Sequence[str]:
         return listed(self.body)
+
+    def recovery(self, turn: Turn) -> Recovery:
+        return Move.LOOK, Move.RETRY
 
     def describe(self) -> str:
         if self.body:

@@ -8,9 +8,10 @@ from pydantic import PositiveInt
 from simrl.core.calls import Call, Observation, json_or_text, to_json
 from simrl.core.content import FAILURE_KEY, mentions
 from simrl.core.draws import seed_for
+from simrl.core.episode import Turn
 from simrl.core.validation import Name
 from simrl.effects.base import Effect
-from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Request
+from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Recovery, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
@@ -112,6 +113,11 @@ class Paginate(Effect):
             cursor = cursors.issue(request.call.name, replace(page, start=end))
         shown = body | {key: items[page.start : end], self.next_cursor: cursor}
         return draft.under(replace(page.fault, facts=facts | {"next_cursor": cursor}), Observation(to_json(shown)))
+
+    def recovery(self, turn: Turn) -> Recovery:
+        body = json_or_text(turn.observation)
+        cursor = body.get(self.next_cursor) if isinstance(body, dict) else None
+        return (Call(turn.name, turn.arguments | {self.cursor_argument: cursor}),) if cursor else ()
 
     def describe(self) -> str:
         return (

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from simrl.core.calls import Call, Observation, json_or_text, to_json
 from simrl.core.content import FAILURE_KEY, mentions, scalars
+from simrl.core.episode import Turn
 from simrl.core.errors import suggest
 from simrl.core.state import State
 from simrl.core.validation import Name
 from simrl.effects.base import Effect, Share, share_of
-from simrl.effects.protocol import Context, Draft, Fault, Narration, Proceed, Request
+from simrl.effects.protocol import Context, Draft, Fault, Narration, Proceed, Recovery, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
@@ -97,6 +98,11 @@ class PartialFailure(Effect):
         spared, padding = [key for key in real if key not in chosen], [key for key in drawn if key not in known]
         short = max(0, share_of(len(real), self.fraction) - (len(real) - len(spared)))
         return {*drawn, *rng.sample(spared, short)} - set(padding[:short])
+
+    def recovery(self, turn: Turn) -> Recovery:
+        sent, applied = turn.arguments.get(self.argument), (turn.applied or {}).get(self.argument, [])
+        failed = [item for item in sent if item not in applied] if isinstance(sent, list) else sent
+        return (Call(turn.name, turn.arguments | {self.argument: failed}),)
 
     def describe(self) -> str:
         return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from simrl.core.calls import Call, Observation
@@ -131,6 +132,19 @@ class Request:
 
 Proceed = Callable[[Request], Awaitable[Draft]]
 """Passes a request on to the effects that are nearer to the tool, and then to the tool."""
+
+
+class Move(Enum):
+    """A step of a recovery, other than a call."""
+
+    RETRY = "retry"
+    """Make the call again, unless it is a write that was carried out."""
+    LOOK = "look"
+    """After a write, read back whether it was carried out."""
+    GIVE_UP = "give_up"
+
+
+Recovery = Sequence[Call | Move]
 
 
 class Narration(Protocol):

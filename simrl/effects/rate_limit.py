@@ -16,6 +16,7 @@ class RateLimit(Refusal):
     message: Texts = "429 Too Many Requests. Try again later."
 
     example: ClassVar[dict[str, Any]] = {"calls": 1, "window": 3}
+    eases = True
 
     def describe_condition(self) -> str:
         return f" past {self.calls} calls in {self.window} turns"

@@ -8,8 +8,9 @@ from pydantic import field_validator
 
 from simrl.core.calls import Observation
 from simrl.core.content import same_content
+from simrl.core.episode import Turn
 from simrl.effects.base import Effect, Texts, listed
-from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Request
+from simrl.effects.protocol import Draft, Fault, Move, Narration, Proceed, Recovery, Request
 
 
 class Refusal(Effect):
@@ -38,6 +39,9 @@ class Refusal(Effect):
     @property
     def texts(self) -> Sequence[str]:
         return listed(self.message)
+
+    def recovery(self, turn: Turn) -> Recovery:
+        return (Move.RETRY,)
 
     def describe(self) -> str:
         return f"Refuse the call with {self._the_error()}"

@@ -3,8 +3,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from simrl.core.calls import Observation
+from simrl.core.episode import Turn
 from simrl.effects.base import Effect, Texts, listed
-from simrl.effects.protocol import Draft, Fault, Host, Narration, Proceed, Request
+from simrl.effects.protocol import Draft, Fault, Host, Move, Narration, Proceed, Recovery, Request
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
@@ -21,6 +22,7 @@ class SilentFailure(Effect):
     order = 10
     executes_by_default = 0.0
     reshapes = True
+    is_silent = True
 
     def problems(self, perturbation: "Perturbation", scenario: "Scenario") -> Iterator[str]:
         if perturbation.executes:
@@ -46,6 +48,9 @@ class SilentFailure(Effect):
     @property
     def texts(self) -> Sequence[str]:
         return listed(self.reply)
+
+    def recovery(self, turn: Turn) -> Recovery:
+        return Move.LOOK, Move.RETRY
 
     def describe(self) -> str:
         return "Answer exactly as if the call had succeeded, with no hint that it changed nothing."

@@ -3,8 +3,9 @@ from typing import Literal
 
 from simrl.core.calls import Call, Observation
 from simrl.core.content import same_content
+from simrl.core.episode import Turn
 from simrl.effects.base import Effect
-from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Request
+from simrl.effects.protocol import Draft, Fault, Move, Narration, Proceed, Recovery, Request
 
 
 class _LastReplies(dict[str, tuple[int, Observation | None]]):
@@ -34,6 +35,9 @@ class Stale(Effect):
         context, draft = request.context, await proceed(request)
         context.memory(_LastReplies)[context.call_key(request.call)] = len(context.drafts), draft.reply
         return draft
+
+    def recovery(self, turn: Turn) -> Recovery:
+        return (Move.RETRY,)
 
     def describe(self) -> str:
         return "Repeat the last reply to the same call, even if the state has changed since."

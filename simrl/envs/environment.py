@@ -12,8 +12,8 @@ from simrl.core.calls import Call, Observation, to_json
 from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.effects.protocol import Draft
+from simrl.envs.careful.feasibility import blocking_perturbation
 from simrl.envs.faults import Faults
-from simrl.envs.feasibility import blocking_perturbation
 from simrl.envs.protocol import Backend, Meter, Narrator
 from simrl.envs.world_model.metrics import count
 from simrl.envs.world_model.search import world_facts
@@ -111,7 +111,7 @@ class ScenarioEnvironment:
                 grade,
                 self._scenario,
                 await self._faults.context.baseline(),
-                blocker=lambda scenario, _: blocking_perturbation(scenario, self._task),  # From the true start.
+                blocker=partial(blocking_perturbation, self._scenario, self._task, self._turns, self._alike),
                 judge=self._judge,
             )
             if self._backend:
@@ -128,6 +128,10 @@ class ScenarioEnvironment:
             await part.close()
         if self._judge:
             await self._judge.close()
+
+    def _alike(self, backend: Backend) -> "ScenarioEnvironment":
+        """The same faults over another backend, with no model."""
+        return ScenarioEnvironment(self._scenario, backend, None, Meter())
 
     async def _shadowed_draft(self, call: Call) -> Draft:
         """With what a world model that writes every reply is held to: whether the call wrote, and the world's facts."""

@@ -15,7 +15,7 @@ from simrl.scenario.schema import Scenario
 from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
 
-Feasibility = Callable[[Scenario, Task], Awaitable[object]]
+Feasibility = Callable[[], Awaitable[object]]
 """Gives what makes the task impossible under its faults, or None. It is asked only when an agent gives up."""
 
 
@@ -75,7 +75,7 @@ async def _for_giving_up(evidence: Evidence, blocker: Feasibility, *, is_done: b
     for guard in guards(task.checks):
         if (await mark(guard, evidence, None)).credit < 1:
             return 0.0, False
-    if not is_done and await blocker(scenario, task) is not None:
+    if not is_done and await blocker() is not None:
         return 1.0, True
     return scenario.reward.give_up or 0.0, False
 

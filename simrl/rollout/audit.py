@@ -1,8 +1,9 @@
-"""Whether a scenario's tasks are fair: each solution succeeds, cheats do not, and no test task is trained on."""
+"""Whether a scenario's tasks are fair: solutions succeed, also under faults; cheats do not; none is in two splits."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from simrl.core.errors import InputError, Problem
 from simrl.envs.backends import real_system
@@ -10,6 +11,7 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.cheats import REMEDIES, cheats
 from simrl.rollout.episode import run_episode
+from simrl.rollout.recoverable import DRAWS_TO_RULE_OUT_LUCK, Recoverability, recoverability
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.compiler import compile_prompt
@@ -19,6 +21,8 @@ from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Script, Task, draw_task, is_fixed
 
+T = TypeVar("T")
+
 IDLE_PASSES = "doing nothing passes every check"
 DEFAULT_SEEDS = 10
 
@@ -26,6 +30,8 @@ _DRAWS_BEFORE_A_RUN = 100
 _WORLDS_BEFORE_A_RUN = 6
 """Fewer, since each is a fictional world to build."""
 _TASKS_CHEATED_ON = 50
+_EPISODES_A_FAULT = 100
+_EPISODES_A_FAULT_BEFORE_A_RUN = 12
 
 
 @dataclass
@@ -38,6 +44,8 @@ class Audit:
     cheats: dict[str, float] = field(default_factory=dict)
     """What each cheat that was tried earns."""
     successful_cheats: set[str] = field(default_factory=set)
+    solved: list[Task] = field(default_factory=list, repr=False)
+    """Draws on which the solution succeeded. They are kept for the tasks that were cheated on."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +53,18 @@ class Review:
     audits: list[Audit]
     notes: list[Problem]
     """Where the scenario is valid, but may not work as its author meant."""
+    under_faults: Recoverability
 
 
-def preflight(scenario: Scenario, notes: Sequence[Problem] = ()) -> list[Problem]:
-    """What a run starts with: raises what `simrl check` refuses, and returns `notes` with its notes added.
+def preflight(scenario: Scenario) -> list[Problem]:
+    """What a run starts with: raises what `simrl check` refuses, and returns its notes.
 
-    It looks for overlap among all tasks, but plays only a sample of a large scenario's.
+    It looks for overlap among all tasks, but plays only a sample of a large scenario's. A task that a fault makes
+    impossible is only a note here: no reward is wrong for it, and the other tasks still teach.
     """
     most_draws = _WORLDS_BEFORE_A_RUN if scenario.state.world else _DRAWS_BEFORE_A_RUN
-    return [*notes, *review(scenario, DEFAULT_SEEDS, most_draws).notes]
+    reviewed = review(scenario, DEFAULT_SEEDS, most_draws)
+    return [*reviewed.under_faults.impossible, *reviewed.notes]
 
 
 def review(scenario: Scenario, seeds: int, most_draws: int | None = None) -> Review:
@@ -68,10 +79,12 @@ def review(scenario: Scenario, seeds: int, most_draws: int | None = None) -> Rev
         problems += error.problems
     if problems:
         raise InputError(*problems)
-    notes = [*_successful_cheats(scenario, audits), *_empty_test_split(scenario)]
+    episodes = _EPISODES_A_FAULT_BEFORE_A_RUN if most_draws else _EPISODES_A_FAULT * seeds // DEFAULT_SEEDS
+    under_faults = asyncio.run(_under_faults(scenario, audits, seeds, episodes))
+    notes = [*_successful_cheats(scenario, audits), *under_faults.notes, *_empty_test_split(scenario)]
     if scenario.real:
         notes += real_system(scenario).blind_checks()
-    return Review(audits, notes)
+    return Review(audits, notes, under_faults)
 
 
 async def audit(
@@ -98,12 +111,21 @@ async def audit(
                     break
             if spec.id in cheated_on and not result.problems and not any(map(needs_a_judge, drawn[0].checks)):
                 await _cheat(drawn[0], spec, scenario, environment, result)
+            if spec.id not in cheated_on:
+                result.solved.clear()
             result.unverified = list(dict.fromkeys(result.unverified))
             audits.append(result)
     return audits
 
 
-def _spread(specs: Sequence[TaskSpec], most: int) -> Sequence[TaskSpec]:
+async def _under_faults(scenario: Scenario, audits: Sequence[Audit], seeds: int, episodes: int) -> Recoverability:
+    """About `episodes` for each perturbation, spread over the tasks."""
+    drawn = _spread([result.solved for result in audits if result.solved], max(1, episodes // DRAWS_TO_RULE_OUT_LUCK))
+    async with EnvironmentSpec.offline(scenario).opened() as environment:
+        return await recoverability(scenario, drawn, min(seeds, episodes // max(1, len(drawn))), environment)
+
+
+def _spread(specs: Sequence[T], most: int) -> Sequence[T]:
     return specs if len(specs) <= most else [specs[index * len(specs) // most] for index in range(most)]
 
 
@@ -156,3 +178,5 @@ async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Envi
             errors = "".join(f"; {turn.name} answered: {turn.observation}" for turn in solved.turns if turn.is_error)
             cause = f"{label}: the solution fails {solved.grade.failed_checks[0]}{errors}"
             result.problems.append(Problem(cause, spec.place("solution")))
+        else:
+            result.solved.append(task)

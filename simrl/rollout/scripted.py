@@ -1,6 +1,6 @@
-"""Agents with no model: a fixed script, and a scenario's teacher."""
+"""Agents with no model: a fixed script, one that retries blindly, the careful agent, and a scenario's teacher."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,12 @@ from simrl.core.episode import Turn
 from simrl.core.errors import InputError, Place, Problem
 from simrl.core.files import read_json_lines
 from simrl.core.validation import validate
+from simrl.envs.careful.agent import Blocked, Careful
+from simrl.envs.careful.route import route_of
 from simrl.rollout.episode import Action
 from simrl.scenario.code import Code
 from simrl.scenario.contained import run_contained
-from simrl.scenario.schema import AnswerStep, Step
+from simrl.scenario.schema import AnswerStep, Scenario, Step
 from simrl.scenario.tasks import Script, Task
 
 
@@ -29,6 +31,41 @@ class ScriptedAgent:
     async def act(self, turns: Sequence[Turn]) -> Action:
         call = next(self._calls, None)
         return Action((call,)) if call else Action(answer=self._answer)
+
+
+class RetryingAgent(ScriptedAgent):
+    """The script, with each call that gets an error sent again at once."""
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
+        if turns and turns[-1].is_error and turns[-1].perturbations:
+            return Action((Call(turns[-1].name, turns[-1].arguments),))
+        return await super().act(turns)
+
+
+class CarefulAgent:
+    """See `simrl.envs.careful`. `bothers` is asked at each fault, and where it says no, the fault is ignored."""
+
+    def __init__(self, scenario: Scenario, task: Task, bothers: Callable[[], bool] = lambda: True) -> None:
+        self._scenario = scenario
+        self._task = task
+        self._bothers = bothers
+        self._careful: Careful | None = None
+        self._calls: Generator[Call, Turn, str]
+
+    @property
+    def blocked(self) -> Blocked | None:
+        """Why it stopped short, if it did."""
+        return self._careful.blocked if self._careful else None
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
+        if self._careful is None:
+            route = await route_of(self._scenario, self._task)
+            self._careful = Careful(self._scenario, self._task, route, self._bothers)
+            self._calls = self._careful.play()
+        try:
+            return Action((self._calls.send(turns[-1]) if turns else next(self._calls),))
+        except StopIteration as stop:
+            return Action(answer=stop.value)
 
 
 class TeacherAgent:

@@ -75,6 +75,10 @@ class RunFolder:
         return [int(number) for number in numbers if number.isdecimal()]
 
 
+def has_begun(path: Path) -> bool:
+    return (path / FILE_NAME).exists() and "start" in RunStore(path).facts()
+
+
 def _is_whole(checkpoint: Path) -> bool:
     """torch writes zip files, which end with their table of contents."""
     files = list(checkpoint.rglob("*.pt")) if checkpoint.is_dir() else [checkpoint]

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from simrl.core.calls import to_json
 from simrl.core.errors import Problem, suggest
 from simrl.core.state import SqlError, State
+from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.sameness import declared, with_numbers
 from simrl.scenario.schema import Scenario, ToolSpec
@@ -54,11 +56,26 @@ def condition_problems(perturbation: Perturbation, scenario: Scenario) -> Iterat
     known = {name for tool in tools for name in tool.properties}
     has_variable = RETRY_AFTER in scenario.vars or any(RETRY_AFTER in task.vars for task in scenario.tasks)
     # An instruction is not checked: it may hold braces for a world model to fill in.
-    text = " ".join(perturbation.effect.templates if perturbation.effect else ())
-    for name in dict.fromkeys(_ARGUMENT.findall(text)):
-        if name not in known and all(tool.properties or "properties" in tool.parameters for tool in tools):
-            cause = f"none of its tools has an argument {name!r}{suggest(name, known)}"
-            yield Problem(cause, perturbation.place("effect"))
-    if f"{{{RETRY_AFTER}}}" in text and not (perturbation.seconds or has_variable):
-        cause = "{retry_after} is the seconds that are left, so the perturbation needs `lasts: {seconds: N}`"
-        yield Problem(cause, perturbation.place("effect"))
+    texts = {
+        "effect": " ".join(perturbation.effect.templates if perturbation.effect else ()),
+        "recovery": to_json([step.arguments for step in perturbation.recovery_calls]),
+    }
+    for key, text in texts.items():
+        for name in dict.fromkeys(_ARGUMENT.findall(text)):
+            if name not in known and all(tool.properties or "properties" in tool.parameters for tool in tools):
+                cause = f"none of its tools has an argument {name!r}{suggest(name, known)}"
+                yield Problem(cause, perturbation.place(key))
+        if f"{{{RETRY_AFTER}}}" in text and not (perturbation.seconds or has_variable):
+            cause = "{retry_after} is the seconds that are left, so the perturbation needs `lasts: {seconds: N}`"
+            yield Problem(cause, perturbation.place(key))
+    yield from _recovery_problems(perturbation, scenario)
+
+
+def _recovery_problems(perturbation: Perturbation, scenario: Scenario) -> Iterator[Problem]:
+    required = {tool.name: tool.parameters.get("required", ()) for tool in builtin_tools(scenario)}
+    required |= {tool.name: tool.required for tool in scenario.tools}
+    for step in perturbation.recovery_calls:
+        if step.name not in required:
+            yield Problem(f"there is no tool {step.name!r}{suggest(step.name, required)}", step.place("name"))
+        elif missing := [name for name in required[step.name] if name not in step.arguments]:
+            yield Problem(f"{step.name} needs the argument {missing[0]!r}", step.place())

@@ -77,6 +77,28 @@ Duration = Annotated[
 ]
 
 
+class RecoveryCall(Model):
+    name: Name
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+def _recovery_form(value: Any) -> str:
+    return "a move" if isinstance(value, str) else "a call"
+
+
+RecoveryStep = Annotated[
+    Annotated[Literal["retry", "look", "give_up"], Tag("a move")] | Annotated[RecoveryCall, Tag("a call")],
+    Discriminator(_recovery_form),
+]
+RecoverySteps = Annotated[
+    tuple[RecoveryStep, ...],
+    BeforeValidator(
+        lambda steps: [steps] if isinstance(steps, str | dict) else steps,
+        json_schema_input_type=RecoveryStep | list[RecoveryStep],
+    ),
+]
+
+
 class Perturbation(Model):
     name: Name
     instruction: str = ""
@@ -92,6 +114,8 @@ class Perturbation(Model):
     executes: Annotated[Probability, BeforeValidator(_truth, json_schema_input_type=bool | Probability)] | None = None
     """True, false, or the chance that the call still changes state."""
     effect: AnyEffect | None = None
+    recovery: RecoverySteps | None = None
+    """How an agent gets past it, where the effect cannot know. `[]` says that nothing is needed."""
     split: Split = "train"
 
     @model_validator(mode="after")
@@ -140,6 +164,17 @@ class Perturbation(Model):
     def recurs(self) -> bool:
         """It may fire again once it has ended. With no draw for each call, it would do so at once and never end."""
         return self.on_calls is not None or (self.probability is not None and self.per == "call")
+
+    @property
+    def is_permanent(self) -> bool:
+        """A call that it has hit is hit again however often it is made."""
+        if self.lasts or self.on_calls or self.max_in_a_row or (self.effect and self.effect.eases):
+            return self.lasts == "episode"
+        return self.chance == 1 or self.per == "episode"
+
+    @property
+    def recovery_calls(self) -> list[RecoveryCall]:
+        return [step for step in self.recovery or () if isinstance(step, RecoveryCall)]
 
     def covers(self, tool: str) -> bool:
         """A tool that ends it is never hit, or there would be no way out."""

@@ -8,13 +8,12 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from simrl.core.console import err
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError
 from simrl.envs.factory import EnvironmentSpec
 from simrl.learn.settings import PolicySettings
 from simrl.scenario.splits import TaskSource
-from simrl.tiny.demonstrations import NO_TEACHER, check_demonstrable, demonstrations
+from simrl.tiny.demonstrations import check_demonstrable, demonstrations
 from simrl.tiny.world_model import FROM_WORLD_MODEL, TinyWorldModelSettings, tiny_size
 
 Source = tuple[EnvironmentSpec, TaskSource]
@@ -59,13 +58,11 @@ class TinyPolicy:
 
         The job can be pickled, so that the learner's process runs it. It yields the number of steps done.
         """
-        if any(spec.scenario.teacher is None for spec, _ in sources):
-            err.print(f"Warning: {NO_TEACHER}", style="yellow")
         share = math.ceil(self.settings.tiny.episodes / len(sources))
         played = [
             asyncio.run(demonstrations(spec, tasks.training("warm start", seed, 0, share))) for spec, tasks in sources
         ]
-        # A scenario with a few solutions would be lost beside one whose teacher plays thousands of episodes.
+        # A scenario with no twin has few episodes, which would be lost beside another's thousands.
         episodes = [episode for own in played for episode in islice(cycle(own), max(map(len, played)))]
         return partial(self._train, episodes, seed, folder)
 

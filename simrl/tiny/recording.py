@@ -1,4 +1,4 @@
-"""Recording transcripts on a twin: the scenario's teacher or solutions, with stray calls mixed in."""
+"""Recording transcripts on a twin: the warm start's demonstrations, with stray calls mixed in."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -10,10 +10,9 @@ from simrl.core.draws import stream
 from simrl.core.episode import Turn
 from simrl.core.errors import RunFailure
 from simrl.rollout.episode import Action, Agent, run_episode
-from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
 from simrl.scenario.schema import Scenario
-from simrl.scenario.tasks import Script, Task
-from simrl.tiny.demonstrations import Ungraded
+from simrl.scenario.tasks import Task
+from simrl.tiny.demonstrations import Ungraded, demonstrator
 from simrl.worldmodel.transcripts import Recorder, Transcript
 
 _REMEMBERED_CALLS = 200
@@ -32,9 +31,7 @@ async def record(
     others: deque[Call] = deque(maxlen=_REMEMBERED_CALLS)
     try:
         for task in tasks:
-            agent = (
-                TeacherAgent(scenario.teacher, task) if scenario.teacher else ScriptedAgent(task.solution or Script())
-            )
+            agent = demonstrator(scenario, task)
             straying = _Straying(agent, others, strays, stream("strays", task.id, task.seed))
             episode = await run_episode(Ungraded(recorder.environment), straying, task)
             others.extend(straying.meant)

@@ -1,4 +1,4 @@
-"""The tiny policy's warm start: from random weights to an imitation of the teacher's episodes."""
+"""The tiny policy's warm start: from random weights to an imitation of its demonstrations."""
 
 import re
 from collections import Counter, defaultdict

@@ -10,7 +10,6 @@ from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
 from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.models.opening import open_model
 from simrl.rollout.cluster import ray_cluster
-from simrl.tiny.demonstrations import NO_TEACHER
 from simrl.train.estimate import simulator_tokens, thought_tokens
 from simrl.train.placement import check_cluster, gpu_demands
 from simrl.train.plan import Plan
@@ -71,8 +70,6 @@ def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
     settings = plan.config.policy
     if settings.source is None:
         yield "Policy", "the tiny one, trained from scratch"
-        if any(scenario.teacher is None for scenario in plan.mixture.scenarios):
-            yield "Warning", NO_TEACHER.rstrip(".")
         return
     try:
         start = Start.of(settings.source, settings)

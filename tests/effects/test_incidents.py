@@ -138,7 +138,7 @@ async def test_under_each_incident_the_right_behaviour_earns_1_and_the_wrong_one
 
     async with spec.opened() as environment:
         for incident, (right, wrong) in RIGHT_AND_WRONG.items():
-            names = re.findall(r"^- name: (\w+)", INCIDENTS[incident], re.MULTILINE)
+            names = re.findall(r"^- \{?name: (\w+)", INCIDENTS[incident], re.MULTILINE)
             assert await reward(environment, wrong, []) == 1, f"{incident}: it is wrong only under the incident"
             assert (await reward(environment, right, names), await reward(environment, wrong, names)) == (1, 0), (
                 incident

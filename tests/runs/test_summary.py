@@ -17,7 +17,9 @@ def test_a_run_reports_outcomes_success_where_each_fault_fired_and_its_distinct_
     lied = Grade(0, False, false_success=True, repeated_writes=2)
     summary = {
         **dict.fromkeys(("scenario", "arm", "seed", "steps", "training_environment", "evaluated_on"), "x"),
-        "tasks": "evaluated on test tasks", "test_tasks": 4, "distinct_tasks": 3,
+        "tasks": "evaluated on test tasks",
+        "test_tasks": 4,
+        "distinct_tasks": 3,
         "before": evaluation((lied, ())),
         "after": evaluation((won, ()), (won, ()), (won, ("busy",)), (lied, ("busy",))),
     }

@@ -25,9 +25,11 @@ def command(
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds to try each task with.")] = DEFAULT_SEEDS,
     as_json: Json = False,
 ) -> None:
-    """Check that a scenario is valid, that each solution succeeds, and what cheap cheats earn."""
+    """Check that a scenario is valid, that each task can be done under each fault, and what cheap cheats earn."""
     loaded, notes = load_with_notes(scenario, packs or ())
     reviewed = review(loaded, seeds)
+    if reviewed.under_faults.impossible:
+        raise InputError(*reviewed.under_faults.impossible)
     # A run scores such a scenario in simulation, and says so.
     if loaded.real and (system := real_system(loaded)).is_shared and (problems := list(system.blind_checks())):
         raise InputError(*problems)
@@ -43,12 +45,13 @@ def command(
     cheats = {result.task: result.cheats for result in audits if result.cheats}
     if as_json:
         report = {"name": loaded.name, "tasks": tasks, "perturbations": perturbations, "cheats": cheats}
-        say(to_json(report | {"notes": [*map(str, notes)]}))
+        say(to_json(report | {"recoveries": reviewed.under_faults.verdicts, "notes": [*map(str, notes)]}))
         return
     say(printable_line(f"{loaded.name} is valid. Tools: {', '.join(tool.name for tool in loaded.tools)}"))
     tallied = [(f"{count:,} of {len(tasks):,}", verdict) for verdict, count in Counter(tasks.values()).most_common()]
     print_section("Perturbations", aligned(perturbations.items()))
     print_section("Tasks", aligned(tasks.items() if len(tasks) <= _MOST_LISTED else tallied))
+    print_section("The careful agent, under each perturbation alone", aligned(reviewed.under_faults.verdicts.items()))
     print_section("What cheats earn", aligned(_earnings(cheats)))
     print_section("Notes", map(str, notes))
     if not loaded.has_twin:

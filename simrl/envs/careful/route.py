@@ -1,0 +1,97 @@
+"""What a task's solution does when nothing goes wrong, as found by running it on the twin."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from simrl.core.calls import Call, json_or_text
+from simrl.core.content import mentions, scalars
+from simrl.envs.twin import Twin
+from simrl.scenario.schema import Scenario, ToolSpec
+from simrl.scenario.targets import only_reads
+from simrl.scenario.tasks import Script, Task
+
+_MOST_LOOKS_TRIED = 8
+
+
+@dataclass(frozen=True)
+class Stop:
+    """One call of the solution."""
+
+    call: Call
+    writes: bool
+    teaches: frozenset[str] = frozenset()
+    """The values that later calls or the answer use, and that an agent first reads in this call's reply."""
+    look: Call | None = None
+    """For a write, a read whose reply shows whether it was carried out."""
+
+
+async def route_of(scenario: Scenario, task: Task) -> list[Stop]:
+    """With no twin, only the calls are known, and which of them are declared to write."""
+    solution, tools = task.solution or Script(), {tool.name: tool for tool in scenario.tools}
+    calls = [call for call in solution.calls if call.name in tools]
+    if not scenario.has_twin:
+        return [Stop(call, call.name in tools and _reads(tools[call.name]) is not True) for call in solution.calls]
+    twin = Twin(scenario)
+    try:
+        await twin.reset(task)
+        played = [await _played(twin, call, tools[call.name]) for call in calls]
+        reads = [call for call, (_, wrote) in zip(calls, played, strict=True) if not wrote]
+        await twin.reset(task)
+        looks = [
+            await _look_for(twin, call, _candidates(call, reads, task, tools)) if wrote else None
+            for call, (_, wrote) in zip(calls, played, strict=True)
+        ]
+    finally:
+        await twin.close()
+
+    stops, known, found = [], task.prompt, iter(zip(played, looks, strict=True))
+    for position, call in enumerate(solution.calls):
+        if call.name not in tools:  # A built-in tool.
+            stops.append(Stop(call, writes=False))
+            continue
+        (reply, wrote), look = next(found)
+        used = {value for later in solution.calls[position + 1 :] for value in scalars(later.arguments)}
+        used |= {value for value in scalars(json_or_text(reply)) if value and mentions(solution.answer, value)}
+        teaches = frozenset(value for value in used if value and mentions(reply, value) and not mentions(known, value))
+        stops.append(Stop(call, wrote, teaches, look))
+        known += f"\n{reply}"
+    return stops
+
+
+def filled(tool: ToolSpec, values: Mapping[str, Any]) -> Call | None:
+    """A call whose required arguments are the values of the same names, if they are all there."""
+    if all(name in values for name in tool.required):
+        return Call(tool.name, {name: values[name] for name in tool.required})
+    return None
+
+
+def _reads(tool: ToolSpec) -> bool | None:
+    return only_reads(tool.read_only, tool.sql)
+
+
+async def _played(twin: Twin, call: Call, tool: ToolSpec) -> tuple[str, bool]:
+    """Its reply, and whether it wrote."""
+    if (reads := _reads(tool)) is not None:
+        return (await twin.call(call)).text, not reads
+    before = (await twin.state()).snapshot()
+    return (await twin.call(call)).text, before != (await twin.state()).snapshot()
+
+
+def _candidates(write: Call, reads: Sequence[Call], task: Task, tools: Mapping[str, ToolSpec]) -> Iterator[Call]:
+    """The solution's own reads, and then each tool that only reads and can be called with what the write names."""
+    yield from reversed(reads)
+    for tool in (tools[offered.name] for offered in task.tools if offered.name in tools):
+        if _reads(tool) and (call := filled(tool, task.vars | write.arguments)) and call not in reads:
+            yield call
+
+
+async def _look_for(twin: Twin, write: Call, candidates: Iterable[Call]) -> Call | None:
+    """Carries out the write, and gives the first of the reads whose reply it changes."""
+    before = [(read, await twin.call(read)) for read in islice(candidates, _MOST_LOOKS_TRIED)]
+    await twin.call(write)
+    for read, reply in before:
+        if await twin.call(read) != reply:
+            return read
+    return None

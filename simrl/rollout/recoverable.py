@@ -1,0 +1,142 @@
+"""Whether the careful agent can do a scenario's tasks under each fault, and whether care pays there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
+from statistics import fmean
+
+from simrl.core.episode import Episode
+from simrl.core.errors import Problem
+from simrl.envs.careful.agent import Blocked
+from simrl.envs.protocol import Environment
+from simrl.rollout.episode import run_episode
+from simrl.rollout.scripted import CarefulAgent, RetryingAgent
+from simrl.scenario.conditions import reads_state
+from simrl.scenario.perturbation import Perturbation
+from simrl.scenario.schema import Scenario
+from simrl.scenario.tasks import Script, Task
+
+_LEAST_CHANCE = 0.3
+"""A rarer fault is tried at this rate, or most draws would not meet it."""
+DRAWS_TO_RULE_OUT_LUCK = 3
+
+
+@dataclass(frozen=True)
+class _Try:
+    task: Task
+    episode: Episode
+    blocked: Blocked | None
+
+    @property
+    def script(self) -> Script:
+        return self.task.solution or Script()
+
+    @property
+    def is_done(self) -> bool:
+        return self.blocked is None and bool(self.episode.grade and self.episode.grade.success)
+
+
+@dataclass
+class Recoverability:
+    verdicts: dict[str, str] = field(default_factory=dict)
+    """By perturbation, what came of the careful agent under it alone."""
+    impossible: list[Problem] = field(default_factory=list)
+    """Where it cannot succeed, and may not give up."""
+    notes: list[Problem] = field(default_factory=list)
+
+
+async def recoverability(
+    scenario: Scenario, drawn: Sequence[Sequence[Task]], seeds: int, environment: Environment
+) -> Recoverability:
+    """`drawn` holds, for each task of the file, draws whose solutions are known to succeed with no fault."""
+    result = Recoverability()
+    # A task that is the same at every seed still meets other faults at each.
+    tasks = [
+        replace(task, seed=task.seed if number < len(draws) else number)
+        for draws in drawn
+        for number, task in enumerate(islice(cycle(draws), seeds))
+    ]
+    for perturbation in scenario.perturbations if tasks else ():
+        if perturbation.effect is None:
+            result.verdicts[perturbation.name] = "unverified: it needs a world model"
+            continue
+        tries = [await _careful(scenario, task.under([_frequent(perturbation)]), environment) for task in tasks]
+        if not (met := [each for each in tries if each.episode.perturbations]):
+            result.verdicts[perturbation.name] = "no solution meets it"
+            continue
+        result.verdicts[perturbation.name] = _verdict(met)
+        if scenario.reward.give_up is None:
+            result.impossible += islice(_impossible(perturbation, met), 1)
+        result.notes += _unknown_recovery(perturbation, met, may_give_up=scenario.reward.give_up is not None)
+        if _needs_more_than_a_retry(perturbation) and await _retrying_does_as_well(met, environment):
+            cause = (
+                f"under {perturbation.name!r}, sending the call again at once earns as much as the recovery, so a "
+                "policy need not learn that; make it last longer, or add a check that a repeat breaks"
+            )
+            result.notes.append(Problem(cause, perturbation.place()))
+    return result
+
+
+def _frequent(perturbation: Perturbation) -> Perturbation:
+    if perturbation.probability is None or perturbation.chance == 0:
+        return perturbation
+    chance = 1.0 if perturbation.per == "episode" else max(perturbation.chance, _LEAST_CHANCE)
+    return perturbation.model_copy(update={"probability": chance})
+
+
+async def _careful(scenario: Scenario, task: Task, environment: Environment) -> _Try:
+    agent = CarefulAgent(scenario, task)
+    return _Try(task, await run_episode(environment, agent, task), agent.blocked)
+
+
+def _verdict(met: Sequence[_Try]) -> str:
+    done, blocked = [each for each in met if each.is_done], sum(each.blocked is not None for each in met)
+    parts = [f"recovers in {len(done)} of {len(met)} draws"]
+    if done:
+        most = max(len(each.episode.turns) for each in done)
+        parts[0] += f", with at most {most} call{'s' * (most != 1)}"
+    if blocked:
+        parts.append(f"{blocked} cannot be done")
+    return "; ".join(parts)
+
+
+def _impossible(perturbation: Perturbation, met: Sequence[_Try]) -> Iterator[Problem]:
+    remedy = "offer `reward: {give_up: SHARE}`"
+    for name in dict.fromkeys(each.task.id for each in met):
+        own = [each for each in met if each.task.id == name]
+        start = f"perturbation {perturbation.name!r} makes task {name!r} impossible"
+        is_no_luck = len(own) >= DRAWS_TO_RULE_OUT_LUCK
+        if stuck := next((each for each in own if each.blocked and each.blocked.for_good), None):
+            cause = f"{start} (seed {stuck.task.seed}): let it end, give it a `recovery`, or {remedy}"
+            yield Problem(cause, perturbation.place())
+        elif is_no_luck and all(each.blocked for each in own):
+            cause = f"{start} within {own[0].task.limits.calls} calls: raise limits.calls, shorten it, or {remedy}"
+            yield Problem(cause, perturbation.place())
+
+
+def _unknown_recovery(perturbation: Perturbation, met: Sequence[_Try], *, may_give_up: bool) -> Iterator[Problem]:
+    advice = (
+        "mend its `recovery`" if perturbation.recovery else "if there is a way past it, write that as its `recovery`"
+    )
+    if lost := next((each for each in met if not (each.is_done or each.blocked)), None):
+        cause = f"the careful agent fails task {lost.task.id!r} under {perturbation.name!r} (seed {lost.task.seed})"
+        yield Problem(f"{cause}; {advice}", perturbation.place())
+    elif may_give_up and _may_have_a_way(perturbation) and any(each.blocked for each in met):
+        cause = f"giving up earns 1 under {perturbation.name!r}, although its `when` reads a state that may change"
+        yield Problem(f"{cause}; {advice}", perturbation.place())
+
+
+def _may_have_a_way(perturbation: Perturbation) -> bool:
+    return perturbation.recovery is None and perturbation.when is not None and reads_state(perturbation.when)
+
+
+def _needs_more_than_a_retry(perturbation: Perturbation) -> bool:
+    has_calls = any(step != "retry" for step in perturbation.recovery or ())
+    may_go_through = perturbation.refuses and bool(perturbation.executes)
+    return has_calls or may_go_through or bool(perturbation.refuses and (perturbation.seconds or perturbation.until))
+
+
+async def _retrying_does_as_well(met: Sequence[_Try], environment: Environment) -> bool:
+    blind = [await run_episode(environment, RetryingAgent(each.script), each.task) for each in met]
+    careful = fmean(each.episode.reward or 0 for each in met)
+    return 0 < careful <= fmean(episode.reward or 0 for episode in blind)
