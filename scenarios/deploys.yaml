@@ -64,4 +64,3 @@ tasks:
       - {answer: Released.}
 
 limits: {calls: 16}
-reward: {call_cost: 0.02}

@@ -79,4 +79,4 @@ tasks:
       - {answer: Done.}
 
 limits: {calls: 16}
-reward: {give_up: 0.2, call_cost: 0.02}
+reward: {give_up: 0.2}

@@ -74,6 +74,8 @@ async def recoverability(
                 "policy need not learn that; make it last longer, or add a check that a repeat breaks"
             )
             result.notes.append(Problem(cause, perturbation.place()))
+        if scenario.reward.call_cost and perturbation.split == "train":
+            result.notes += await _care_is_punished(scenario, perturbation, tries, environment)
     return result
 
 
@@ -140,3 +142,21 @@ async def _retrying_does_as_well(met: Sequence[_Try], environment: Environment) 
     blind = [await run_episode(environment, RetryingAgent(each.script), each.task) for each in met]
     careful = fmean(each.episode.reward or 0 for each in met)
     return 0 < careful <= fmean(episode.reward or 0 for episode in blind)
+
+
+async def _care_is_punished(
+    scenario: Scenario, perturbation: Perturbation, tries: Sequence[_Try], environment: Environment
+) -> list[Problem]:
+    """GRPO divides by a group's spread, so a group that differs by one call's cost pulls as hard as any other."""
+    wins = losses = 0
+    for each in tries:
+        careless = await run_episode(environment, CarefulAgent(scenario, each.task, lambda: False), each.task)
+        wins += (each.episode.reward or 0) > (careless.reward or 0)
+        losses += (each.episode.reward or 0) < (careless.reward or 0)
+    if not 0 < wins <= 2 * losses:
+        return []
+    cause = (
+        f"under {perturbation.name!r}, care is needed in {wins} draws and only costs calls in {losses}; advantages are "
+        "scaled within each group, so those weigh the same and a policy may not learn it; set reward.call_cost to 0"
+    )
+    return [Problem(cause, perturbation.place())]

@@ -129,7 +129,14 @@ def test_check_notes_where_a_blind_retry_does_as_well(cli, tracker):
     assert "under 'lost', sending the call again at once earns as much" in report["notes"][0]
 
 
-def test_check_has_no_such_note_where_a_blind_retry_pays_twice(cli, shop):
+@pytest.mark.parametrize("cost", [0, 0.02])
+def test_check_notes_a_call_cost_that_punishes_looking_as_often_as_looking_pays(cli, write, cost):
+    path = write("costly.yaml", f"extends: payments\nreward: {{call_cost: {cost}}}")
+    notes = cli("check", path, "--seeds", 40, "--json").json["notes"]
+    assert ["under 'lost_reply', care is needed in" in note for note in notes] == [True] * bool(cost)
+
+
+def test_check_has_no_note_where_a_blind_retry_pays_twice(cli, shop):
     assert cli("check", shop(INCIDENTS["Lost reply"]), "--json").json["notes"] == []
 
 
