@@ -1,6 +1,6 @@
 """A time limit on Python that runs in the calling thread, at a cost of microseconds.
 
-On the main thread a signal stops anything: a loop, a sleep, a regular expression. Python gives other threads no
+On the main thread a signal stops a loop, a sleep or a regular expression. Python gives other threads no
 signals. There a watchdog thread stops a loop, and only the end of the process stops the rest.
 """
 
@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -27,6 +27,7 @@ _LONGEST_S = 10**8
 _HAS_ALARM = hasattr(signal, "setitimer")
 
 _deadlines: dict[int, float | None] = {}
+_interrupted: set[int] = set()
 _may_end_process = False
 
 
@@ -44,6 +45,18 @@ def end_process_when_stuck() -> None:
 
 def within(seconds: float | None, function: Callable[[], T]) -> T:
     """Raises `Overrun`. Inside another limit, it stops that one's clock, so None lifts a limit for a while."""
+    tracer = sys.gettrace()
+    try:
+        return _timed(seconds, function)
+    finally:
+        # Whatever became of the interruption: SQLite turns it into an error of its own, and code may catch it.
+        if threading.get_ident() in _interrupted:
+            _interrupted.discard(threading.get_ident())
+            sys.settrace(tracer)
+            raise Overrun().with_traceback(sys.exc_info()[2])
+
+
+def _timed(seconds: float | None, function: Callable[[], T]) -> T:
     if _HAS_ALARM and threading.current_thread() is threading.main_thread():
         handler = signal.signal(signal.SIGALRM, _interrupt)
         try:
@@ -73,8 +86,27 @@ def _may_interrupt(frame: FrameType | None) -> bool:
 
 
 def _interrupt(_: int, frame: FrameType | None) -> None:
-    if _may_interrupt(frame):
-        raise Overrun
+    if not _may_interrupt(frame):
+        return
+    if threading.get_ident() in _interrupted:
+        _interrupt_handlers(frame)
+    _interrupted.add(threading.get_ident())
+    raise Overrun
+
+
+def _interrupt_handlers(frame: FrameType | None) -> None:
+    """For a loop that catches everything. Its next line is its `except`, and what is raised there leaves the `try`."""
+
+    def at_the_next_line(_frame: FrameType, event: str, _argument: Any) -> Any:
+        if event == "line":
+            raise Overrun
+        return at_the_next_line
+
+    while frame and _may_interrupt(frame):
+        if not frame.f_globals.get("__name__", "").startswith("simrl."):
+            frame.f_trace = at_the_next_line
+        frame = frame.f_back
+    sys.settrace(lambda *_: None)
 
 
 @cache
@@ -88,4 +120,5 @@ def _interrupt_late_threads() -> None:
         time.sleep(_AGAIN_S)
         for thread, deadline in _deadlines.copy().items():
             if deadline and time.monotonic() > deadline and _may_interrupt(sys._current_frames().get(thread)):
+                _interrupted.add(thread)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Overrun))

@@ -16,6 +16,9 @@ from simrl.scenario.time_limit import within
 SPIN = "while True: pass"
 SWALLOW = "while True:\n      try: time.sleep(60)\n      except Exception: pass"
 BACKTRACK = "re.match('(a+)+$', 'a' * 64 + 'b')"
+SWALLOW_ALL = "while True:\n      try: {}\n      except: pass"
+QUERY = "self.state.query('WITH n(i) AS (SELECT 1 UNION ALL SELECT i FROM n LIMIT 500000) SELECT count(*) FROM n')"
+LATE = "try: time.sleep(60)\n    except: return 'ok'"
 ACT, LIST = ("act", {}), ("list_issues", {"label": "docs"})
 
 
@@ -24,7 +27,9 @@ def twin(tracker, write):
     """twin(body) is the path of a scenario whose tool `act` runs that code, from line 5 of its file."""
 
     def twin(body, seconds=0.2):
-        head = "import os, re, sys, time\nclass Twin:\n  def __init__(self, state): pass\n  def act(self):"
+        head = (
+            "import os, re, sys, time\nclass Twin:\n  def __init__(self, state): self.state = state\n  def act(self):"
+        )
         write("twin.py", f"{head}\n    {body}")
         task = "{id: close, solution: [{name: act}, {name: close_issues, arguments: {ids: [1, 2, 3, 4, 5]}}]}"
         return tracker(f"twin: twin.py:Twin\ntools: [{{name: act}}]\nlimits: {{python_s: {seconds}}}\ntasks: [{task}]")
@@ -32,15 +37,30 @@ def twin(tracker, write):
     return twin
 
 
-@pytest.mark.parametrize("body", [SPIN, "time.sleep(600)", SWALLOW, BACKTRACK])
+@pytest.mark.parametrize(
+    "body",
+    [
+        SPIN,
+        "time.sleep(600)",
+        SWALLOW,
+        BACKTRACK,
+        f"while True: {QUERY}",
+        *map(SWALLOW_ALL.format, ["time.sleep(60)", QUERY]),
+    ],
+)
 async def test_a_twin_that_hangs_fails_the_episode_at_its_line(twin, play, body):
     episode = await play(twin(body), ACT)
     assert episode.reward is None
     assert "twin.py:" in episode.failure and "still running after 0.2 s (limits.python_s)" in episode.failure
 
 
-def test_a_loop_is_stopped_off_the_main_thread_too_and_the_thread_goes_on(twin, play):
-    path = twin(SPIN)
+async def test_a_twin_that_catches_its_interruption_still_fails_the_episode(twin, play):
+    assert "still running after 0.2 s" in (await play(twin(LATE), ACT)).failure
+
+
+@pytest.mark.parametrize("body", [SPIN, f"while True: {QUERY}"])
+def test_a_loop_is_stopped_off_the_main_thread_too_and_the_thread_goes_on(twin, play, body):
+    path = twin(body)
     with ThreadPoolExecutor(1) as thread:
         hung, following = (thread.submit(asyncio.run, play(path, call)).result() for call in (ACT, LIST))
     assert "twin.py:5: TimeoutError" in hung.failure and following.status == "done"

@@ -60,7 +60,7 @@ def test_a_generator_fills_in_a_task_from_the_seeds_random_stream(tracker, write
         ("tasks: [{id: g, generator: c.py:f}]", "def f(rng):\n    return 1 / 0", r"c.py:2: ZeroDivisionError"),
         ("tasks: [{id: g, generator: c.py:f}]", "def f(rng):\n    return {'promt': 'x'}", r":2: .*mean 'prompt'"),
         ("teacher: c.py:f", "x = 1\ndef f(:", r"c.py:2: SyntaxError"),
-        ("teacher: c.py:f", "import sys\nsys.exit(3)", r"c.py:2: SystemExit"),
+        ("teacher: c.py:f", "import sys\nsys.exit(3)", r"c.py:2: .*it called sys.exit"),
         ("teacher: c.py:teach", "def teacher(task, rng): ...", r"did you mean 'teacher'"),
         ("teacher: c.py:f", "f = 3", r"must be a class or a function"),
         ("twin: c.py:T\ntools: [{name: list_issues, sql: []}]", "class T: ...", r"has no method 'list_issues'"),
