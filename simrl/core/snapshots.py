@@ -31,10 +31,23 @@ class FixedRows(list[Row]):
         return _columns(self)
 
 
+class FixedPart(NamedTuple):
+    """What many states have in common, where that is large."""
+
+    snapshot: bytes
+    lacks: tuple[str, ...]
+    """The tables that may hold more in the whole state, and the views and virtual tables, which may read those."""
+
+    def answers(self, sql: str) -> bool:
+        """Whether the query gives the same here as on the whole state."""
+        return not re.search(rf"(?<!\w)({'|'.join(map(re.escape, self.lacks))})(?!\w)|sqlite_|pragma_", sql, re.I)
+
+
 class Built(NamedTuple):
     snapshot: bytes
     used_seed: bool
     """The schema asked for random values, so the rows and files alone do not say what the state holds."""
+    fixed_part: FixedPart | None = None
 
 
 def build_snapshot(schema: str, tables: Mapping[str, list[Row]], files: Mapping[str, str | None]) -> bytes:
@@ -64,7 +77,13 @@ def build_state(schema: str, tables: Mapping[str, list[Row]], files: Mapping[str
             for statement in filter(_TRIGGER.match, split_statements(schema)):
                 state.define(statement)
         list(state.files)  # Listing refuses a path outside the workspace, which the schema's SQL may have written.
-        return Built(state.snapshot(), foundation.used_seed or state.used_seed)
+        part = FixedPart(foundation.snapshot, _varying(state, tables)) if fixed else None
+        return Built(state.snapshot(), foundation.used_seed or state.used_seed, part)
+
+
+def _varying(state: State, tables: Mapping[str, list[Row]]) -> tuple[str, ...]:
+    derived = (row["name"] for row in state.query("SELECT name FROM sqlite_master WHERE rootpage = 0"))
+    return "simrl_files", *derived, *(name for name, rows in tables.items() if not isinstance(rows, FixedRows))
 
 
 @lru_cache(maxsize=8)

@@ -20,7 +20,7 @@ from pydantic import (
 
 from simrl.core.calls import to_json
 from simrl.core.documents import LocatedDict, located
-from simrl.core.snapshots import Built, FixedRows, build_state
+from simrl.core.snapshots import Built, FixedPart, FixedRows, build_state
 from simrl.core.state import MAX_ROWS, Row
 from simrl.core.validation import Model
 from simrl.scenario.fiction import WorldSpec
@@ -86,6 +86,11 @@ class DrawnState:
     description: Description
     """The same for every order that the rows could have been drawn in."""
     as_drawn: Description
+    fixed_part: FixedPart | None = None
+
+    def snapshot_for(self, query: str) -> bytes:
+        """One that other tasks share where that will do, so that a large table is asked once for all of them."""
+        return self.fixed_part.snapshot if self.fixed_part and self.fixed_part.answers(query) else self.snapshot
 
 
 class StateSpec(Model):
@@ -138,12 +143,16 @@ class StateSpec(Model):
             for path, content in self.files.items()
         }
         as_drawn = describe_state(self.ddl, tables, files)
-        snapshot, used_seed = _build(self.ddl, tables, files, seed)
-        if used_seed:
-            return DrawnState(snapshot, describe(content_digest(snapshot)), as_drawn)
-        return DrawnState(
-            snapshot, describe_state(self.ddl, tables | ordered, files) if ordered else as_drawn, as_drawn
-        )
+        is_generated = any(isinstance(table, GeneratedTable) for table in self.tables.values())
+        # Tasks with one state hold one snapshot between them. Generated rows seldom come twice.
+        built = None if is_generated else _build_shared(self.ddl, tables, files)
+        if built is None or built.used_seed:
+            built = build_state(self.ddl, tables, files, seed)
+        if built.used_seed:
+            description = describe(content_digest(built.snapshot))
+        else:
+            description = describe_state(self.ddl, tables | ordered, files) if ordered else as_drawn
+        return DrawnState(built.snapshot, description, as_drawn, built.fixed_part)
 
 
 @cached(LRUCache(maxsize=32), key=id, lock=Lock())
@@ -165,15 +174,6 @@ def _could_swap(written: list[Row], filled: list[Row]) -> bool:
     varying = {key for old, new in zip(written, filled, strict=True) for key in old if old[key] != new[key]}
     steady = (to_json(sorted((key, row[key]) for key in row.keys() - varying)) for row in written)
     return bool(varying) and len(set(steady)) < len(written)
-
-
-def _build(schema: str, tables: dict[str, list[Row]], files: dict[str, str | None], seed: int) -> Built:
-    """Tasks with one large state hold one snapshot between them."""
-    if any(isinstance(rows, FixedRows) for rows in tables.values()):
-        shared = _build_shared(schema, tables, files)
-        if not shared.used_seed:
-            return shared
-    return build_state(schema, tables, files, seed)
 
 
 def _state_key(schema: str, tables: dict[str, list[Row]], files: dict[str, str | None]) -> Hashable:

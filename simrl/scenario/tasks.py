@@ -130,7 +130,7 @@ def draw_once(
     for name, lookup in variables.items():
         if isinstance(lookup, Lookup):
             try:
-                values[name] = lookup.draw(snapshot, values, rng, seed_for(sql_seed, name))
+                values[name] = lookup.draw(drawn.snapshot_for(lookup.sql), values, rng, seed_for(sql_seed, name))
             except SqlError as error:
                 raise InputError.at(lookup.place("sql"), f"variable {name!r}: {error}") from None
     prompt = fill_text(spec.prompt, values).strip()

@@ -43,6 +43,34 @@ def test_a_large_table_is_built_once_beside_drawn_ones_that_it_refers_to(write, 
         load_scenario(write("s.yaml", state.replace("\n    ", "\n") % (ROWS, 2) + REST))
 
 
+def test_tasks_share_a_state_that_the_schema_fills(write):
+    scenario = load_scenario(write("s.yaml", f"state: {{schema: CREATE TABLE large AS SELECT 7 AS n}}{REST}"))
+    assert make_task(scenario, seed=1).initial_state is make_task(scenario, seed=2).initial_state
+
+
+def test_a_variable_asks_a_large_table_once_and_a_drawn_one_for_each_task(write, monkeypatch):
+    path = write(
+        "s.yaml",
+        f"""
+        tools: [{{name: look, sql: SELECT 1}}]
+        state:
+          schema: CREATE VIEW ages AS SELECT age FROM People
+          tables: {{large: {ROWS}, People: {{rows: [1, 9], columns: {{age: {{range: [1, 99]}}}}}}}}
+        vars:
+          n: {{sql: SELECT n FROM large}}
+          oldest: {{sql: SELECT max(age) FROM ages}}
+          pairs: {{sql: "SELECT count(*) FROM large, people"}}
+        tasks: [{{id: a, prompt: a, checks: [called: look]}}]
+        """,
+    )
+    scenario, asked, query = load_scenario(path), [], State.query
+    monkeypatch.setattr(State, "query", lambda state, sql, *values: asked.append(sql) or query(state, sql, *values))
+    for task in (make_task(scenario, seed=seed) for seed in range(100, 105)):
+        ages = [row["age"] for row in State(task.initial_state).tables()["People"]]
+        assert (task.vars["oldest"], task.vars["pairs"]) == (max(ages), len(ROWS) * len(ages))
+    assert "SELECT n FROM large" not in asked
+
+
 def test_a_variable_in_a_large_table_is_still_filled_in(write):
     scenario = load_scenario(write("s.yaml", f"state: {{tables: {{large: {[*ROWS, {'owner': '{who}'}]}}}}}{REST}"))
     for task in (make_task(scenario, seed=seed) for seed in range(4)):
