@@ -14,6 +14,9 @@ _NUMBER = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?", re.ASCII
 _NUMBER_IN_TEXT = re.compile(rf"(?<![\w.])(?<!\d,)(?>{_NUMBER.pattern})(?![.,]\d)", re.ASCII)
 # A hyphen after a letter or a digit is no sign: PR-40 and 10-40 both have 40 in them.
 _SIGN = re.compile(r"(?:\u2212|(?<![a-z0-9])(?:[-\u2010-\u2013\uff0d]|minus |negative ))([$€£¥₹]?)(?=\.?\d)")
+_BETWEEN_SIGN_AND_DIGITS = re.compile(r"(?<=[-\u2212])(?:[*`]+[$€£¥₹]?|[$€£¥₹] |(?:usd|eur|gbp) ?)(?=\d)")
+_COMPOUND = re.compile(r"(?=.*[a-z])\w\S*[._@]\S*\w")
+"""A file's name, an address or an identifier."""
 _ENDS_IN_SIGN = re.compile(r"(?<![A-Za-z0-9])-$")
 _ENDS_IN_POINT = re.compile(r"(?<![^\W\d]|\.)\.$")
 _SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
@@ -69,10 +72,18 @@ def _mentions(text: str, expected: Any) -> bool:
     spans = [(found.start(), found.start() + len(wanted)) for found in re.finditer(f"(?={re.escape(wanted)})", text)]
     if _is_number(expected):
         spans += [number.span() for number in _NUMBER_IN_TEXT.finditer(text) if _says(number[0], expected)]
+    if _COMPOUND.fullmatch(wanted):
+        spans = [span for span in spans if not _cuts_a_compound(text, *span)]
     return any(
         not (_cuts_a_word(text, start) or _cuts_a_word(text, end) or _cuts_a_number(text, start, end))
         for start, end in spans
     )
+
+
+def _cuts_a_compound(text: str, start: int, end: int) -> bool:
+    """a.txt is not in old_a.txt or a.txt.bak."""
+    before, after = text[max(0, start - 2) : start], text[end : end + 2]
+    return bool(re.fullmatch(r"[a-z0-9][-_]", before) or re.fullmatch(r"[._][a-z0-9]", after))
 
 
 def _cuts_a_word(text: str, position: int) -> bool:
@@ -93,16 +104,16 @@ def _cuts_a_number(text: str, start: int, end: int) -> bool:
     if re.match(r"-\d", part) and re.search(r"[a-z0-9]$", before):
         return True
     if part[:1].isdigit():
-        is_thousands = re.fullmatch(r"\d,", before) and re.match(r"\d{3}\b", text[start : start + 4])
+        is_thousands = re.fullmatch(r"\d[,']", before) and re.match(r"\d{3}\b", text[start : start + 4])
         if before[-1:].isdigit() or is_thousands or _ENDS_IN_SIGN.search(before) or _ENDS_IN_POINT.search(before):
             return True
-    return part[-1:].isdigit() and re.match(r"\d|\.\d|,\d{3}\b", after) is not None
+    return part[-1:].isdigit() and re.match(r"\d|\.\d|[,']\d{3}\b", after) is not None
 
 
 def _normal(text: str) -> str:
     """Each way to write a negative number becomes a hyphen just before its digits."""
-    folded = unicodedata.normalize("NFC", " ".join(text.split()).casefold())
-    return _SIGN.sub(r"\1-", folded).removesuffix(".")
+    folded = unicodedata.normalize("NFC", " ".join(text.split()).casefold()).replace("\u2019", "'")
+    return _SIGN.sub(r"\1-", _BETWEEN_SIGN_AND_DIGITS.sub("", folded)).removesuffix(".")
 
 
 def _is_number(value: Any) -> bool:
