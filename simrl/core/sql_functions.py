@@ -8,7 +8,8 @@ from typing import Any
 NOW = "2026-01-01 12:00:00"
 """In UTC. It is one instant for all seeds, so that the dates in a scenario's tables mean the same in each task."""
 
-_DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
+_DATE_FUNCTIONS: tuple[str, ...] = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
+_DATE_FUNCTIONS += ("timediff",) if sqlite3.sqlite_version_info >= (3, 43) else ()
 _KEYWORDS = {"current_timestamp": NOW, "current_date": NOW[:10], "current_time": NOW[11:]}
 
 
@@ -47,9 +48,11 @@ class SeededFunctions:
     def _date_function(self, name: str, *arguments: Any) -> Any:
         """SQLite's own function, with `NOW` for the present and with UTC as the machine's time zone."""
         formats = 1 if name == "strftime" else 0
-        time, *modifiers = arguments[formats:] or [NOW]
-        zoneless = [modifier for modifier in modifiers if str(modifier).lower() not in ("localtime", "utc")]
-        values = [*arguments[:formats], NOW if str(time).lower() == "now" else time, *zoneless]
+        time, *rest = [NOW if str(value).lower() == "now" else value for value in arguments[formats:]] or [NOW]
+        if str(time).lower() in ("subsec", "subsecond"):  # This modifier may stand first, and the time is then now.
+            time, rest = NOW, [time, *rest]
+        zoneless = [modifier for modifier in rest if str(modifier).lower() not in ("localtime", "utc")]
+        values = [*arguments[:formats], time, *zoneless]
         return self._builtin(f"{name}({', '.join('?' * len(values))})", values)
 
     def _builtin(self, expression: str, values: list[Any]) -> Any:

@@ -1,3 +1,5 @@
+import sqlite3
+
 import pytest
 
 from simrl import State
@@ -152,6 +154,12 @@ def test_a_transaction_that_is_undone_uses_up_no_random_values():
 def test_the_clock_stands_still_and_other_dates_are_sqlites_own(expression, value):
     with State() as state:
         assert state.query(f"SELECT {expression} AS value", {"when": "now"}) == [{"value": value}]
+
+
+@pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 43), reason="this SQLite has neither")
+def test_the_clock_stands_still_for_subsec_and_timediff():
+    (row,) = State().query("SELECT datetime('subsec') AS a, timediff('2026-01-02 12:00', 'now') AS b")
+    assert row == {"a": "2026-01-01 12:00:00.000", "b": "+0000-00-01 00:00:00.000"}
 
 
 def test_a_date_function_may_still_be_indexed():
