@@ -103,6 +103,7 @@ BAD_CALLS = {
     "Ollama": Raw(500, {"error": "error parsing tool call: raw='ids', err=invalid character"}),
     "llama.cpp": error(500, "Failed to parse tool call arguments as JSON: parse error at line 1"),
     "Bedrock": Raw(424, {"message": "Model produced invalid sequence as part of ToolUse."}),
+    "Cohere": Raw(422, {"message": "Your request resulted in an invalid tool generation."}),
     "Gemini": Raw(200, {"choices": [{"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}]}),
     "Gemini by a gateway": sending({}, finish_reason="error", native_finish_reason="MALFORMED_FUNCTION_CALL"),
     "Groq by a gateway": Raw(200, {"error": {"code": 400, "metadata": {"raw": '{"code": "tool_use_failed"}'}}}),

@@ -22,6 +22,7 @@ _BAD_OUTPUT = _any_of(
     r"(error parsing|failed to (parse|generate)( a)?) (tool|function)[ _]call|XML syntax error on line",  # Ollama
     r"failed to parse input at pos|model produced output that does not match",  # llama.cpp
     r"invalid sequence as part of ToolUse|malformed_function_call",  # Bedrock, Gemini
+    r"invalid[ _]tool[ _]generation",  # Cohere
     r"unexpected tokens remaining in message header",  # vLLM, with gpt-oss
 )
 _BAD_KEY = _any_of(r"API[ _]key[ _](not valid|invalid|expired)|(invalid|incorrect|valid) API key")
