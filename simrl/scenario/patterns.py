@@ -6,6 +6,7 @@ import regex
 
 _MATCH_SECONDS = 1
 _PIECE = regex.compile(r"\\u\{\p{AHex}+\}|\\c[A-Za-z]|\\k<|\\[pP]\{[^}]*\}|\\.|\[:\w+:\]|\[\^\]|.", regex.DOTALL)
+_SURROGATE_PAIR = regex.compile(r"\\u([Dd][89ABab]\p{AHex}{2})\\u([Dd][C-Fc-f]\p{AHex}{2})")
 # Where the `regex` module would read the same text in another way. In JavaScript, digits and words are ASCII.
 _OUTSIDE_A_SET = {
     **{escape: f"(?a:{escape})" for escape in (r"\d", r"\D", r"\w", r"\W", r"\b", r"\B")},
@@ -29,7 +30,7 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
     """Raises `regex.error`."""
     pieces: list[str] = []
     in_set = False
-    for piece in _PIECE.findall(pattern):
+    for piece in _PIECE.findall(_SURROGATE_PAIR.sub(_as_one_escape, pattern)):
         if piece.startswith(r"\u{"):
             pieces.append(rf"\U{int(piece[3:-1], 16):08x}")
         elif piece.startswith(r"\c") and len(piece) == 3:
@@ -42,3 +43,7 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
             pieces.append((_INSIDE_A_SET if in_set else _OUTSIDE_A_SET).get(piece, piece))
         in_set = piece not in ("]", "[^]") if in_set else piece == "["
     return regex.compile("".join(pieces))
+
+
+def _as_one_escape(pair: "regex.Match[str]") -> str:
+    return rf"\u{{{ord(bytes.fromhex(pair[1] + pair[2]).decode('utf-16-be')):x}}}"

@@ -14,8 +14,8 @@ from simrl.core.state import Row, SqlError, State, quote
 from simrl.core.tables import CsvTable, is_number, read_csv_table
 from simrl.scenario.code import beside
 
-# Such as 1,5 or $1 200.50. A leading zero marks a code, which is text on purpose.
-_FIGURE = re.compile(r"(?!0\d)[-+]?[$€£¥]?\s?\d+([.,'\s]\d{3})*([.,]\d+)?\s?[%€]?")
+# Such as 1,5, $1 200.50, or (40) and 40- in accounts. A leading zero marks a code, which is text on purpose.
+_FIGURE = re.compile(r"(?!0\d)[-+(\u2212]?[$€£¥]?-?\s?\d+([.,'\s]\d{3})*([.,\uff0e]\d+)?\s?[%€]?[-)]?")
 # Such as 31/01/2026, 31.1.2026 or 31 Jan 2026.
 _LOCAL_DATE = re.compile(r"\d\d?(/\d\d?/|[- ][A-Za-z]{3,9}[- ])\d\d(\d\d)?|\d\d?[.-]\d\d?[.-]\d{4}|\d{4}/\d\d?/\d\d?")
 

@@ -51,6 +51,9 @@ def test_a_declared_text_column_keeps_its_cells_as_typed(opened, write):
     [
         ("31/01/2026\n1/2/2026", "has dates like '31/01/2026'"),
         ("31.01.2026", "has dates like '31.01.2026'"),
+        ("(40)\n(2.5)\n7", "is text, since '(40)' is not a plain number"),
+        ("40-\n2.5-\n7", "is text, since '40-' is not a plain number"),
+        ("\u221240\n\u22122\n7", "is text, since '\u221240' is not a plain number"),
         ("1\n2\nTotal", "is text, since 'Total' is not a plain number"),
     ],
 )
