@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any
 from urllib.parse import quote
 
@@ -235,7 +236,9 @@ def _collation(name: str) -> tuple[list[tuple[int, str]], str]:
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
     """Globs with `**`, `{a,b}` and a leading `!`."""
-    names = path.split("/")
+    names, counts = path.split("/"), (len(_expanded(pattern.removeprefix("!"))) for pattern in patterns)
+    if any(total > 4 * MAX_GLOBS for total in accumulate(counts)):
+        raise ToolError("the list of patterns is too long")
     return any(
         any(_fits(names, glob.split("/")) for glob in _expanded(pattern.removeprefix("!"))) != pattern.startswith("!")
         for pattern in patterns
@@ -254,7 +257,7 @@ def _fits(names: list[str], globs: list[str]) -> bool:
     return len(names) in used
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=4 * MAX_GLOBS)
 def _expanded(pattern: str) -> list[str]:
     """Each choice in braces multiplies the globs, so a short pattern can stand for millions."""
     waiting, globs = [pattern], []

@@ -17,9 +17,10 @@ def search(pattern):
         search("{*,?}" * 25),
         search("[" * 50_000),
         ("directory_tree", {"path": ".", "excludePatterns": ["{a,{b,c}}" * 25]}),
+        ("directory_tree", {"path": ".", "excludePatterns": [f"{n}" + "{a,b}" * 7 for n in range(1000)]}),
         ("create_directory", {"path": "a/" * 2000}),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 async def test_a_call_that_would_take_too_long_is_the_policys_mistake(call):
     (episode,) = await episodes(load_scenario("filesystem"), [call], kind="grounded")
