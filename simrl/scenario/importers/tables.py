@@ -73,7 +73,9 @@ def settle_tables(state: Any, task_states: list[Any], notes: list[Problem]) -> N
 def _misleading_text(tables: LocatedDict, name: str, column: str) -> Iterator[Problem]:
     """One `n/a` makes text of a column of numbers, and SQL then holds that 9 is more than 10. So it is with dates."""
     cells = [row[column] for row in tables[name] if isinstance(row[column], str)]
-    if cells and all(map(_LOCAL_DATE.fullmatch, cells)):
+    if all(re.fullmatch("[0-9]+", cell) for cell in cells):
+        return  # Codes, such as postcodes, of which only some may start with a zero.
+    if all(map(_LOCAL_DATE.fullmatch, cells)):
         cause = f"has dates like {cells[0]!r}, which SQL cannot compare; write them as 2026-01-31"
     elif 2 * sum(cell.upper() in ("TRUE", "FALSE") for cell in cells) > len(cells):
         odd = next((cell for cell in cells if cell not in ("TRUE", "FALSE")), cells[0])

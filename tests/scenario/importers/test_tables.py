@@ -63,6 +63,11 @@ def test_check_notes_a_column_that_sql_would_compare_wrongly(cli, tracker, write
     assert f"column 'a' of table 't' {note}" in noted
 
 
+def test_check_says_nothing_of_postcodes(cli, tracker, write):
+    write("t.csv", "zip\n01234\n90210\n10001")
+    assert cli("check", tracker("state: {tables: {t: t.csv}}"), "--seeds", 1, "--json").json["notes"] == []
+
+
 def test_a_header_alone_is_an_empty_table(opened, write):
     write("t.csv", "id,first name")
     with opened("{tables: {t: t.csv}}") as state:
