@@ -9,7 +9,7 @@ from tests.runs.synthetic import SyntheticRun
 class StandInRun(SyntheticRun):
     def _summary(self):
         described = EnvironmentSpec(load_scenario("search_fictional"), "real").describe()
-        return super()._summary() | {"evaluation_environment": described}
+        return super()._summary() | {"evaluation_environment": described, "stand_in": True}
 
 
 async def test_the_stand_in_is_the_twin_with_no_cap_and_says_so():
