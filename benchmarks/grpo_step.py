@@ -41,9 +41,9 @@ SCENARIO = "scenario=mcp_perturb"
 class RecordingLearner(LocalLearner):
     steps = ()
 
-    def _roll_out(self, *arguments):
-        self.steps += (super()._roll_out(*arguments),)
-        return self.steps[-1]
+    def step(self):
+        self.steps += (list(chain(*self._submitted[0].groups)),)
+        return super().step()
 
 
 def default_config():
@@ -90,9 +90,7 @@ def through_the_pool(plan, policy, steps):
 
 
 def outcomes(steps):
-    return [
-        [(agent.trajectory.ids, agent.trajectory.mask, episode.reward) for episode, agent in step] for step in steps
-    ]
+    return [[(tokens.ids, tokens.mask, episode.reward) for episode, tokens in step] for step in steps]
 
 
 def under_trl(policy, steps, rollouts, micro_batch, threads):

@@ -32,12 +32,12 @@ class Dictation:
 
     def expect(self, rollouts):
         started = time.process_time()
-        for episode, agent in rollouts:
+        for episode, tokens in rollouts:
             start, answered = 0, iter(episode.turns)
-            for sampled, run in groupby(agent.trajectory.mask):
-                ids = agent.trajectory.ids[start : start + len(list(run))]
+            for sampled, run in groupby(tokens.mask):
+                ids = tokens.ids[start : start + len(list(run))]
                 if sampled:
-                    self._turns_after[tuple(agent.trajectory.ids[:start])].append(ids)
+                    self._turns_after[tuple(tokens.ids[:start])].append(ids)
                     calls = parse_action(self._tokenizer.decode(ids[:-1]), ()).calls
                     if any(t.is_error and not t.perturbations for t in list(islice(answered, len(calls)))):
                         self._malformed[tuple(ids)] = calls

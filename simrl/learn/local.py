@@ -1,14 +1,12 @@
-"""The local learner: one Ray actor that holds the policy, samples from it and updates it, on a CPU or one GPU."""
+"""The local learner: one process that holds the policy, samples from it and updates it, on a CPU or one GPU."""
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,68 +16,62 @@ from simrl.core.errors import InputError, Place, refuse_newer
 from simrl.core.files import written_whole
 from simrl.learn.lora import merged, with_lora
 from simrl.learn.optimizer import PolicyOptimizer
-from simrl.learn.protocol import Group, GroupRequest, Learner, LearnerSpec
-from simrl.learn.start import Start
-from simrl.models.local.policy import save_policy, weights_sha256
-from simrl.rollout.concurrent import Rollout
+from simrl.learn.player import BaseLearner
+from simrl.learn.protocol import Group, GroupRequest, LearnerSpec, Played, Player, T
+from simrl.models.local.policy import Pretrained, save_policy, weights_sha256
 from simrl.rollout.pool import SimulatorPool
-from simrl.rollout.token_policy import TokenAgent, transformers_policy
 from simrl.scenario.tasks import Task
 
 CHECKPOINT_VERSION = 1
 
 
-class _Played(NamedTuple):
+class _Submitted(NamedTuple):
     """A step that awaits its update."""
 
-    requests: Sequence[GroupRequest]
-    rollouts: list[list[Rollout[TokenAgent]]]
+    requests: Sequence[GroupRequest[Any]]
+    groups: list[list[Played]]
     seconds: float
 
 
-class LocalLearner(Learner):
+class LocalLearner(BaseLearner):
     def __init__(self, spec: LearnerSpec, device: str) -> None:
-        self._policy_settings = spec.policy
-        self._settings = spec.learner
-        self._seed = spec.seed
-        self._concurrency = spec.concurrency
+        super().__init__(spec)
         self._device = device
-        self._played: deque[_Played] = deque()
+        self._submitted: deque[_Submitted] = deque()
 
-    def load(self, source: str, examples: Sequence[Task]) -> str:
-        settings, start = self._policy_settings, Start.of(source, self._policy_settings)
-        for task in examples:
-            start.prompt_tokens(task)
-        self._model, self._tokenizer = start.load(self._device, settings.dtype), start.tokenizer
-        self._policy = partial(
-            transformers_policy, self._model, self._tokenizer, start.chat, start.limits, settings.temperature
-        )
-        if settings.lora_rank:
-            self._model = with_lora(self._model, settings.lora_rank, self._seed)
-        lr = self._settings.lr or settings.default_lr
-        self._optimizer = PolicyOptimizer(self._model, self._settings, lr, settings.temperature)
-        return start.identity()
+    def take_up(self, start: Pretrained, context: int) -> None:
+        spec, policy = self.spec, self.spec.policy
+        self._pretrained = start
+        self._model = self._sampled = start.load(self._device, policy.dtype)
+        if policy.lora_rank:  # The adapters go into the layers of the model that is sampled.
+            self._model = with_lora(self._model, policy.lora_rank, spec.seed)
+        lr = spec.learner.lr or policy.default_lr
+        self._optimizer = PolicyOptimizer(self._model, spec.learner, lr, policy.temperature)
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
-        return [rollout.episode for rollout in self._roll_out(pool, tasks, seed_for("evaluation", self._seed))]
+        seed = seed_for("evaluation", self.spec.seed)
+        played = self.player(pool).play_all(self._sampled, self.spec.policy.temperature, tasks, seed)
+        return [episode for episode, _ in played]
 
-    def submit(self, pool: SimulatorPool, groups: Sequence[GroupRequest], spares: Sequence[GroupRequest] = ()) -> None:
+    def submit_to(
+        self, player: Player[T], groups: Sequence[GroupRequest[T]], spares: Sequence[GroupRequest[T]] = ()
+    ) -> None:
         started = time.perf_counter()
         repeated = [group.task for group in groups for _ in range(group.size)]
-        rollouts = iter(self._roll_out(pool, repeated, groups[0].seed))
-        by_group = [list(islice(rollouts, group.size)) for group in groups]
-        self._played.append(_Played(groups, by_group, time.perf_counter() - started))
+        played = iter(player.play_all(self._sampled, self.spec.policy.temperature, repeated, groups[0].seed))
+        by_group = [list(islice(played, group.size)) for group in groups]
+        self._submitted.append(_Submitted(groups, by_group, time.perf_counter() - started))
 
     def step(self) -> tuple[list[Group], dict[str, float]]:
         started = time.perf_counter()
-        requests, rollouts, rollout_seconds = self._played.popleft()
+        requests, played, rollout_seconds = self._submitted.popleft()
         step = requests[0].step
-        examples = [[(agent.trajectory, episode.reward) for episode, agent in group] for group in rollouts]
+        examples = [[(trajectory, episode.reward) for episode, trajectory in group] for group in played]
         metrics = {f"learner/{name}": value for name, value in self._optimizer.update(examples, step).items()}
         times = {"seconds/rollout": rollout_seconds, "seconds/update": time.perf_counter() - started}
         groups = [
-            Group.of(request, (rollout.episode for rollout in group), step - 1)
-            for request, group in zip(requests, rollouts, strict=True)
+            Group.of(request, (episode for episode, _ in group), step - 1)
+            for request, group in zip(requests, played, strict=True)
         ]
         return groups, metrics | times
 
@@ -98,9 +90,5 @@ class LocalLearner(Learner):
         self._optimizer.restore(state)
 
     def export(self, folder: Path) -> str:
-        save_policy(merged(self._model), self._tokenizer, folder)
+        save_policy(merged(self._model), self._pretrained.tokenizer, folder)
         return weights_sha256(folder)
-
-    def _roll_out(self, pool: SimulatorPool, tasks: Sequence[Task], seed: int) -> list[Rollout[TokenAgent]]:
-        environments = pool.environments(min(self._concurrency, len(tasks)))
-        return asyncio.run(self._policy().run(environments, tasks, seed, lockstep=pool.answers_at_once))

@@ -1,16 +1,30 @@
 """What the driver of a run asks of a learner, and what passes between them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from random import Random
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self
+
+from typing_extensions import TypeVar
 
 from simrl.core.episode import Episode
 from simrl.learn.settings import LearnerSettings, PolicySettings
+from simrl.models.sampling import Sample, SampleRequest, Trajectory
 from simrl.scenario.tasks import Task
 
 if TYPE_CHECKING:
+    from simrl.models.local.policy import Pretrained
     from simrl.rollout.pool import SimulatorPool
+
+
+class Prompted(Protocol):
+    @property
+    def prompt(self) -> str: ...
+
+
+T = TypeVar("T", bound=Prompted, default=Task)
+T_contra = TypeVar("T_contra", contravariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,15 +42,15 @@ class LearnerSpec:
 
 
 @dataclass(frozen=True)
-class GroupRequest:
+class GroupRequest(Generic[T]):
     """A task to play `size` times."""
 
     step: int
     index: int
     """Among the groups of its step."""
-    task: Task
+    task: T
     size: int
-    seed: int
+    seed: Hashable
     """The step's. Each episode samples from a stream of its own, by its position in the step."""
 
     @property
@@ -50,8 +64,29 @@ class Group:
     """Each carries the group's id and the version of the policy that played it."""
 
     @classmethod
-    def of(cls, request: GroupRequest, episodes: Iterable[Episode], policy_version: int) -> Self:
+    def of(cls, request: GroupRequest[Any], episodes: Iterable[Episode], policy_version: int) -> Self:
         return cls(tuple(episode.played_by(policy_version, request.id) for episode in episodes))
+
+
+class Played(NamedTuple):
+    episode: Episode
+    trajectory: Trajectory
+
+
+class Engine(Protocol):
+    """A policy that is served by other processes."""
+
+    async def sample(self, conversation: str, stop_ids: Collection[int], request: SampleRequest) -> Sample:
+        """Requests of one `conversation` go to one replica, for its prefix cache."""
+
+
+class Player(Protocol[T_contra]):
+    """Makes graded episodes of tasks: a run's in its pool, or a world model's single turns. verl's is pickled."""
+
+    def play_all(self, model: Any, temperature: float, tasks: Sequence[T_contra], seed: Hashable) -> list[Played]:
+        """With a model in this process. The task at `index` samples from `stream(seed, index)`."""
+
+    async def play(self, engine: Engine, task: T_contra, rng: Random) -> Played: ...
 
 
 class Learner(Protocol):
@@ -64,6 +99,14 @@ class Learner(Protocol):
         self, pool: "SimulatorPool", groups: Sequence[GroupRequest], spares: Sequence[GroupRequest] = ()
     ) -> None:
         """Roll out one step's groups. A learner that filters groups replaces them from `spares`, in order."""
+
+    def take_up(self, start: "Pretrained", context: int) -> None:
+        """In place of `load`, for a model that will play no scenario. `context` bounds an episode's tokens."""
+
+    def submit_to(
+        self, player: Player[T], groups: Sequence[GroupRequest[T]], spares: Sequence[GroupRequest[T]] = ()
+    ) -> None:
+        """As `submit`, with any player."""
 
     def step(self) -> tuple[list[Group], dict[str, float]]:
         """Update the policy from the earliest step that was submitted. Returns what was played, and metrics."""

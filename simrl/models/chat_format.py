@@ -33,7 +33,7 @@ class ChatFormat:
         self._options: dict[str, Any] = {"strftime_now": _TODAY.strftime} | (template_options or {})
         if not (tokenizer.chat_template or self._options.get("chat_template")):
             raise InputError(f"{self.name} has no chat template; use a chat or instruct model")
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self.added_tokens: dict[str, int] = {
             text: token for text, token in tokenizer.get_added_vocab().items() if len(text.strip()) > 1
         }
@@ -51,6 +51,10 @@ class ChatFormat:
         self.opens_thought = opening.rstrip().endswith("<think>")
         """The template writes `<think>` itself, so a reply starts inside a thought."""
         self.end_of_turn = self._find_end_of_turn()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its caches cannot be pickled."""
+        return type(self), (self.tokenizer, self._options)
 
     def conversation(self, messages: Sequence[Message]) -> Trajectory:
         """Up to the first token of the next reply. The mask is 1 on each earlier reply and its end-of-turn token."""
@@ -73,7 +77,7 @@ class ChatFormat:
             messages = [{**m, "content": [{"type": "text", "text": m["content"] or ""}]} for m in messages]
         options = {"add_generation_prompt": True} | self._options | options
         try:
-            return str(self._tokenizer.apply_chat_template(list(messages), tokenize=False, **options))
+            return str(self.tokenizer.apply_chat_template(list(messages), tokenize=False, **options))
         except Exception as error:  # A template is a program, and can raise anything.
             raise TemplateRefusal(f"the chat template of {self.name} refuses: {error}") from None
 
@@ -84,7 +88,7 @@ class ChatFormat:
         return False
 
     def encode(self, text: str) -> tuple[int, ...]:
-        return tuple(self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+        return tuple(self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._decode_once(tuple(ids)))
@@ -100,7 +104,7 @@ class ChatFormat:
             for token in self.encode(closing.partition(QUESTION)[0].lstrip()):
                 if token in added and token not in within_turn:
                     return token
-        return int(self._tokenizer.eos_token_id)
+        return int(self.tokenizer.eos_token_id)
 
     def _tokens(self, messages: Sequence[Message], learned: Collection[int] | None) -> Trajectory:
         first, *others = self._between_replies(messages)

@@ -1,7 +1,7 @@
 """A language model as the agent, with its tokens kept exactly as it sampled them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -73,7 +73,7 @@ class TokenPolicy:
         self,
         environments: Sequence[Environment],
         tasks: Sequence[Task],
-        seed: int,
+        seed: Hashable,
         *,
         lockstep: bool,
         on_episode: Callable[[Episode], object] = lambda episode: None,

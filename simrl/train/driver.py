@@ -146,15 +146,16 @@ def _scores_of(sibling: Sibling | None, plan: Plan) -> dict[tuple[str, str], Seq
 def _check_before_launch(plan: Plan) -> None:
     """What the learner would refuse, since a world model may take an hour to start."""
     config = plan.config
-    if config.learner.kind == "verl":
-        from simrl.learn.verl.config import check_libraries
-
-        check_libraries(config.learner_spec)
-    if config.policy.source and any(model.launch and not model.urls for model in plan.models().values()):
+    launches = config.policy.source and any(model.launch and not model.urls for model in plan.models().values())
+    if launches or config.learner.kind == "verl":
         from simrl.learn.start import Start
-        from simrl.train.policy_check import longest_prompt
+        from simrl.learn.verl.architecture import refuse_missing
+        from simrl.train.policy_check import longest_prompt, missing_libraries
 
-        longest_prompt(plan, Start.of(config.policy.source, config.policy))
+        start = Start.of(config.policy.source, config.policy) if config.policy.source else None
+        refuse_missing(missing_libraries(plan, start))
+        if start:
+            longest_prompt(plan, start)
 
 
 @contextmanager

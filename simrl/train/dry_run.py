@@ -33,7 +33,7 @@ def dry_run(plan: Plan) -> None:
                 unchecked.append(finding)
             else:
                 out.print(f"{topic}: {finding}.", soft_wrap=True)
-    for finding in unchecked:
+    for finding in dict.fromkeys(unchecked):
         out.print(f"{_UNCHECKED}: {finding}.", soft_wrap=True, style="yellow")
     out.print("The dry run found no fault.")
 
@@ -41,13 +41,16 @@ def dry_run(plan: Plan) -> None:
 def _learner(plan: Plan) -> Iterator[tuple[str, str]]:
     learner, policy = plan.config.learner, plan.config.policy
     if learner.kind == "verl":  # The plan has had verl check its config.
-        from simrl.learn.verl.config import missing_libraries
+        from simrl.train.policy_check import missing_libraries
 
         on_cpu = learner.on_cpu(policy)
         engine, where = learner.engine_on(cpu=on_cpu), "the CPU" if on_cpu else "GPUs"
         yield "Learner", f"verl on {where}, sampling with {engine}; verl accepts its config"
-        for library in missing_libraries(plan.config.learner_spec):
-            yield _UNCHECKED, f"{library}, which is not installed here; the run needs it"
+        yield from map(_not_installed, missing_libraries(plan))
+
+
+def _not_installed(library: str) -> tuple[str, str]:
+    return _UNCHECKED, f"{library}, which is not installed here; the run needs it"
 
 
 def _gpus(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -65,7 +68,7 @@ def _gpus(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
     from simrl.learn.start import Start
-    from simrl.train.policy_check import longest_prompt
+    from simrl.train.policy_check import longest_prompt, missing_libraries
 
     settings = plan.config.policy
     if settings.source is None:
@@ -78,6 +81,7 @@ def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
             raise
         yield _UNCHECKED, f"the policy's name, context and attention heads: {str(error).rstrip('.')}"
         return
+    yield from map(_not_installed, missing_libraries(plan, start))
     longest = longest_prompt(plan, start)
     yield "Policy", f"{settings.model}; the longest prompt takes {longest:,} of its {start.limits.context:,} tokens"
 

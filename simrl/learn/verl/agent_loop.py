@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from random import Random
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -11,32 +12,29 @@ from simrl.core.draws import digest, stream
 from simrl.core.episode import Episode
 from simrl.core.validation import validate
 from simrl.envs.factory import EnvironmentSpec
+from simrl.learn.player import PoolPlayer
+from simrl.learn.protocol import Player, T
 from simrl.learn.verl.dataset import LoopSettings, task_of
 from simrl.learn.verl.policy import EnginePolicy
-from simrl.rollout.concurrent import run_to_end
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.token_policy import TokenLimits
-from simrl.scenario.tasks import Task
 
 
 class EpisodeLoop(AgentLoopBase):  # type: ignore[misc]
     """verl makes one for each episode."""
 
-    def __init__(self, trainer_config: Any, server_manager: Any, tokenizer: Any, **_: Any) -> None:
+    def __init__(self, trainer_config: Any, server_manager: Any, **_: Any) -> None:
         # Not verl's constructor, which builds a tokenising of its own, and refuses a chat format that it does not know.
         self.client = server_manager
         self.rollout_config = trainer_config.config.actor_rollout_ref.rollout
-        self.chat = _chat_format(tokenizer, _frozen(trainer_config.config.data.apply_chat_template_kwargs))
 
     async def play(
-        self, pool: SimulatorPool, task: Task, sampling: dict[str, Any], limits: TokenLimits, draws: tuple[object, ...]
+        self, player: Player[T], task: T, sampling: dict[str, Any], rng: Random
     ) -> tuple[Episode, list[AgentLoopOutput]]:
         """The episode, and what verl may learn from it: nothing, if the environment failed."""
-        policy = EnginePolicy(self.client, self.rollout_config.name, sampling, self.chat, limits)
-        async with pool.environment() as environment:
-            episode, agent = await run_to_end(environment, lambda: policy.agent(task, stream(*draws)), task)
-        tokens = agent.trajectory
+        policy = EnginePolicy(self.client, self.rollout_config.name, sampling)
+        episode, tokens = await player.play(policy, task, rng)
         if episode.grade is None or not any(tokens.mask):
             return episode, []
         start = tokens.mask.index(1)
@@ -60,8 +58,9 @@ class EpisodeLoop(AgentLoopBase):  # type: ignore[misc]
 class ScenarioLoop(EpisodeLoop):
     """For verl's own command, on what `simrl export` wrote. Its settings are those of `LoopSettings`."""
 
-    def __init__(self, *, simrl: Any, **parts: Any) -> None:
-        super().__init__(**parts)
+    def __init__(self, *, simrl: Any, trainer_config: Any, tokenizer: Any, **parts: Any) -> None:
+        super().__init__(trainer_config, **parts)
+        self.chat = _chat_format(tokenizer, _frozen(trainer_config.config.data.apply_chat_template_kwargs))
         self._settings, self._spec, self._pool = _started(_frozen(simrl))
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
@@ -69,8 +68,8 @@ class ScenarioLoop(EpisodeLoop):
         task = task_of(self._spec.scenario, row["extra_info"], step)
         context = len(self.chat.prompt(task.prompt, task.tools)) + rollout.response_length
         limits = TokenLimits(min(context, rollout.max_model_len or context), self._settings.turn_tokens)
-        draws = (rollout.seed, step, task.id, task.seed, row["session_id"])
-        _, outputs = await self.play(self._pool, task, sampling_params, limits, draws)
+        rng = stream(rollout.seed, step, task.id, task.seed, row["session_id"])
+        _, outputs = await self.play(PoolPlayer(self._pool, self.chat, limits), task, sampling_params, rng)
         return outputs
 
 

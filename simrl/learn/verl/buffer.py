@@ -1,25 +1,20 @@
-"""What passes between a run and its agent loops besides tokens: the tasks, and the episodes that come of them.
+"""What passes between a learner and its agent loops besides tokens: the group requests, and their episodes.
 
 verl stores a row's columns with every episode, so a row holds only its number in the rollout buffer.
 """
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from simrl.core.episode import Episode
-from simrl.learn.protocol import GroupRequest
-from simrl.rollout.pool import SimulatorPool
-from simrl.rollout.token_policy import TokenLimits
+from simrl.learn.protocol import GroupRequest, Player
+from simrl.rollout.actors import Pending
 
 BUFFER = "simrl-rollout-buffer"
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """A group request, with what an agent worker needs to play it."""
-
-    group: GroupRequest
-    pool: SimulatorPool
-    limits: TokenLimits
+class SharedPlayer(NamedTuple):
+    player: Pending[Player[Any]]
+    """In Ray's object store, since it holds a tokenizer, which an agent worker should fetch once a step."""
     concurrency: int
     """How many episodes each agent worker may run at once."""
 
@@ -27,15 +22,12 @@ class Assignment:
 class RolloutBuffer:
     """The actor."""
 
-    def __init__(self) -> None:
-        self._assignments: dict[int, Assignment] = {}
+    def fill(self, player: SharedPlayer, requests: dict[int, GroupRequest[Any]]) -> None:
+        self._player, self._requests = player, requests
         self._outcomes: dict[tuple[int, int], Episode | Exception] = {}
 
-    def assign(self, assignments: dict[int, Assignment]) -> None:
-        self._assignments, self._outcomes = assignments, {}
-
-    def assignment(self, group: int) -> Assignment:
-        return self._assignments[group]
+    def request(self, group: int) -> tuple[SharedPlayer, GroupRequest[Any]]:
+        return self._player, self._requests[group]
 
     def record(self, group: int, member: int, outcome: Episode | Exception) -> None:
         self._outcomes[group, member] = outcome

@@ -8,19 +8,24 @@ import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hydra.errors import InstantiationException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from simrl.core.errors import InputError, suggest
 from simrl.learn.protocol import LearnerSpec
 from simrl.learn.settings import flattened, is_among
+from simrl.learn.verl.architecture import adapt_to_model, sequence_parallelism
 from simrl.learn.verl.options import compose_verl, process_environment
 from simrl.learn.verl.ppo import ACTOR, MODEL, ROLLOUT, Job, ppo_options
 
-_LABEL = "learner.verl"
+if TYPE_CHECKING:
+    from simrl.models.local.policy import Pretrained
+
+_LABEL = "learner.verl."
+"""What errors put before the key of one of the user's options."""
 
 
 def _of_trainer(names: str, advice: str) -> dict[str, str]:
@@ -28,7 +33,7 @@ def _of_trainer(names: str, advice: str) -> dict[str, str]:
 
 
 _OWN_COMMAND = "run verl's own command for that (docs/clusters.md)"
-_SET_ELSEWHERE = {
+SET_ELSEWHERE = {
     f"{MODEL}.path": "set policy.model",
     f"{MODEL}.lora_rank": "set policy.lora_rank",
     f"{MODEL}.external_lib": "name your modules in VERL_USE_EXTERNAL_MODULES",
@@ -60,14 +65,14 @@ _SET_ELSEWHERE = {
 """Options that would be ignored, or would put verl at odds with the run."""
 
 
-def trainer_config(run: LearnerSpec, source: str, context: int) -> DictConfig:
+def trainer_config(run: LearnerSpec, source: str, context: int, label: str = _LABEL) -> DictConfig:
     """For the policy at `source`, whose episodes may take `context` tokens."""
     for key, _ in flattened(run.learner.verl):
-        if owned := next((prefix for prefix in _SET_ELSEWHERE if is_among(key, [prefix])), None):
-            raise InputError(f"{_LABEL}.{key}: {_SET_ELSEWHERE[owned]}")
+        if owned := next((prefix for prefix in SET_ELSEWHERE if is_among(key, [prefix])), None):
+            raise InputError(f"{_LABEL}{key}: {SET_ELSEWHERE[owned]}")
     policy = run.policy
     if policy.lora_rank and "model_engine" in run.learner.verl:
-        raise InputError(f"policy.lora_rank is for verl's FSDP engine; with another, set {_LABEL}.{MODEL}.lora.rank")
+        raise InputError(f"policy.lora_rank is for verl's FSDP engine; with another, set {_LABEL}{MODEL}.lora.rank")
     job = Job(
         source=source,
         lora_rank=policy.lora_rank,
@@ -82,7 +87,13 @@ def trainer_config(run: LearnerSpec, source: str, context: int) -> DictConfig:
         loop_module=f"{__package__}.run_loop",
     )
     ours = ppo_options(run.learner, job) | {"data.apply_chat_template_kwargs": policy.template}
-    return compose_verl("ppo_trainer", ours, run.learner.verl, _LABEL)
+    return compose_verl("ppo_trainer", ours, run.learner.verl, label)
+
+
+def config_for_model(run: LearnerSpec, start: "Pretrained", context: int, label: str = _LABEL) -> DictConfig:
+    config = trainer_config(run, start.source, context, label)
+    adapt_to_model(config, start.config, label)
+    return config
 
 
 def check_trainer(run: LearnerSpec) -> None:
@@ -90,7 +101,7 @@ def check_trainer(run: LearnerSpec) -> None:
 
 
 def check_config(config: DictConfig, label: str) -> None:
-    """Refuse what verl would refuse only minutes into its start, or never. Errors call the user's options `label`."""
+    """Refuse what verl would refuse only minutes into its start, or never."""
     os.environ.setdefault("VERL_LOGGING_LEVEL", "ERROR")  # Else it warns that this process has no GPU.
     from verl.trainer.ppo.utils import need_critic, need_reference_policy
     from verl.utils.config import omega_conf_to_dataclass, validate_config
@@ -108,32 +119,11 @@ def check_config(config: DictConfig, label: str) -> None:
         raise InputError(f"verl refuses its config: {error.__cause__ or error}") from None
 
 
-def check_libraries(run: LearnerSpec) -> None:
-    if missing := missing_libraries(run):
-        raise InputError(f"this run needs {' and '.join(missing)}; docs/clusters.md says how to install them")
-
-
-def missing_libraries(run: LearnerSpec) -> list[str]:
-    config = trainer_config(run, "", run.policy.context).actor_rollout_ref
-    attention = config.model.override_config.get("attn_implementation", "flash_attention_2")
-    needed = [config.rollout.name, *(["flash_attn"] if attention == "flash_attention_2" else [])]
-    return [library for library in needed if not find_spec(library)]
-
-
-def check_heads(config: DictConfig, model: Any) -> None:
-    """`model` is the policy's Hugging Face config."""
-    heads = model.get_text_config().num_attention_heads
-    for key in (f"{ROLLOUT}.tensor_model_parallel_size", _sequence_option(config)):
-        if heads % (parts := OmegaConf.select(config, key, default=1)):
-            raise InputError(f"{_LABEL}.{key}: {parts} does not divide the policy's {heads} attention heads")
-
-
-def trainer_environment(run: LearnerSpec) -> dict[str, str]:
+def trainer_environment(config: DictConfig) -> dict[str, str]:
     """For every process of verl's."""
     from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
-    config = trainer_config(run, "", run.policy.context)
-    return process_environment(on_cpu=run.learner.on_cpu(run.policy)) | {
+    return process_environment(on_cpu=config.trainer.device == "cpu") | {
         "TRANSFER_QUEUE_ENABLE": "1",
         **get_ppo_ray_runtime_env(config)["env_vars"],
     }
@@ -148,32 +138,22 @@ def _misspelt(config: DictConfig, label: str) -> Iterator[str]:
         ("algorithm.adv_estimator", config.algorithm.adv_estimator, estimators),
     ):
         if name not in known:
-            yield f"{label}.{key}: verl has no {name!r}{suggest(name, known)}"
-
-
-def _sequence_option(config: DictConfig) -> str:
-    """verl has two names for it, and takes the older one where that is set."""
-    older = f"{ACTOR}.ulysses_sequence_parallel_size"
-    return (
-        older
-        if OmegaConf.select(config, older, default=1) != 1
-        else f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size"
-    )
+            yield f"{label}{key}: verl has no {name!r}{suggest(name, known)}"
 
 
 def _gpu_arithmetic(config: DictConfig, label: str) -> Iterator[str]:
     actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
     gpus = config.trainer.nnodes * config.trainer.n_gpus_per_node
-    sequence = OmegaConf.select(config, _sequence_option(config), default=1)
+    option, sequence = sequence_parallelism(config)
     parts = [rollout[f"{kind}_parallel_size"] for kind in ("tensor_model", "data", "pipeline_model")]
     if not all(isinstance(size, int) and size > 0 for size in (*parts, sequence)):
-        yield f"{label}: each parallel size must be a whole number above 0"
+        yield "each of verl's parallel sizes must be a whole number above 0"
         return
     replica = math.prod(parts)
     if gpus % replica:
-        yield f"{label}.{ROLLOUT}: replicas of {replica} GPUs each do not divide the learner's {gpus}"
+        yield f"{label}{ROLLOUT}: replicas of {replica} GPUs each do not divide the learner's {gpus}"
     if gpus % sequence:
-        yield f"{label}.{_sequence_option(config)}: {sequence} does not divide the learner's {gpus} GPUs"
+        yield f"{label}{option}: {sequence} does not divide the learner's {gpus} GPUs"
     elif "fsdp" in actor.strategy and (episodes := actor.ppo_mini_batch_size * rollout.n) % (gpus // sequence):
         yield (
             f"an update's {episodes} episodes do not divide among {gpus // sequence} data-parallel GPUs; "

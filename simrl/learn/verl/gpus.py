@@ -1,5 +1,6 @@
-"""The GPUs that verl reserves on a Ray cluster. This loads no verl."""
+"""The GPUs that verl reserves, on a Ray cluster or on this machine. This loads no verl."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,13 +8,13 @@ from simrl.core.errors import RunFailure
 from simrl.learn.settings import LearnerSettings
 
 TIMEOUT_S = 120
-_CPUS_A_GPU = 3
+CPUS_A_GPU = 3
 """What verl reserves beside each GPU."""
 
 
 def reserved_cpus(learner: LearnerSettings) -> int:
     """Its workers, its queue's controller and storage, and room to place the actors that take none."""
-    return learner.nodes * (_CPUS_A_GPU * learner.gpus_per_node + 1) + 4
+    return learner.nodes * (CPUS_A_GPU * learner.gpus_per_node + 1) + 4
 
 
 @contextmanager
@@ -24,14 +25,14 @@ def gpus_held(learner: LearnerSettings) -> Iterator[None]:
     """
     import ray
 
-    bundles = [{"CPU": _CPUS_A_GPU, "GPU": 1}] * learner.gpus_per_node
+    bundles = [{"CPU": CPUS_A_GPU, "GPU": 1}] * learner.gpus_per_node
     nodes = learner.nodes if learner.kind == "verl" else 0
     groups = [ray.util.placement_group(bundles, "STRICT_PACK") for _ in range(nodes)]
     try:
         if not all(group.wait(TIMEOUT_S) for group in groups):
             raise RunFailure(
                 f"within {TIMEOUT_S} s, Ray did not have {learner.nodes} x {learner.gpus_per_node} free GPUs with "
-                f"{_CPUS_A_GPU} CPUs beside each; see `ray status`"
+                f"{CPUS_A_GPU} CPUs beside each; see `ray status`"
             )
         yield
     finally:
@@ -47,3 +48,17 @@ def release_gpus() -> None:
     for identity, group in ray.util.placement_group_table().items():
         if identity.endswith(job) and "verl_group" in group["name"] and group["state"] != "REMOVED":
             ray.util.remove_placement_group(ray.util.get_placement_group(group["name"]))
+
+
+def local_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def free_local_gpus() -> None:
+    """Of the models that this process has finished with."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -17,14 +17,15 @@ from simrl.core.draws import seed_for, stream
 from simrl.core.episode import Episode, is_flat
 from simrl.core.errors import Place, refuse_newer
 from simrl.core.files import written_whole
-from simrl.learn.protocol import Group, GroupRequest, Learner, LearnerSpec
-from simrl.learn.start import Start
-from simrl.learn.verl.buffer import Assignment
-from simrl.learn.verl.config import check_heads, trainer_config
+from simrl.learn.player import BaseLearner
+from simrl.learn.protocol import Group, GroupRequest, LearnerSpec, Player, T
+from simrl.learn.verl.buffer import SharedPlayer
+from simrl.learn.verl.config import config_for_model
 from simrl.learn.verl.export import export_checkpoint
 from simrl.learn.verl.policy import EnginePolicy
 from simrl.learn.verl.trainer import Trainer
-from simrl.models.local.policy import weights_sha256
+from simrl.models.local.policy import Pretrained, weights_sha256
+from simrl.rollout.actors import Pending
 from simrl.rollout.concurrent import run_episodes
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
@@ -44,48 +45,42 @@ _AS_LOCAL = {
 }
 
 
-class VerlLearner(Learner):
+class VerlLearner(BaseLearner):
     def __init__(self, spec: LearnerSpec) -> None:
-        self._spec = spec
-        self._submitted: deque[list[Assignment]] = deque()
+        super().__init__(spec)
+        self._submitted: deque[tuple[SharedPlayer, list[GroupRequest[Any]]]] = deque()
         self._checkpoint: Path | None = None
         """One that holds the present weights."""
 
-    def load(self, source: str, examples: Sequence[Task]) -> str:
-        self._start = start = Start.of(source, self._spec.policy)
-        for task in examples:
-            start.prompt_tokens(task)
-        config = trainer_config(self._spec, source, start.limits.context)
-        check_heads(config, start.config)
-        self._trainer = Trainer(config)
+    def take_up(self, start: Pretrained, context: int) -> None:
+        self._trainer = Trainer(config_for_model(self.spec, start, context))
         self._rollout = self._trainer.config.actor_rollout_ref.rollout
-        return start.identity()
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         self._trainer.wake()
-        start, seed = self._start, seed_for("evaluation", self._spec.seed)
+        player, seed = self.player(pool), seed_for("evaluation", self.spec.seed)
         sampling = {name: self._rollout[name] for name in ("temperature", "top_p", "top_k")}
-        policy = EnginePolicy(self._trainer.get_llm_client(), self._rollout.name, sampling, start.chat, start.limits)
-        environments = pool.environments(min(self._spec.concurrency, len(tasks)))
+        engine = EnginePolicy(self._trainer.get_llm_client(), self._rollout.name, sampling)
+        environments = pool.environments(min(self.spec.concurrency, len(tasks)))
         rollouts = asyncio.run(
-            run_episodes(environments, tasks, lambda index, task: policy.agent(task, stream(seed, index)))
+            run_episodes(environments, tasks, lambda index, task: player.agent(engine, task, stream(seed, index)))
         )
         return [rollout.episode for rollout in rollouts]
 
-    def submit(self, pool: SimulatorPool, groups: Sequence[GroupRequest], spares: Sequence[GroupRequest] = ()) -> None:
+    def submit_to(
+        self, player: Player[T], groups: Sequence[GroupRequest[T]], spares: Sequence[GroupRequest[T]] = ()
+    ) -> None:
         """verl's synchronous trainer rolls them out in its own step."""
-        concurrency = math.ceil(self._spec.concurrency / self._rollout.agent.num_workers)
-        self._submitted.append(
-            [Assignment(group, pool, self._start.limits, concurrency) for group in (*groups, *spares)]
-        )
+        concurrency = math.ceil(self.spec.concurrency / self._rollout.agent.num_workers)
+        self._submitted.append((SharedPlayer(Pending(ray.put(player)), concurrency), [*groups, *spares]))
 
     def step(self) -> tuple[list[Group], dict[str, float]]:
-        assignments, size = self._submitted.popleft(), self._spec.group_size
-        step, self._checkpoint = assignments[0].group.step, None
-        episodes, metrics = self._trainer.train(step, iter(assignments))
+        (player, requests), size = self._submitted.popleft(), self.spec.group_size
+        self._checkpoint = None
+        episodes, metrics = self._trainer.train(player, requests)
         groups = [
-            Group.of(assignment.group, episodes[at : at + size], step - 1)
-            for assignment, at in zip(assignments, range(0, len(episodes), size), strict=False)
+            Group.of(request, episodes[at : at + size], request.step - 1)
+            for request, at in zip(requests, range(0, len(episodes), size), strict=False)
         ]
         flat = fmean(is_flat([episode.reward for episode in group.episodes]) for group in groups)
         return groups, _metrics(metrics) | {"learner/flat_groups": flat}
@@ -100,7 +95,10 @@ class VerlLearner(Learner):
         self._checkpoint = checkpoint
 
     def restore(self, checkpoint: Path) -> None:
-        mark = json.loads((checkpoint / _MARK).read_text())
+        if (checkpoint / _MARK).exists() or not checkpoint.name.startswith("global_step_"):
+            mark = json.loads((checkpoint / _MARK).read_text())
+        else:  # verl's own command wrote it, for `simrl wm` of release 0.1.
+            mark = {"version": 1, "step": int(checkpoint.name.removeprefix("global_step_"))}
         refuse_newer("checkpoint format", mark["version"], CHECKPOINT_VERSION, Place(str(checkpoint / _MARK)))
         self._trainer.restore(checkpoint, mark["step"])
         self._checkpoint = checkpoint

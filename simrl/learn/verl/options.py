@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -36,12 +37,13 @@ _QUIET_ENV = {
 def process_environment(*, on_cpu: bool) -> dict[str, str]:
     """What a process needs before it imports verl. What the user has set stays."""
     modules = [f"{__package__}.beside_trl", f"{__package__}.cpu" if on_cpu else None, os.environ.get(_MODULES)]
-    usual = _QUIET_ENV | (_CPU_ENV if on_cpu else {})
-    return {name: os.environ.get(name, usual[name]) for name in usual} | {_MODULES: ",".join(filter(None, modules))}
+    defaults = _QUIET_ENV | (_CPU_ENV if on_cpu else {})
+    given = {name: os.environ.get(name, default) for name, default in defaults.items()}
+    return given | {_MODULES: ",".join(filter(None, modules))}
 
 
 def compose_verl(name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], label: str) -> DictConfig:
-    """verl's config `name`, under our options and then the user's, which errors call `label`.
+    """verl's config `name`, under our options and then the user's, before whose keys errors put `label`.
 
     Keys may be dotted or nested. A key of the user's that names one of verl's config groups picks from it.
     """
@@ -57,10 +59,10 @@ def compose_verl(name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], 
         with initialize_config_dir(str(folder), version_base="1.3"):
             config = compose(name, groups)
     except HydraException as error:
-        raise InputError(f"{label}: " + str(error).partition("\nConfig search path")[0].strip()) from None
+        raise InputError(f"{label[:-1]}: " + str(error).partition("\nConfig search path")[0].strip()) from None
     finally:
         GlobalHydra.instance().hydra = running
-    if unknown := [f"{label}.{cause}" for key in given if (cause := _unknown(config, key))]:
+    if unknown := [f"{label}{cause}" for key in given if (cause := _unknown(config, key))]:
         raise InputError(*unknown)
     with open_dict(config):
         for key, value in flattened(ours):
@@ -68,6 +70,20 @@ def compose_verl(name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], 
         for key, value in given.items():
             OmegaConf.update(config, key, value)
     return config
+
+
+@contextmanager
+def verl_logger(
+    config: DictConfig, logger: Any, project_name: str, experiment_name: str
+) -> Iterator[Callable[[Mapping[str, float], int], None]]:
+    """What sends a step's metrics to the services that verl's `trainer.logger` names."""
+    from verl.utils.tracking import Tracking
+
+    tracking = Tracking(project_name, experiment_name, logger, OmegaConf.to_container(config))
+    try:
+        yield tracking.log
+    finally:
+        tracking.finish()
 
 
 def _unknown(config: DictConfig, key: str) -> str | None:

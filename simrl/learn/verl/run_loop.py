@@ -1,38 +1,42 @@
-"""The agent loop of `learner=verl`, which plays the run's tasks in the run's pool. Importing this registers it."""
+"""The agent loop of simrl's verl learner, which plays what is in the rollout buffer. Importing this registers it."""
 
 import asyncio
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import ray
 from verl.experimental.agent_loop.agent_loop import AgentLoopOutput, register
 
+from simrl.core.draws import stream
+from simrl.learn.protocol import Player
 from simrl.learn.verl.agent_loop import EpisodeLoop
-from simrl.learn.verl.buffer import BUFFER, Assignment
+from simrl.learn.verl.buffer import BUFFER, RolloutBuffer, SharedPlayer
+from simrl.rollout.actors import Actor
 
 
 @register("simrl_run")
 class RunLoop(EpisodeLoop):
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
         group, member = int(row["index"]), row["session_id"]
-        given: Assignment = await _buffer().assignment.remote(group)
-        draws = (given.group.seed, group * self.rollout_config.n + member)
+        shared, request = await _buffer().call(RolloutBuffer.request, group)
+        rng = stream(request.seed, group * request.size + member)
+        player, slots = _fetched(shared)
         try:
-            async with _room(given.concurrency):
-                episode, outputs = await self.play(given.pool, given.group.task, sampling_params, given.limits, draws)
+            async with slots:
+                episode, outputs = await self.play(await player, request.task, sampling_params, rng)
         except Exception as error:
             # verl would log it, and train on as if the episode had never been asked for.
-            await _buffer().record.remote(group, member, error)
+            await _buffer().call(RolloutBuffer.record, group, member, error)
             return []
-        await _buffer().record.remote(group, member, episode)
+        await _buffer().call(RolloutBuffer.record, group, member, episode)
         return outputs
 
 
 @cache
-def _buffer() -> Any:
-    return ray.get_actor(BUFFER)
+def _buffer() -> Actor[RolloutBuffer]:
+    return Actor(ray.get_actor(BUFFER))
 
 
-@cache
-def _room(concurrency: int) -> asyncio.Semaphore:
-    return asyncio.Semaphore(concurrency)
+@lru_cache(maxsize=1)
+def _fetched(shared: SharedPlayer) -> tuple[asyncio.Future[Player[Any]], asyncio.Semaphore]:
+    return asyncio.ensure_future(shared.player), asyncio.Semaphore(shared.concurrency)

@@ -1,7 +1,7 @@
-"""verl's synchronous trainer, stepped from outside and given tasks in place of a dataset."""
+"""verl's synchronous trainer, stepped from outside and given group requests in place of a dataset."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ import ray
 import transfer_queue as tq
 from omegaconf import DictConfig
 from verl.trainer.ppo.v1 import AgentLoopManagerTQ
-from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils import tensordict_utils
 from verl.utils.debug import marked_timer
 from verl.utils.skip import SkipManager
 
 from simrl.core.episode import Episode
 from simrl.core.errors import RunFailure
-from simrl.learn.verl.buffer import BUFFER, Assignment, RolloutBuffer
+from simrl.learn.protocol import GroupRequest
+from simrl.learn.verl.buffer import BUFFER, RolloutBuffer, SharedPlayer
+from simrl.learn.verl.internals import SteppedTrainer
+from simrl.rollout.actors import Actor
 
 _POLL_S = 0.1
 
@@ -28,17 +30,17 @@ class _NothingToLearn(Exception):
     pass
 
 
-class Trainer(PPOTrainerSync):  # type: ignore[misc]
+class Trainer(SteppedTrainer):
     """The rollout engine gets its weights when it is next needed, so a checkpoint is written with the GPUs free."""
 
     def __init__(self, config: DictConfig) -> None:
         if {"name": "TransferQueueController", "namespace": "transfer_queue"} in ray.util.list_named_actors(True):
             raise RunFailure("another verl job is on this cluster, and the two would share one queue of episodes")
-        self._buffer = ray.remote(RolloutBuffer).options(name=BUFFER, num_cpus=0).remote()
+        self._buffer = Actor.start(RolloutBuffer, {"name": BUFFER, "num_cpus": 0})
         self._awake = False
         tq.init(config.transfer_queue)
         super().__init__(config)
-        self._setup()
+        self.start_workers()
         self.agent_loop_manager = AgentLoopManagerTQ.create(
             config=config,
             llm_client=self.get_llm_client(),
@@ -53,9 +55,11 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
             self.checkpoint_manager.update_weights(self.global_steps)
             self._awake = True
 
-    def train(self, step: int, assignments: Iterator[Assignment]) -> tuple[list[Episode], dict[str, Any]]:
-        """One step of verl's `fit`. It takes more than `train.groups` assignments only to refill filtered groups."""
-        self._assignments = enumerate(assignments)
+    def train(
+        self, player: SharedPlayer, requests: Sequence[GroupRequest[Any]]
+    ) -> tuple[list[Episode], dict[str, Any]]:
+        """One step of verl's `fit`. It takes more requests than a batch has groups only to replace filtered ones."""
+        self._player, self._requests, step = player, enumerate(requests), requests[0].step
         self._episodes: list[Episode] = []
         metrics: dict[str, Any] = {}
         self.timing_raw: dict[str, float] = {}
@@ -66,14 +70,12 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
                     self.wake()
                 self.global_steps = step
                 SkipManager.set_step(step)
-                self._start_profiling()
-                batch = self.step(metrics, self.timing_raw)
-                self._stop_profiling()
+                batch = self.profiled_step(metrics)
         except _NothingToLearn:
             tq.kv_clear(keys=list(_queued()), partition_id="train")
             return self._episodes, {}
         self._awake = False
-        self._compute_metrics(batch, metrics, self.timing_raw, global_steps=step, epoch=0)
+        self.add_batch_metrics(batch, metrics)
         tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
         return self._episodes, metrics
 
@@ -88,6 +90,29 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
             workers.load_checkpoint(local_path=str(folder / role))
         self.global_steps = step
 
+    def prepare_step(self) -> dict[str, Any]:
+        """verl's `step` begins with this."""
+        with marked_timer("gen", self.timing_raw):
+            self.roll_out(self.config.data.train_batch_size)
+        if all(tag.get("is_prompt") for tag in _queued().values()):
+            raise _NothingToLearn
+        return {}
+
+    def roll_out(self, groups: int) -> None:
+        given = dict(islice(self._requests, groups))
+        if len(given) < groups:  # verl's own group filter would ask without end for a group that is not flat.
+            raise RunFailure(f"algorithm.filter_groups kept too few of {len(self._episodes)} episodes to make a step")
+        self._buffer.call(RolloutBuffer.fill, self._player, given).result()
+        columns: dict[str, list[Any]] = {
+            "uid": [uuid4().hex for _ in given],
+            "index": list(given),
+            "raw_prompt": [[{"role": "user", "content": request.task.prompt}] for request in given.values()],
+        }
+        rows = tensordict_utils.get_tensordict({name: _objects(column) for name, column in columns.items()})
+        tensordict_utils.assign_non_tensor_data(rows, "global_steps", self.global_steps)
+        self.submit_rows(rows)
+        self._episodes += self._outcomes(sum(request.size for request in given.values()))
+
     def _sleep(self) -> None:
         if self._awake:
             self.checkpoint_manager.sleep_replicas()
@@ -96,50 +121,18 @@ class Trainer(PPOTrainerSync):  # type: ignore[misc]
     def _trained(self) -> dict[str, Any]:
         return {"actor": self.actor_rollout_wg} | ({"critic": self.critic_wg} if self.use_critic else {})
 
-    def _init_dataloader(self) -> None:
-        self.total_training_steps = self.config.actor_rollout_ref.actor.optim.total_training_steps
-
-    def _add_batch_to_generate(self) -> None:
-        with marked_timer("gen", self.timing_raw):
-            self._add_prompts_to_generate(self.config.data.train_batch_size)
-        if all(tag.get("is_prompt") for tag in _queued().values()):
-            raise _NothingToLearn
-
-    def _add_prompts_to_generate(self, count: int) -> int:
-        """Play so many groups to their end."""
-        given = dict(islice(self._assignments, count))
-        if len(given) < count:  # verl's own group filter would ask without end for a group that is not flat.
-            raise RunFailure(f"algorithm.filter_groups kept too few of {len(self._episodes)} episodes to make a step")
-        ray.get(self._buffer.assign.remote(given))
-        rows: dict[str, list[Any]] = {
-            "uid": [uuid4().hex for _ in given],
-            "index": list(given),
-            "raw_prompt": [
-                [{"role": "user", "content": assignment.group.task.prompt}] for assignment in given.values()
-            ],
-        }
-        batch = tensordict_utils.get_tensordict({name: _objects(column) for name, column in rows.items()})
-        tensordict_utils.assign_non_tensor_data(batch, "global_steps", self.global_steps)
-        self._submit_batch_to_rollout(batch)
-        self._episodes += self._outcomes(count * self._group_size)
-        return count
-
     def _outcomes(self, expected: int) -> list[Episode]:
         while _statuses() & {"pending", "running"}:
             # verl would wait for ever on the groups of an agent worker that died.
             ray.get([worker.__ray_ready__.remote() for worker in self.agent_loop_manager.agent_loop_workers])
             time.sleep(_POLL_S)
-        outcomes: list[Any] = ray.get(self._buffer.outcomes.remote())
+        outcomes: list[Any] = self._buffer.call(RolloutBuffer.outcomes).result()
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
         if len(outcomes) < expected or "failure" in _statuses():
             raise RunFailure("verl's agent worker failed on an episode; its error is above")
         return outcomes
-
-    @property
-    def _group_size(self) -> int:
-        return int(self.config.actor_rollout_ref.rollout.n)
 
 
 def _queued() -> dict[str, dict[str, Any]]:

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, islice
+from typing import Generic, TypeVar
 
 from simrl.core.draws import digest, stream
 from simrl.core.errors import InputError
@@ -16,6 +17,8 @@ from simrl.worldmodel.similarity import canonical
 from simrl.worldmodel.stages.report import SplitRule
 from simrl.worldmodel.stages.settings import StageSettings
 from simrl.worldmodel.transcripts import Transcript, TranscriptTurn, from_traces, split
+
+T = TypeVar("T")
 
 _HOLDOUT = 0.1
 _MANY_STATES = 50
@@ -52,6 +55,21 @@ class Query:
     """Up to the turn's action."""
     reply: str
     """The true observation, in the wire format."""
+
+    @property
+    def prompt(self) -> str:
+        return str(self.messages[-1]["content"])
+
+
+class Passes(Generic[T]):
+    """Examples without end, shuffled anew for each pass. A step's batch does not depend on the steps before it."""
+
+    def __init__(self, examples: Sequence[T], *draws: object) -> None:
+        self._total = len(examples)
+        self._pass = lru_cache(maxsize=1)(lambda number: stream(*draws, number).sample(examples, len(examples)))
+
+    def batch(self, step: int, size: int) -> list[T]:
+        return [self._pass(n // self._total)[n % self._total] for n in range((step - 1) * size, step * size)]
 
 
 def load_data(scenario: Scenario, settings: StageSettings, earlier: SplitRule | None) -> Data:

@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import math
 import sqlite3
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from simrl.core.concurrency import together
@@ -24,6 +23,7 @@ R = TypeVar("R")
 _VERSION = 1
 _APPLICATION = int.from_bytes(b"srwm")
 _FAILURES_IN_A_ROW = 20
+_SCHEMA = "CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, text TEXT, thoughts TEXT, cut_off INTEGER)"
 
 
 class RememberingModel:
@@ -32,11 +32,17 @@ class RememberingModel:
     def __init__(self, settings: ModelSettings, replies: sqlite3.Connection, spent: Counter[str]) -> None:
         self._model = open_model(settings)
         saved_at = settings.path and Path(settings.path, "config.json").stat().st_mtime_ns
-        self._manner = [sampling_fields(settings), saved_at]
+        self._sampling = [sampling_fields(settings), saved_at]
         self._replies = replies
         self._spent = spent
-        self._outages = Outages()
+        self._failures: list[EnvironmentFailure] = []
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @classmethod
+    def for_this_process(cls, settings: ModelSettings) -> Self:
+        replies = sqlite3.connect("", isolation_level=None)  # A temporary file, which SQLite removes.
+        replies.execute(_SCHEMA)
+        return cls(settings, replies, Counter())
 
     async def complete(
         self,
@@ -49,7 +55,7 @@ class RememberingModel:
         meter: Counter[str] | None = None,
     ) -> Completion:
         assert not tools, "calls are not stored"
-        asked = [await self.name(), self._manner, list(messages), seed, json_schema]
+        asked = [await self.name(), self._sampling, list(messages), seed, json_schema]
         request = sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         # A group's samples are often alike, and are judged at the same moment.
         async with self._asking.setdefault(request, asyncio.Lock()):
@@ -59,9 +65,9 @@ class RememberingModel:
             try:
                 reply = await self._model.complete(messages, key=key, seed=seed, json_schema=json_schema, meter=meter)
             except EnvironmentFailure as failure:
-                self._outages.add(failure)
+                self._count(failure)
                 raise
-            self._outages.end()
+            self._failures.clear()
             self._query(
                 "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", request, reply.text, reply.thoughts, reply.cut_off
             )
@@ -80,28 +86,17 @@ class RememberingModel:
     async def close(self) -> None:
         await self._model.close()
 
+    def _count(self, failure: EnvironmentFailure) -> None:
+        """One failed request is a gap in the data. Many in a row stop the stage."""
+        self._failures.append(failure)
+        if sum(not isinstance(each, ContextOverflow) for each in self._failures) >= _FAILURES_IN_A_ROW:
+            raise RunFailure(f"{len(self._failures)} requests in a row failed: {failure}") from None
+
     def _query(self, sql: str, *values: Any) -> list[Any]:
         try:
             return self._replies.execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise RunFailure(f"cannot use the cache of replies: {error}") from None
-
-
-class Outages:
-    """One failed request is a gap in the data. Many in a row, or all of a step's `requests`, stop the stage."""
-
-    def __init__(self, requests: float = math.inf) -> None:
-        self._requests = requests
-        self._failures: list[EnvironmentFailure] = []
-
-    def add(self, failure: EnvironmentFailure) -> None:
-        self._failures.append(failure)
-        unanswered = sum(not isinstance(each, ContextOverflow) for each in self._failures)
-        if unanswered >= _FAILURES_IN_A_ROW or len(self._failures) >= self._requests:
-            raise RunFailure(f"{len(self._failures)} requests in a row failed: {failure}") from None
-
-    def end(self) -> None:
-        self._failures.clear()
 
 
 class Endpoints:
@@ -169,8 +164,7 @@ def _replies(path: Path) -> sqlite3.Connection:
         refuse_newer("reply cache format", version, _VERSION, place)
         replies.executescript(
             "PRAGMA synchronous = OFF;"  # Waiting for the disk would hold all requests to a few dozen a second.
-            f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {_VERSION};"
-            "CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, text TEXT, thoughts TEXT, cut_off INTEGER)"
+            f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {_VERSION}; {_SCHEMA}"
         )
     except (OSError, sqlite3.Error) as error:
         raise InputError.at(place, f"cannot keep replies here: {error}; give another --cache") from None

@@ -1,29 +1,30 @@
-"""GSPO: the model answers one turn of a trajectory several times, and moves towards its better answers."""
+"""GSPO: the model answers one turn of a trajectory several times, and a run's learner trains it on them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, count, islice
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
 from simrl.core.console import progress_bars
-from simrl.core.draws import stream
-from simrl.learn.lora import merged, with_lora
-from simrl.learn.settings import default_rl_lr
+from simrl.core.errors import RunFailure
+from simrl.learn.actor import RemoteLearner, learner_actor
+from simrl.learn.protocol import GroupRequest, Learner, LearnerSpec
+from simrl.learn.settings import PolicySettings, default_rl_lr
 from simrl.models.chat import ModelSettings
-from simrl.models.local.policy import save_policy
-from simrl.models.local.sampler import TransformersSampler
-from simrl.models.sampling import SampleRequest, Trajectory
-from simrl.worldmodel.stages.data import Query
+from simrl.worldmodel.stages.data import Passes
 from simrl.worldmodel.stages.endpoints import Endpoints
-from simrl.worldmodel.stages.reward import RULE_ALONE, Score, Scorer
+from simrl.worldmodel.stages.reward import RULE_ALONE, Scorer
 from simrl.worldmodel.stages.settings import GspoSettings, StageName
-from simrl.worldmodel.stages.stage import Job, Measurement
+from simrl.worldmodel.stages.stage import Job, Measurement, Metrics
+from simrl.worldmodel.stages.turns import RemoteScorer, TurnPlayer, turn_metrics
 from simrl.worldmodel.stages.verl_config import gspo_job
-from simrl.worldmodel.stages.verl_launch import train_with_verl
+from simrl.worldmodel.stages.verl_training import train_with_verl
 
 _TINY_STEPS = 100
 _MOSTLY = 0.9
+_SPARES_A_GROUP = 10
 
 
 class Gspo:
@@ -31,21 +32,30 @@ class Gspo:
     objective: Literal["loss", "reward"] = "reward"
 
     def __init__(self, job: Job, own: GspoSettings, asking: Endpoints, score: Scorer, judge: ModelSettings | None):
-        student = job.student
-        self._job, self._asking, self._score, self._own = job, asking, score, own
-        self._max_tokens = own.max_tokens or student.reply_tokens
+        settings, trainee = job.settings, job.trainee
+        max_tokens = own.max_tokens or trainee.reply_tokens
+        self._job, self._flat = job, list[float]()
+        self._tester = self.player = player = TurnPlayer(
+            trainee.format, trainee.opening, trainee.stop_ids, max_tokens, score, asking
+        )
         # One turn a trajectory: turns that share a prefix were found to collapse the reward.
-        self._train, self._test = job.queries(1, lambda q: len(self._prompt(q)) + self._max_tokens <= student.context)
-        self._steps = job.steps(len(self._train), _TINY_STEPS)
-        self._lr = job.settings.lr or default_rl_lr(is_tiny=student.is_tiny, lora_rank=job.settings.lora_rank)
+        train, self._test = job.queries(1, lambda query: len(player.prompt(query)) + max_tokens <= trainee.context)
+        self._order, self._spares = Passes(train, "order", settings.seed), Passes(train, "refill", settings.seed)
+        steps = job.steps(len(train), _TINY_STEPS)
+        lr = settings.lr or default_rl_lr(is_tiny=trainee.is_tiny, lora_rank=settings.lora_rank)
         if judge and score.model:
             judge = judge.model_copy(update={"name": asking.name(score.model)})
-        self._verl = None
-        if job.settings.learner == "verl":
-            self._verl = gspo_job(job, self._train, own, judge, score.prompt, self._steps, self._lr)
-        self.settings: dict[str, Any] = {"steps": self._steps, "lr": self._lr, "judge": judge and judge.name}
-        self.settings |= own.model_dump() | {"max_tokens": self._max_tokens}
-        self.data: dict[str, Any] = {"train_examples": len(self._train), "test_examples": len(self._test)}
+        self._spec, self.verl = _learner_spec(job, own, steps, lr), None
+        if settings.learner == "verl":
+            prompts = [list(player.prompt(query)) for query in train]
+            policy = self._spec.policy.model_copy(update={"context": max(map(len, prompts)) + max_tokens})
+            judged_by = judge and (judge.name, judge.path, score.prompt)
+            identity = prompts, [query.reply for query in train], steps, lr, own.model_dump(), judged_by
+            self._spec, self.verl = gspo_job(job, replace(self._spec, policy=policy), len(train), *identity)
+            self.player = replace(player, score=RemoteScorer(score.domain, judge, score.prompt), asking=None)
+        self.settings: dict[str, Any] = {"steps": steps, "lr": lr, "judge": judge and judge.name}
+        self.settings |= own.model_dump() | {"max_tokens": max_tokens}
+        self.data: dict[str, Any] = {"train_examples": len(train), "test_examples": len(self._test)}
         self.data |= {"requests": asking.spent} if judge else {}
         self.notes = [] if judge else [RULE_ALONE]
 
@@ -53,72 +63,60 @@ class Gspo:
         """One reply to each test turn, from the same draws before and after."""
         with progress_bars() as bars:
             bar = bars.add_task("testing", total=len(self._test))
-            scores = [score for _, score in self._tries(model, self._test, "test", lambda: bars.advance(bar))]
-        return Measurement(_figures(scores), [score.reward if score else None for score in scores])
+            tester = replace(self._tester, on_sampled=lambda: bars.advance(bar))
+            played = tester.play_all(model, self._spec.policy.temperature, self._test, "test")
+        episodes = [episode for episode, _ in played]
+        return Measurement(turn_metrics(episodes), [episode.reward for episode in episodes])
 
     def train(self, folder: Path) -> None:
-        job, settings = self._job, self._job.settings
-        if self._verl:
-            train_with_verl(job, self._verl, folder)
-            return
-        model = job.student.load()
-        if settings.lora_rank:
-            model = with_lora(model, settings.lora_rank, settings.seed)
-        job.follow(self._updates(model), self._steps, "reward")
-        save_policy(merged(model), job.student.tokenizer, folder)
+        job, spec = self._job, self._spec
+        if self.verl:
+            train_with_verl(job, self.verl, self._remote_learner(self.verl.folder), self._step, "reward", folder)
+        else:
+            from simrl.learn.local import LocalLearner  # It loads verl, which takes seconds.
 
-    def _updates(self, model: Any) -> Iterator[dict[str, float]]:
-        from simrl.learn.optimizer import PolicyOptimizer  # It loads verl, which takes seconds.
-
-        settings, own, flat = self._job.settings, self._own, []
-        optimizer = PolicyOptimizer(model, settings.as_learner(own.kl), self._lr, own.temperature)
-        total = len(self._train)
-        passes = chain.from_iterable(stream("order", settings.seed, n).sample(self._train, total) for n in count())
-        for step in range(1, self._steps + 1):
-            asked = [query for query in islice(passes, settings.batch) for _ in range(own.group_size)]
-            tries = self._tries(model, asked, (settings.seed, step))
-            pairs = [(tokens, score.reward if score else None) for tokens, score in tries]
-            groups = [pairs[start : start + own.group_size] for start in range(0, len(pairs), own.group_size)]
-            figures = optimizer.update(groups, step) | _figures([score for _, score in tries])
-            flat.append(figures["flat_groups"])
-            yield figures
-        if fmean(flat) > _MOSTLY:
+            learner = LocalLearner(spec, job.trainee.device)
+            learner.take_up(job.trainee.start, spec.policy.context)
+            job.follow((self._step(learner, step) for step in range(1, spec.steps + 1)), spec.steps, "reward")
+            learner.export(folder)
+        if self._flat and fmean(self._flat) > _MOSTLY:
             self.notes.append(
-                f"In {fmean(flat):.0%} of the groups all replies scored alike, which teaches nothing: "
+                f"In {fmean(self._flat):.0%} of the groups all replies scored alike, which teaches nothing: "
                 "the model is nearly always right, or needs CPT or SFT first."
             )
 
-    def _tries(
-        self, model: Any, asked: Sequence[Query], draws: object, on_sampled: Callable[[], object] = lambda: None
-    ) -> list[tuple[Trajectory, Score | None]]:
-        """A reply to each, with the ids as they were sampled. Its score is None if the judge did not answer."""
-        student, size = self._job.student, self._asking.concurrency
-        sampler = TransformersSampler(model, student.stop_ids, self._own.temperature)
-        prompts = {trajectory: self._prompt(query) for trajectory, query in {q.trajectory: q for q in asked}.items()}
-        requests = [
-            SampleRequest(prompts[query.trajectory], self._max_tokens, stream(draws, index))
-            for index, query in enumerate(asked)
-        ]
-        trajectories: list[Trajectory] = []
-        replies: list[str | None] = []
-        for start in range(0, len(requests), size):
-            batch = requests[start : start + size]
-            for request, sample in zip(batch, sampler.sample(batch), strict=True):
-                trajectories.append(Trajectory.starting(request.context))
-                trajectories[-1].add_sampled(sample.ids, sample.logprobs)
-                replies.append(student.opening + student.format.decode(sample.ids[:-1]) if sample.stopped else None)
-                on_sampled()
-        scores = self._asking.each(lambda pair: self._score(*pair), list(zip(asked, replies, strict=True)))
-        return list(zip(trajectories, scores, strict=True))
+    def _step(self, learner: Learner, step: int) -> Metrics:
+        spec = self._spec
+        spares = self._spares.batch(step, spec.groups * _SPARES_A_GROUP) if spec.learner.refills else []
+        queries = self._order.batch(step, spec.groups) + spares
+        requests = [GroupRequest(step, n, query, spec.group_size, (spec.seed, step)) for n, query in enumerate(queries)]
+        learner.submit_to(self.player, requests[: spec.groups], requests[spec.groups :])
+        groups, metrics = learner.step()
+        episodes = [episode for group in groups for episode in group.episodes]
+        if all(episode.failure for episode in episodes):
+            raise RunFailure(f"every request failed: {episodes[-1].failure}")
+        self._flat.append(metrics["learner/flat_groups"])
+        named = {name.removeprefix("learner/").removeprefix("verl/"): value for name, value in metrics.items()}
+        return named | turn_metrics(episodes)
 
-    def _prompt(self, query: Query) -> tuple[int, ...]:
-        return tuple(self._job.student.format.conversation(query.messages).ids)
+    @contextmanager
+    def _remote_learner(self, folder: Path) -> Iterator[RemoteLearner]:
+        with learner_actor(self._spec, folder) as learner:
+            learner.take_up(self._job.trainee.start, self._spec.policy.context)
+            yield learner
 
 
-def _figures(scores: Sequence[Score | None]) -> dict[str, float]:
-    scored = list(filter(None, scores))
-    figures = {"reward": fmean(s.reward for s in scored), "exact_match": fmean(s.exact for s in scored)}
-    if rubrics := [score.rubric for score in scored if score.rubric is not None]:
-        invalid = sum(score.invalid_verdict for score in scored)
-        figures |= {"rubric": fmean(rubrics), "invalid_verdicts": invalid, "judge_outages": len(scores) - len(scored)}
-    return figures
+def _learner_spec(job: Job, own: GspoSettings, steps: int, lr: float) -> LearnerSpec:
+    settings, trainee = job.settings, job.trainee
+    # It has no settings for the tiny policy, which only a run builds.
+    policy = PolicySettings.model_construct(  # type: ignore[call-arg]
+        model=trainee.source,
+        lora_rank=settings.lora_rank,
+        dtype=settings.dtype,
+        temperature=own.temperature,
+        context=trainee.context,
+        template={},
+    )
+    learner = settings.as_learner(own.kl).model_copy(update={"lr": lr})
+    sizes = {"groups": settings.batch, "group_size": own.group_size, "concurrency": settings.batch * own.group_size}
+    return LearnerSpec(policy=policy, learner=learner, seed=settings.seed, steps=steps, **sizes)

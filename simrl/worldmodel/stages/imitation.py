@@ -6,28 +6,32 @@ from copy import copy
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from simrl.core.calls import to_json
 from simrl.core.console import progress_bars
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import write_text
+from simrl.learn.actor import Remote, supervised_actor
 from simrl.learn.supervised import SupervisedSettings, fine_tune, make_room_for_replies, mean_loss
 from simrl.models.chat import ChatModel
 from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import save_generation_config
 from simrl.models.sampling import Trajectory
 from simrl.scenario import wire
-from simrl.worldmodel.stages.data import Query
+from simrl.worldmodel.stages.data import Passes, Query
 from simrl.worldmodel.stages.endpoints import Endpoints
 from simrl.worldmodel.stages.masking import carries_loss, kind_of
 from simrl.worldmodel.stages.rejection import Choice, choose
 from simrl.worldmodel.stages.reward import RULE_ALONE, Scorer
 from simrl.worldmodel.stages.settings import SftSettings, StageName
-from simrl.worldmodel.stages.stage import Job, Measurement
-from simrl.worldmodel.stages.verl_config import imitation_job
-from simrl.worldmodel.stages.verl_launch import train_with_verl
+from simrl.worldmodel.stages.stage import Job, Measurement, Metrics
+from simrl.worldmodel.stages.verl_config import supervised_job
+from simrl.worldmodel.stages.verl_training import train_with_verl
 from simrl.worldmodel.transcripts import Transcript
+
+if TYPE_CHECKING:
+    from simrl.learn.verl.supervised import SupervisedTrainer
 
 _TINY_STEPS = {"cpt": 2000, "sft": 200}
 
@@ -38,12 +42,13 @@ class Imitation:
     def __init__(self, name: StageName, job: Job, train: Sequence[Trajectory], test: Sequence[Trajectory]) -> None:
         self.name = name
         self._job, self.examples, self._test = job, train, test
+        self._order = Passes(train, "order", job.settings.seed)
         self._steps = job.steps(len(train), _TINY_STEPS[name])
         # Muon takes a higher rate, and only the local learner has it.
-        self._by_muon = job.student.is_new and job.settings.learner == "local"
-        default = 1e-2 if self._by_muon else 2e-3 if job.student.is_tiny else 1e-4 if job.settings.lora_rank else 1e-5
+        self._by_muon = job.trainee.is_new and job.settings.learner == "local"
+        default = 1e-2 if self._by_muon else 2e-3 if job.trainee.is_tiny else 1e-4 if job.settings.lora_rank else 1e-5
         self._lr = job.settings.lr or default
-        self._verl = imitation_job(job, train, self._steps, self._lr) if job.settings.learner == "verl" else None
+        self.verl = supervised_job(job, train, self._steps, self._lr) if job.settings.learner == "verl" else None
         self.settings: dict[str, Any] = {"steps": self._steps, "lr": self._lr}
         self.data: dict[str, Any] = {"train_examples": len(train), "test_examples": len(test)}
         self.notes: list[str] = []
@@ -52,23 +57,28 @@ class Imitation:
         return Measurement({"loss": mean_loss(model, self._test, self._job.settings.micro_batch_tokens)})
 
     def train(self, folder: Path) -> None:
-        job, student = self._job, self._job.student
-        if self._verl:
-            train_with_verl(job, self._verl, folder)
-            make_room_for_replies(generation := copy(student.start.generation_config), self.examples)
+        job, trainee = self._job, self._job.trainee
+        if self.verl:
+            actor = supervised_actor(job.settings.as_learner(), self.verl.config, self.verl.folder)
+            train_with_verl(job, self.verl, actor, self._verl_step, "train/loss", folder)
+            make_room_for_replies(generation := copy(trainee.start.generation_config), self.examples)
             save_generation_config(generation, folder)
             return
         shared = job.settings.model_dump(include={"batch", "seed", "micro_batch_tokens", "lora_rank", "dtype"})
         settings = SupervisedSettings(
-            self._steps, lr=self._lr, optimizer="muon" if self._by_muon else "adamw", device=student.device, **shared
+            self._steps, lr=self._lr, optimizer="muon" if self._by_muon else "adamw", device=trainee.device, **shared
         )
-        losses = fine_tune(student.start, self.examples, settings, folder)
+        losses = fine_tune(trainee.start, self.examples, settings, folder)
         job.follow(({"loss": loss} for loss in losses), self._steps, "loss")
+
+    def _verl_step(self, remote: Remote["SupervisedTrainer"], step: int) -> Metrics:
+        batch = self._order.batch(step, self._job.settings.batch)
+        return remote.apply(lambda trainer: trainer.step(batch))
 
 
 def cpt(job: Job, *, masking: bool) -> Imitation:
     """On whole trajectories, with no reasoning."""
-    conversations = ChatFormat(job.student.tokenizer, {"enable_thinking": False})
+    conversations = ChatFormat(job.trainee.tokenizer, {"enable_thinking": False})
     closing = "</think>\n\n" if conversations.opens_thought else ""
 
     def example(transcript: Transcript, counts: Counter[str], *, tested: bool = False) -> Trajectory | None:
@@ -86,7 +96,7 @@ def cpt(job: Job, *, masking: bool) -> Imitation:
         for last in reversed(learned):
             *messages, reply = transcript.messages(last + 1)
             tokens = conversations.example([*messages, {**reply, "content": closing + reply["content"]}], learned)
-            if len(tokens.ids) <= job.student.context:
+            if len(tokens.ids) <= job.trainee.context:
                 return tokens
             counts["too_long"] += 1
         return None
@@ -108,28 +118,28 @@ def cpt(job: Job, *, masking: bool) -> Imitation:
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
     stage.notes.append(f"Of {counts.total():,} training turns ({kinds}), {masked:,} are masked.")
     if too_long:
-        stage.notes.append(f"Left out: {too_long:,} turns past the context of {job.student.context:,} tokens.")
+        stage.notes.append(f"Left out: {too_long:,} turns past the context of {job.trainee.context:,} tokens.")
     return stage
 
 
 def sft(job: Job, asking: Endpoints, reasoner: ChatModel, score: Scorer, own: SftSettings) -> Imitation:
     """On single turns, with the reasoning of a reasoner. The test split's goes through the same selection."""
-    student = job.student
+    trainee = job.trainee
 
     def example(query: Query, reply: str) -> Trajectory:
         turns = len(query.messages) // 2
-        return student.format.example([*query.messages, {"role": "assistant", "content": reply}], {turns - 1})
+        return trainee.format.example([*query.messages, {"role": "assistant", "content": reply}], {turns - 1})
 
     def fits(query: Query) -> bool:
-        return len(example(query, query.reply).ids) < student.context
+        return len(example(query, query.reply).ids) < trainee.context
 
     def examples(choices: Sequence[Choice | None], counts: Counter[str]) -> list[Trajectory]:
         kept = []
         for choice in choices:
             outcome: str = choice.verdict if choice else "no_reply"
             if choice and outcome == "kept":
-                tokens = example(choice.query, _with_reasoning(choice, opened=bool(student.opening)))
-                if len(tokens.ids) <= student.context:
+                tokens = example(choice.query, _with_reasoning(choice, opened=bool(trainee.opening)))
+                if len(tokens.ids) <= trainee.context:
                     kept.append(tokens)
                 else:
                     outcome = "past_context"

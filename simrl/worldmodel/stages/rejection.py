@@ -6,17 +6,13 @@ from typing import Literal
 
 from simrl.models.chat import ChatModel, Completion
 from simrl.models.replies import inert, sampling_seed
-from simrl.scenario.wire import OBSERVATION, read_observation
+from simrl.scenario.wire import ASK_FOR_TAGS, OBSERVATION, read_observation
 from simrl.worldmodel.stages.data import Query
 from simrl.worldmodel.stages.reward import Scorer
 
 Verdict = Literal["kept", "below_threshold", "no_reasoning", "unfinished"]
 
 _OPEN = "<predicted_observation>"
-_REQUEST = (
-    "First work out, step by step, what the state is now and what this action does to it. "
-    f"Then give the observation, and nothing else, between {_OPEN} and </predicted_observation>."
-)
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Choice:
 async def choose(query: Query, reasoner: ChatModel, score: Scorer, samples: int, threshold: float) -> Choice:
     """The reasoner never sees the true observation, and the judge never sees the reasoning."""
     *earlier, turn = query.messages
-    messages = [*earlier, {"role": "user", "content": f"{turn['content']}\n\n{_REQUEST}"}]
+    messages = [*earlier, {"role": "user", "content": f"{turn['content']}\n\n{ASK_FOR_TAGS}"}]
     tries: list[Choice] = []
     verdict: Verdict = "unfinished"
     for number in range(samples):

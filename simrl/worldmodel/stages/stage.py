@@ -22,8 +22,10 @@ from simrl.worldmodel.stages.data import Data, Query, load_data, queries
 from simrl.worldmodel.stages.report import Report, SplitRule, check_destination, read_report
 from simrl.worldmodel.stages.reward import BEST
 from simrl.worldmodel.stages.settings import TINY, StageName, StageSettings
-from simrl.worldmodel.stages.student import NewModel, Student
+from simrl.worldmodel.stages.trainee import NewModel, Trainee
 
+STEPS_FILE = "steps.jsonl"
+Metrics = Mapping[str, float]
 _RECORDED = {"learner", "batch", "lora_rank", "seed", "dtype", "verl"}
 
 
@@ -32,14 +34,14 @@ class Job:
     scenario: Scenario
     settings: StageSettings
     data: Data
-    student: Student
+    trainee: Trainee
     earlier: Report | None
 
     @classmethod
     def of(cls, scenario: Scenario, settings: StageSettings, new_model: NewModel) -> Self:
         earlier = None if settings.model == TINY else read_report(Path(settings.model))
         data = load_data(scenario, settings, _inherited(earlier, scenario, settings) if earlier else None)
-        return cls(scenario, settings, data, Student(settings, data.train, new_model), earlier)
+        return cls(scenario, settings, data, Trainee(settings, data.train, new_model), earlier)
 
     def queries(self, most: int, fits: Callable[[Query], bool]) -> tuple[list[Query], list[Query]]:
         """For training and for testing: up to `most` turns of each trajectory, among those that fit."""
@@ -52,7 +54,7 @@ class Job:
 
     def too_long(self, split: str) -> InputError:
         return InputError(
-            f"no new turn of the {split} split fits, with room for a reply, in {self.student.context:,} tokens; "
+            f"no new turn of the {split} split fits, with room for a reply, in {self.trainee.context:,} tokens; "
             "raise --context, or use a model with a longer one"
         )
 
@@ -62,22 +64,22 @@ class Job:
     def steps(self, examples: int, for_tiny: int) -> int:
         """By default one pass, which is too little for a tiny model."""
         one_pass = math.ceil(examples / self.settings.batch)
-        return self.settings.steps or (max(one_pass, for_tiny) if self.student.is_tiny else one_pass)
+        return self.settings.steps or (max(one_pass, for_tiny) if self.trainee.is_tiny else one_pass)
 
-    def follow(self, steps: Iterable[Mapping[str, float]], total: int, shown: str) -> None:
-        """Run the steps under a progress bar, and log each one's figures."""
+    def follow(self, steps: Iterable[Metrics], total: int, shown: str) -> None:
+        """Run the steps under a progress bar, and log each one's metrics."""
         recent: deque[float] = deque(maxlen=20)
-        with progress_bars() as bars, (self.settings.work / "steps.jsonl").open("w", buffering=1) as log:
+        with progress_bars() as bars, (self.settings.work / STEPS_FILE).open("w", buffering=1) as log:
             bar = bars.add_task("training", total=total)
-            for number, figures in enumerate(steps, 1):
-                print(json.dumps({"step": number, **figures}), file=log)
-                recent.append(figures[shown])
-                bars.update(bar, completed=figures.get("step", number), description=f"{shown} {fmean(recent):.3f}")
+            for number, metrics in enumerate(steps, 1):
+                print(json.dumps({"step": number, **metrics}), file=log)
+                recent.append(metrics[shown])
+                bars.update(bar, completed=metrics.get("step", number), description=f"{shown} {fmean(recent):.3f}")
 
 
 @dataclass(frozen=True)
 class Measurement:
-    figures: dict[str, float]
+    metrics: dict[str, float]
     rewards: Sequence[float | None] = ()
     """For each test turn, where the objective is sampled."""
 
@@ -96,10 +98,10 @@ class Stage(Protocol):
 
 
 def run_stage(job: Job, stage: Stage) -> Report:
-    settings, student, out = job.settings, job.student, job.settings.out.resolve()
+    settings, trainee, out = job.settings, job.trainee, job.settings.out.resolve()
 
     def measured(folder: Path | None) -> Measurement | None:
-        return stage.measure(student.load(folder)) if settings.test_size else None
+        return stage.measure(trainee.load(folder)) if settings.test_size else None
 
     def report(after: Measurement | None) -> Report:
         return Report(
@@ -107,11 +109,11 @@ def run_stage(job: Job, stage: Stage) -> Report:
             scenario=job.scenario.name,
             model=settings.model,
             split=job.data.rule,
-            settings=settings.model_dump(include=_RECORDED) | {"context": student.context} | stage.settings,
+            settings=settings.model_dump(include=_RECORDED) | {"context": trainee.context} | stage.settings,
             data={"train_traces": len(job.data.train), "test_traces": len(job.data.test)} | stage.data,
             objective=stage.objective,
-            before=before.figures if before else None,
-            after=after.figures if after else None,
+            before=before.metrics if before else None,
+            after=after.metrics if after else None,
             change=_change(before, after) if before and after else None,
             notes=job.data.notes + stage.notes,
             files=files,

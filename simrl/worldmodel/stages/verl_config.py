@@ -1,35 +1,28 @@
-"""A stage as a job for one of verl's trainers: its config, and the files that the config names."""
+"""A stage's settings as the config of one of verl's trainers, and the folder that its checkpoints go in."""
 
-import json
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from importlib.util import find_spec
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import pyarrow
-import pyarrow.parquet
-import torch
 from omegaconf import DictConfig
 
+from simrl.core.console import err
 from simrl.core.draws import digest
 from simrl.core.errors import InputError
-from simrl.core.files import write_text
-from simrl.learn.settings import flattened
-from simrl.learn.verl import ppo
-from simrl.learn.verl.config import check_config
+from simrl.learn.protocol import LearnerSpec
+from simrl.learn.settings import flattened, is_among
+from simrl.learn.verl.architecture import adapt_to_model, missing_libraries, refuse_missing
+from simrl.learn.verl.config import SET_ELSEWHERE, check_config, config_for_model
+from simrl.learn.verl.gpus import local_gpus
 from simrl.learn.verl.options import compose_verl
 from simrl.learn.verl.ppo import ACTOR, MODEL, ON_CPU, ROLLOUT
-from simrl.models.chat import ModelSettings
 from simrl.models.sampling import Trajectory
-from simrl.worldmodel.stages.data import Query
-from simrl.worldmodel.stages.settings import GspoSettings
 from simrl.worldmodel.stages.stage import Job
 
-_HOOKS = f"{__package__}.verl_hooks"
+_LABEL = "--verl "
 _RESUMES = "the same command resumes from a checkpoint beside --out"
-_SET_ELSEWHERE = {
+_REFUSED = {
     **dict.fromkeys(("model.path", f"{MODEL}.path"), "give --model instead"),
     **dict.fromkeys(("model.lora_rank", f"{MODEL}.lora_rank"), "give --lora-rank instead"),
     "data.train_files": "give --traces instead",
@@ -41,161 +34,108 @@ _SET_ELSEWHERE = {
     **dict.fromkeys(("trainer.total_training_steps", "trainer.total_epochs"), "give --steps instead"),
     **dict.fromkeys(("trainer.default_local_dir", "trainer.resume_from_path"), _RESUMES),
 }
-"""With these, verl would train on the test split, take up another job's checkpoint, or belie the stage's report."""
-_NOT_BEARING = {"trainer.save_freq", "trainer.logger", "trainer.project_name", "trainer.experiment_name"}
+"""Whoever gives one of these would be misled about what was trained."""
+_LOGGING = ("trainer.logger", "trainer.project_name", "trainer.experiment_name")
+_CARRIED_OUT_HERE = ("trainer.save_freq", "trainer.resume_mode", *_LOGGING)
+_READ_IN_SFT = ("data.use_dynamic_bsz", "data.max_token_len_per_gpu", "data.micro_batch_size_per_gpu")
 _STEPS_A_CHECKPOINT = 100
 
 
 @dataclass(frozen=True)
 class VerlJob:
-    trainer: Literal["sft", "ppo"]
     config: DictConfig
     folder: Path
-    """For these weights, data and settings alone, so that verl resumes from no other job's checkpoint."""
-    rows: list[dict[str, Any]]
-    on_cpu: bool
-    files: dict[str, str] = field(default_factory=dict)
-
-    def failures(self) -> list[Path]:
-        """The notes that the agent loop leaves when it cannot go on."""
-        return list(self.folder.glob("failure-*.txt"))
-
-    def write_files(self) -> None:
-        self.folder.mkdir(exist_ok=True)
-        for note in self.failures():
-            note.unlink()
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(self.rows), self.folder / "train.parquet")
-        for name, text in self.files.items():
-            write_text(self.folder / name, text)
+    """For these weights, data and settings alone, so that no other job's checkpoint is resumed."""
+    steps: int
+    checkpoint_every: int
+    resumes: bool
+    logging: dict[str, Any]
+    """verl's `logger`, `project_name` and `experiment_name`."""
 
 
-def imitation_job(job: Job, examples: Sequence[Trajectory], steps: int, lr: float) -> VerlJob:
-    settings, on_cpu = job.settings, _on_cpu(job)
-    rows = [{"ids": example.ids, "mask": example.mask} for example in examples]
-    folder = _folder(job, rows, steps, lr)
+def supervised_job(job: Job, examples: Sequence[Trajectory], steps: int, lr: float) -> VerlJob:
+    settings, start, on_cpu = job.settings, job.trainee.start, _on_cpu(job)
+    given = _given(job)
     options: dict[str, Any] = {
-        "model": {"path": job.student.source, "lora_rank": settings.lora_rank, "lora_alpha": 2 * settings.lora_rank},
-        "data": {
-            "custom_cls": {"path": f"pkg://{_HOOKS}", "name": "TokenDataset"},
-            "max_token_len_per_gpu": max(settings.micro_batch_tokens, *(len(example.ids) for example in examples)),
-        },
+        "model": {"path": start.source, "lora_rank": settings.lora_rank, "lora_alpha": 2 * settings.lora_rank},
+        "data.max_token_len_per_gpu": max(settings.micro_batch_tokens, *(len(example.ids) for example in examples)),
         "optim": {
             "lr": lr,
+            "total_training_steps": steps,
             "weight_decay": 0.0,
             "lr_warmup_steps": min(20, steps // 10),
             "lr_scheduler_type": "cosine",
         },
-        "trainer.max_ckpt_to_keep": 1,
+        "trainer": {
+            "device": "cpu" if on_cpu else "cuda",
+            "nnodes": settings.nodes,
+            "n_gpus_per_node": settings.gpus_per_node,
+        },
     }
-    if "engine" not in settings.verl:
+    if "engine" not in given:
         options["engine"] = {"strategy": "fsdp2", "seed": settings.seed}
     if on_cpu:
         for in_ppo, here in ((MODEL, "model"), (f"{ACTOR}.fsdp_config", "engine")):
             options |= {key.replace(in_ppo, here): value for key, value in ON_CPU.items() if key.startswith(in_ppo)}
-    return VerlJob("sft", _composed("sft_trainer_engine", job, folder, rows, steps, options), folder, rows, on_cpu)
+    config = compose_verl("sft_trainer_engine", options, given, _LABEL)
+    adapt_to_model(config, start.config, _LABEL)
+    _warn_of([key for key in given if is_among(key, ("data", "trainer")) and key not in _READ_IN_SFT])
+    rows = [{"ids": example.ids, "mask": example.mask} for example in examples]
+    return _job(job, config, len(examples), steps, rows, steps, lr)
 
 
-def gspo_job(
-    job: Job,
-    queries: Sequence[Query],
-    own: GspoSettings,
-    judge: ModelSettings | None,
-    prompt: str,
-    steps: int,
-    lr: float,
-) -> VerlJob:
-    settings, student, on_cpu = job.settings, job.student, _on_cpu(job)
-    learner, reply_tokens = settings.as_learner(own.kl), own.max_tokens or student.reply_tokens
-    engine = settings.verl.get(f"{ROLLOUT}.name", learner.engine_on(cpu=on_cpu))
-    if engine not in ("vllm", "sglang", "transformers") or not find_spec(engine):
-        raise InputError(f"verl samples with vllm or sglang, and {engine} is not installed; see docs/clusters.md")
-    prompts = [student.format.conversation(query.messages).ids for query in queries]
-    judged_by = judge and (judge.name, judge.path, prompt)
-    folder = _folder(job, prompts, [query.reply for query in queries], steps, lr, own.model_dump(), judged_by)
-    scoring = {
-        "domain": job.scenario.domain,
-        "judge": judge and judge.model_dump(mode="json", exclude_defaults=True),
-        "prompt": prompt,
-        "opening": student.opening,
-        "stop_ids": sorted(student.stop_ids),
-        "replies_a_step": settings.batch * own.group_size,
-    }
-    shared = {"scoring": str(folder / "scoring.json")}
-    rows = [
-        {"prompt": query.messages, "data_source": job.scenario.name}
-        | {"extra_info": shared | {"trajectory": query.trajectory, "prompt_ids": ids, "reply": query.reply}}
-        for query, ids in zip(queries, prompts, strict=True)
-    ]
-    trained = ppo.Job(
-        source=student.source,
-        lora_rank=settings.lora_rank,
-        lr=lr,
-        temperature=own.temperature,
-        context=max(map(len, prompts)) + reply_tokens,
-        groups=settings.batch,
-        group_size=own.group_size,
-        steps=steps,
-        on_cpu=on_cpu,
-        loop="simrl_turn",
-        loop_module=_HOOKS,
-    )
-    options = ppo.ppo_options(learner.model_copy(update={"engine": engine}), trained) | {
-        "data.val_files": str(folder / "train.parquet"),  # verl wants some, and is told never to validate.
-        "data.max_response_length": reply_tokens,
-        "data.filter_overlong_prompts": False,
-        "data.dataloader_num_workers": 0,
-        "data.seed": settings.seed,
-        f"{ROLLOUT}.seed": settings.seed,
-        "trainer.val_before_train": False,
-        "trainer.max_actor_ckpt_to_keep": 1,
-    }
-    config = _composed("ppo_trainer", job, folder, rows, steps, options)
-    check_config(config, "--verl")
-    return VerlJob("ppo", config, folder, rows, on_cpu, {"scoring.json": json.dumps(scoring)})
+def gspo_job(job: Job, spec: LearnerSpec, examples: int, *identity: Any) -> tuple[LearnerSpec, VerlJob]:
+    """With the spec that verl's learner is to be built from. `identity` is what else a checkpoint depends on."""
+    given, on_cpu = _given(job), _on_cpu(job)
+    engine = given.pop(f"{ROLLOUT}.name", spec.learner.engine_on(cpu=on_cpu))
+    if engine not in ("vllm", "sglang", "transformers"):
+        raise InputError(f"{_LABEL}{ROLLOUT}.name: expected vllm, sglang or transformers, not {engine!r}")
+    unread = {key: given.pop(key) for key in list(given) if is_among(key, SET_ELSEWHERE)}
+    compose_verl("ppo_trainer", {}, unread, _LABEL)  # It refuses those that are misspelt.
+    _warn_of(list(unread))
+    options = {"device": "cpu" if on_cpu else "cuda", "engine": engine, "verl": {f"{ROLLOUT}.seed": spec.seed} | given}
+    spec = replace(spec, learner=spec.learner.model_copy(update=options))
+    config = config_for_model(spec, job.trainee.start, spec.policy.context, _LABEL)
+    check_config(config, _LABEL)
+    return spec, _job(job, config, examples, spec.steps, *identity)
 
 
-def _composed(name: str, job: Job, folder: Path, rows: Sequence[Any], steps: int, own: dict[str, Any]) -> DictConfig:
-    settings = job.settings
-    given = dict(flattened(settings.verl))
-    if taken := [f"--verl {key}: {advice}" for key, advice in _SET_ELSEWHERE.items() if key in given]:
-        raise InputError(*taken)
-    if isinstance(every := given.get("trainer.save_freq"), int) and every < 1:
-        raise InputError("--verl trainer.save_freq: the model is made from the last checkpoint, so give 1 or more")
-    if len(rows) < settings.batch:
-        raise InputError(f"verl takes only whole batches, and there are {len(rows)} examples; lower --batch")
-    trainer = {
-        "device": "cpu" if _on_cpu(job) else "cuda",
-        "nnodes": settings.nodes,
-        "n_gpus_per_node": settings.gpus_per_node,
-        "total_training_steps": steps,
-        "total_epochs": math.ceil(steps / (len(rows) // settings.batch)),
-        "save_freq": _STEPS_A_CHECKPOINT,
-        "resume_mode": "auto",
-        "default_local_dir": str(folder / "checkpoints"),
-        "logger": ["console", "file"],
-        "project_name": "simrl",
-        "experiment_name": settings.out.resolve().name,
-    }
-    data = {"data.train_files": str(folder / "train.parquet"), "data.train_batch_size": settings.batch}
-    return compose_verl(name, own | data | dict(flattened(trainer, "trainer.")), settings.verl, "--verl")
+def _given(job: Job) -> dict[str, Any]:
+    given = dict(flattened(job.settings.verl))
+    if refused := [f"{_LABEL}{key}: {advice}" for key, advice in _REFUSED.items() if key in given]:
+        raise InputError(*refused)
+    return given
+
+
+def _warn_of(unread: list[str]) -> None:
+    if keys := ", ".join(key for key in unread if key not in _CARRIED_OUT_HERE):
+        err.print(f"Warning: {_LABEL}{keys}: no effect, since simrl gives verl each step's batch.", style="yellow")
+
+
+def _job(job: Job, config: DictConfig, examples: int, steps: int, *identity: Any) -> VerlJob:
+    settings, given = job.settings, _given(job)
+    refuse_missing(missing_libraries(config, job.trainee.start.config))
+    if (every := given.get("trainer.save_freq", _STEPS_A_CHECKPOINT)) == "after_each_epoch":
+        every = max(1, examples // settings.batch)
+    if not isinstance(every, int) or every < 1:
+        raise InputError(f"{_LABEL}trainer.save_freq: the model is made from the last checkpoint, so give 1 or more")
+    options = settings.as_learner().bearing_options
+    options = {key: value for key, value in options.items() if key not in ("trainer.save_freq", *_LOGGING)}
+    shared = settings.batch, settings.lora_rank, settings.seed, settings.gpus, options
+    folder = settings.work / f"verl-{digest(job.trainee.start.identity(), *shared, *identity)}"
+    logging = {"logger": ["console"], "project_name": "simrl", "experiment_name": settings.out.resolve().name}
+    logging |= {key.removeprefix("trainer."): given[key] for key in _LOGGING if key in given}
+    return VerlJob(config, folder, steps, every, given.get("trainer.resume_mode") != "disable", logging)
 
 
 def _on_cpu(job: Job) -> bool:
-    settings, student = job.settings, job.student
+    settings, trainee = job.settings, job.trainee
     if settings.ray_address:  # This node need not have a GPU.
-        on_cpu = settings.device == "cpu" or (settings.device == "auto" and student.is_tiny)
+        on_cpu = settings.device == "cpu" or (settings.device == "auto" and trainee.is_tiny)
     else:
-        on_cpu = student.device == "cpu"
+        on_cpu = trainee.device == "cpu"
     if on_cpu and settings.gpus > 1:
         raise InputError("on a CPU, verl trains in one process; leave --gpus-per-node and --nodes out")
-    if not (on_cpu or settings.ray_address) and settings.gpus > torch.cuda.device_count():
-        raise InputError(f"--gpus-per-node: this machine has {torch.cuda.device_count()}")
+    if not (on_cpu or settings.ray_address) and settings.gpus > local_gpus():
+        raise InputError(f"--gpus-per-node: this machine has {local_gpus()}")
     return on_cpu
-
-
-def _folder(job: Job, *identity: Any) -> Path:
-    settings = job.settings
-    options = {key: value for key, value in settings.as_learner().bearing_options.items() if key not in _NOT_BEARING}
-    shared = settings.batch, settings.lora_rank, settings.seed, settings.gpus, options
-    key = digest(job.student.start.identity(), *shared, *identity)
-    return settings.work / f"verl-{key}"

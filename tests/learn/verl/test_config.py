@@ -1,7 +1,7 @@
 import pytest
 
 from simrl import InputError
-from simrl.learn.verl.config import check_heads, check_trainer, trainer_config
+from simrl.learn.verl.config import check_trainer, trainer_config
 from tests.test_run import config
 
 pytestmark = pytest.mark.slow
@@ -63,14 +63,6 @@ def test_one_of_verls_config_groups_can_be_picked():
 def test_what_verl_would_stumble_on_later_is_refused_by_name(override, cause):
     with pytest.raises(InputError, match=cause):
         check_trainer(run_config(*ON_GPUS, override))
-
-
-def test_tensor_parallelism_must_divide_the_attention_heads():
-    from transformers import Qwen3Config
-
-    verl = trainer_config(run_config(*ON_GPUS, f"{ROLLOUT}.tensor_model_parallel_size=8"), "start", 512)
-    with pytest.raises(InputError, match="8 does not divide the policy's 28 attention heads"):
-        check_heads(verl, Qwen3Config(num_attention_heads=28, num_key_value_heads=4))
 
 
 def test_options_for_memory_and_speed_may_change_on_resume_and_others_may_not():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -27,13 +28,21 @@ def train(*overrides):
     return done
 
 
-def test_verl_trains_on_the_tasks_and_faults_of_a_local_run_and_leaves_the_same_files(tmp_path, cli):
-    settings = ("scenario=mcp_perturb", *BRIEF, "train.steps=3", f"run_dir={tmp_path}")
-    train("learner=verl", *settings)
-    store, summary, local = RunStore(tmp_path), summary_of(tmp_path), Plan.of(config(*settings))
+SETTINGS = ("scenario=mcp_perturb", *BRIEF, "train.steps=3")
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A run of three steps under verl."""
+    train("learner=verl", *SETTINGS, f"run_dir={(folder := tmp_path_factory.mktemp('verl'))}")
+    return folder
+
+
+def test_verl_trains_on_the_tasks_and_faults_of_a_local_run_and_leaves_the_same_files(finished, cli):
+    store, summary, local = RunStore(finished), summary_of(finished), Plan.of(config(*SETTINGS))
 
     for batch in store.batches("train"):
-        wanted = [(task.id, task.seed) for task in local.training_tasks(batch.step) for _ in range(8)]
+        wanted = [(group.task.id, group.task.seed) for group in local.groups(batch.step) for _ in range(8)]
         assert [(episode.task, episode.seed) for episode in batch.episodes] == wanted
         assert any(episode.perturbations for episode in batch.episodes)
     metrics = store.metrics()
@@ -45,10 +54,37 @@ def test_verl_trains_on_the_tasks_and_faults_of_a_local_run_and_leaves_the_same_
     assert metrics[2]["verl/critic/score/mean"] == pytest.approx(metrics[2]["train/reward"], abs=1e-5)
 
     assert (summary["evaluated_on"], summary["after"]["perturbed"]["episodes"]) == ("real", 6)
-    assert (tmp_path / "policy/model.safetensors").is_file()
-    assert max(path.name for path in tmp_path.glob("checkpoints/*")) == "step-3"
-    assert any(tmp_path.glob("wandb/offline-run-*"))
-    assert cli("compare", tmp_path, "--json").json["arms"]["controlled"]["perturbed"]["mean"] is not None
+    assert (finished / "policy/model.safetensors").is_file()
+    assert max(path.name for path in finished.glob("checkpoints/*")) == "step-3"
+    assert any(finished.glob("wandb/offline-run-*"))
+    assert cli("compare", finished, "--json").json["arms"]["controlled"]["perturbed"]["mean"] is not None
+
+
+@pytest.mark.long
+@pytest.mark.fragile
+def test_a_longer_run_resumes_with_the_weights_and_the_optimizer_of_verls_checkpoint(finished, tmp_path):
+    import torch
+    from safetensors.torch import load_file
+
+    def shard(folder, step, part):
+        return torch.load(folder / f"checkpoints/step-{step}/actor/{part}_world_size_1_rank_0.pt", weights_only=False)
+
+    def farthest(weights, others):
+        return max((weights[name] - weight).abs().max().item() for name, weight in others.items())
+
+    folder = shutil.copytree(finished, tmp_path / "run", ignore=shutil.ignore_patterns("wandb"))
+    train("learner=verl", *SETTINGS, "train.steps=4", f"run_dir={folder}")
+    *earlier, last = RunStore(folder).metrics().values()
+    assert earlier == list(RunStore(finished).metrics().values())
+    assert last["verl/training/rollout_probs_diff_max"] < 1e-4
+    assert {state["step"].item() for state in shard(folder, 4, "optim")["state"].values()} == {4}
+    third, fourth = (
+        {name: weight.to_local() for name, weight in shard(run, step, "model").items()}
+        for run, step in ((finished, 3), (folder, 4))
+    )
+    # One step of Adam moves no weight by much more than the learning rate.
+    start, step = load_file(finished / "start/model.safetensors"), 1.1 * last["learner/lr"]
+    assert 0 < farthest(fourth, third) < step < farthest(fourth, start)
 
 
 @pytest.mark.long
@@ -110,25 +146,27 @@ def test_a_pretrained_model_trains_with_either_engine(engine, tracker, tmp_path)
 
 
 @pytest.mark.long
-def test_the_example_trains_from_verls_own_command(tmp_path):
+@pytest.mark.fragile
+def test_the_example_trains_from_verls_own_command(finished, cli, tmp_path):
     from simrl.learn.settings import flattened
     from simrl.learn.verl.options import process_environment
     from simrl.learn.verl.ppo import ON_CPU
 
-    train("scenario=mcp_perturb", *BRIEF, "train.steps=0", "wandb.mode=disabled", f"run_dir={tmp_path / 'run'}")
+    few = ("--tasks", "8", "--test-tasks", "2")
+    assert cli("export", "mcp_perturb", "--out", tmp_path / "data/mcp_perturb", *few).code == 0
     smaller = {
         "actor_rollout_ref": {
             "model": {
-                "path": tmp_path / "run/start",
+                "path": finished / "start",
                 "external_lib": "[simrl.learn.verl.advantage,simrl.learn.verl.engine]",
             },
             "actor": {"strategy": "fsdp2", "ppo_mini_batch_size": 4},
             "rollout": {"name": "transformers", "tensor_model_parallel_size": 1},
         },
-        "data": {"train_batch_size": 4, "max_response_length": 256, "val_max_samples": 16, "dataloader_num_workers": 0},
+        "data": {"train_batch_size": 4, "max_response_length": 256, "dataloader_num_workers": 0},
         "reward.num_workers": 0,
         "transfer_queue.backend.SimpleStorage.num_data_storage_units": 1,
-        "trainer": {"n_gpus_per_node": 1, "total_training_steps": 2},
+        "trainer": {"n_gpus_per_node": 1, "total_training_steps": 2, "val_before_train": False},
         "ray_kwargs.ray_init": {"address": "local", "num_cpus": 8, "num_gpus": 1, "include_dashboard": False},
     }
     # verl starts this Ray itself. Without the file, Ray would ask the clouds' metadata addresses where it runs.

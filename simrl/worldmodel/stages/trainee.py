@@ -15,7 +15,7 @@ NewModel = Callable[[Sequence[Transcript], int, Path], None]
 _REPLY_TOKENS = 2048
 
 
-class Student:
+class Trainee:
     """It holds no weights, so that verl can have the GPUs to itself."""
 
     def __init__(self, settings: StageSettings, train: Sequence[Transcript], new_model: NewModel) -> None:
