@@ -14,11 +14,12 @@ from simrl.core.draws import seed_for
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, refuse_newer
 from simrl.core.files import written_whole
-from simrl.learn.lora import merged, with_lora
+from simrl.learn.export import export_model
+from simrl.learn.lora import with_lora
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.player import BaseLearner
 from simrl.learn.protocol import Group, GroupRequest, LearnerSpec, Played, Player, T
-from simrl.models.local.policy import Pretrained, save_policy, weights_sha256
+from simrl.models.local.policy import Pretrained, weights_sha256
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
 
@@ -90,5 +91,5 @@ class LocalLearner(BaseLearner):
         self._optimizer.restore(state)
 
     def export(self, folder: Path) -> str:
-        save_policy(merged(self._model), self._pretrained.tokenizer, folder)
+        export_model(self._pretrained, self._model, folder)
         return weights_sha256(folder)

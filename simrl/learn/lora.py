@@ -4,15 +4,19 @@ from typing import Any
 
 import torch
 
+_FUSED_MAMBA = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
+
 
 def with_lora(model: Any, rank: int, seed: int) -> Any:
     """The adapters go into the layers themselves, so whatever samples from `model` sees them too."""
     from peft import LoraConfig, get_peft_model
 
     torch.manual_seed(seed)
-    return get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")).eval()
+    excluded = excluded_modules(model.config)
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=excluded)
+    return get_peft_model(model, config).eval()
 
 
-def merged(model: Any) -> Any:
-    """The model with any adapters spent on its weights, in float32, since bfloat16 would round most of them away."""
-    return model.float().merge_and_unload() if hasattr(model, "merge_and_unload") else model
+def excluded_modules(config: Any) -> str | None:
+    """As a pattern. A Mamba kernel reads the weight of `out_proj` directly, so peft refuses an adapter there."""
+    return r".*\.out_proj" if config.model_type in _FUSED_MAMBA else None

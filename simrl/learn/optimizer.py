@@ -66,9 +66,14 @@ class PolicyOptimizer:
         return {"weights": {name: w.detach() for name, w in self._weights.items()}, "adam": self._adam.state_dict()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name, weight in self._weights.items():
-            weight.data.copy_(state["weights"][name])
-        self._adam.load_state_dict(state["adam"])
+        """Release 0.1 trained the text-only class of Qwen3.5, whose weights have shorter names and other positions."""
+        places = {_text_only_name(name): place for place, name in enumerate(self._weights)}
+        ours, weights = [places[_text_only_name(name)] for name in state["weights"]], list(self._weights.values())
+        for place, saved in zip(ours, state["weights"].values(), strict=True):
+            weights[place].data.copy_(saved)
+        moments = {ours[theirs]: moment for theirs, moment in state["adam"]["state"].items()}
+        groups = [group | {"params": list(range(len(weights)))} for group in state["adam"]["param_groups"]]
+        self._adam.load_state_dict({"state": moments, "param_groups": groups})
 
     def _descend(
         self, batches: list[list[Example]], before: dict[int, Tensor], objective: Objective
@@ -105,6 +110,10 @@ class PolicyOptimizer:
         flat = sampled_logprobs(model, list(distinct.values()), self._temperature)
         parts = dict(zip(distinct, torch.split(flat, [sum(t.mask) for t in distinct.values()]), strict=True))
         return torch.cat([parts[_tokens(trajectory)] for trajectory in trajectories])
+
+
+def _text_only_name(name: str) -> str:
+    return name.replace("language_model.", "")
 
 
 def _tokens(trajectory: Trajectory) -> tuple[int, ...]:

@@ -10,9 +10,10 @@ from typing import Any, Literal
 import torch
 
 from simrl.core.errors import RunFailure
-from simrl.learn.lora import merged, with_lora
+from simrl.learn.export import export_model
+from simrl.learn.lora import with_lora
 from simrl.learn.muon import Muon
-from simrl.models.local.policy import Pretrained, sampled_logprobs, save_policy
+from simrl.models.local.policy import Pretrained, sampled_logprobs
 from simrl.models.sampling import Trajectory
 
 _WARM_UP_STEPS = 20
@@ -40,9 +41,8 @@ def fine_tune(
     if settings.lora_rank:
         model = with_lora(model, settings.lora_rank, settings.seed)
     yield from fit(model, examples, settings)
-    model = merged(model)
     make_room_for_replies(model.generation_config, examples)
-    save_policy(model, start.tokenizer, folder)
+    export_model(start, model, folder)
 
 
 def make_room_for_replies(generation_config: Any, examples: Sequence[Trajectory]) -> None:

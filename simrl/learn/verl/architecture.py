@@ -9,6 +9,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from simrl.core.errors import InputError
+from simrl.learn.lora import excluded_modules
 from simrl.learn.verl.ppo import ACTOR, MODEL, ROLLOUT
 
 _SEPARABLE_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention", "mlp", "moe"}
@@ -22,10 +23,12 @@ _SEQUENCE_PARALLEL = tuple(
 
 
 def adapt_to_model(config: DictConfig, model: Any, label: str) -> None:
-    """Turn packing off where it would mix sequences, and refuse parallel sizes that the model cannot take.
+    """Pack sequences only where they stay apart, and put adapters only on the layers that can take them.
 
-    Errors put `label` before an option's key.
+    Raises InputError for parallel sizes that the model cannot take, with `label` before the option's key.
     """
+    trained = OmegaConf.select(config, _model_section(config))
+    trained.exclude_modules = trained.exclude_modules or excluded_modules(model)
     option, parts = sequence_parallelism(config)
     if not can_be_packed(model) and _uses_fsdp(config):
         if parts > 1 and model.model_type not in _PATCHED_BY_VERL:
@@ -55,7 +58,7 @@ def sequence_parallelism(config: DictConfig) -> tuple[str, Any]:
 
 def missing_libraries(config: DictConfig, model: Any = None) -> list[str]:
     """Those that verl would import only minutes into its start. `model` is None where it cannot be read."""
-    owner = MODEL if "actor_rollout_ref" in config else "model"
+    owner = _model_section(config)
     attention = OmegaConf.select(config, f"{owner}.override_config.attn_implementation", default="flash_attention_2")
     needed = [engine] if (engine := OmegaConf.select(config, f"{ROLLOUT}.name")) else []
     if attention == "flash_attention_2" and not find_spec("flash_attn"):
@@ -68,6 +71,10 @@ def missing_libraries(config: DictConfig, model: Any = None) -> list[str]:
 def refuse_missing(libraries: list[str]) -> None:
     if libraries:
         raise InputError(f"verl needs {' and '.join(libraries)} for this; docs/clusters.md says how to install them")
+
+
+def _model_section(config: DictConfig) -> str:
+    return MODEL if "actor_rollout_ref" in config else "model"
 
 
 def _carries_state(model: Any) -> bool:

@@ -109,8 +109,8 @@ class VerlLearner(BaseLearner):
                 self._trainer.save(Path(scratch))
             shards = (self._checkpoint or Path(scratch)) / "actor"
             # In a training worker: the merger holds all the weights at once, and a head node has little memory.
-            worker = self._trainer.actor_rollout_wg.workers[0]
-            ray.get(worker.__ray_call__.remote(lambda _: export_checkpoint(shards, folder)))
+            worker, model = self._trainer.actor_rollout_wg.workers[0], self._trainer.config.actor_rollout_ref.model
+            ray.get(worker.__ray_call__.remote(lambda _: export_checkpoint(shards, folder, model)))
         return weights_sha256(folder)
 
 

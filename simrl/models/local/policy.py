@@ -1,15 +1,24 @@
 """A model's weights: loading them, scoring tokens with them, and saving them."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import snapshot_download
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    GenerationConfig,
+)
 from transformers.utils import logging
 
 from simrl.core.errors import InputError
@@ -19,6 +28,7 @@ from simrl.models.sampling import Trajectory
 # A model this small is faster on one thread.
 _SMALL_MODEL = 5_000_000
 _WIDEST_TINY = 256
+_TOWER = re.compile(r"visual|vision|audio|multi_modal")
 
 
 @dataclass(frozen=True)
@@ -39,10 +49,24 @@ class Pretrained:
         folder = Path(self.source)
         return weights_sha256(folder) if folder.is_dir() else f"{self.source}@{self.config._commit_hash}"
 
-    def load(self, device: str = "cpu", dtype: str = "float32") -> Any:
-        logging.disable_progress_bar()
+    def local_folder(self, patterns: Sequence[str]) -> Path:
+        """Where its files are. For a model on the hub, those that match `patterns` are fetched first."""
+        if Path(self.source).is_dir():
+            return Path(self.source)
         with _loading(self.source):
-            model: Any = AutoModelForCausalLM.from_pretrained(self.source, dtype=getattr(torch, dtype))
+            return Path(snapshot_download(self.source, revision=self.config._commit_hash, allow_patterns=[*patterns]))
+
+    def load(self, device: str = "cpu", dtype: str = "float32") -> Any:
+        """In the checkpoint's own class. A server may not know the text-only class of a multimodal model."""
+        logging.disable_progress_bar()
+        is_multimodal = type(self.config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        auto: Any = AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
+        with _loading(self.source):
+            model, report = auto.from_pretrained(
+                self.source, config=self.config, dtype=getattr(torch, dtype), output_loading_info=True
+            )
+        # A checkpoint may come without its vision tower, and must not be saved with a random one.
+        model._keys_to_ignore_on_save |= set(filter(_TOWER.search, report["missing_keys"]))
         if model.num_parameters() < _SMALL_MODEL:
             torch.set_num_threads(1)
         # Dropout stays off in training too, or the learner would score tokens under another policy than sampled them.
@@ -102,12 +126,12 @@ def sampled_logprobs(model: Any, trajectories: Sequence[Trajectory], temperature
     return -torch.nn.functional.cross_entropy(logits.float() / temperature, ids[:, 1:][sampled], reduction="none")
 
 
-def save_policy(model: Any, tokenizer: Any, folder: Path) -> None:
+def save_policy(model: Any, tokenizer: Any, folder: Path, other_weights: Mapping[str, Tensor] | None = None) -> None:
     logging.disable_progress_bar()
     generation, model.generation_config = model.generation_config, GenerationConfig()
     try:
         with written_whole(folder) as scratch:
-            model.save_pretrained(scratch)
+            model.save_pretrained(scratch, state_dict={**model.state_dict(), **(other_weights or {})})
             save_generation_config(generation, scratch)
             tokenizer.save_pretrained(scratch)
     finally:

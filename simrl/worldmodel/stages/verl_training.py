@@ -63,9 +63,11 @@ def train_with_verl(
     with closing(steps()) as taken:
         job.follow(taken, verl.steps, shown)
     last, config = checkpoints / f"global_step_{verl.steps}", verl.config
-    is_rl = "actor_rollout_ref" in config
+    shards, model = (
+        (last / "actor", config.actor_rollout_ref.model) if "actor_rollout_ref" in config else (last, config.model)
+    )
     with log.open("a") as output, redirect_stdout(output):
-        export_checkpoint(last / "actor" if is_rl else last, out)
+        export_checkpoint(shards, out, model)
     remove(checkpoints)  # Only now that the export has given the trained model's logits.
 
 

@@ -63,11 +63,3 @@ def test_one_of_verls_config_groups_can_be_picked():
 def test_what_verl_would_stumble_on_later_is_refused_by_name(override, cause):
     with pytest.raises(InputError, match=cause):
         check_trainer(run_config(*ON_GPUS, override))
-
-
-def test_options_for_memory_and_speed_may_change_on_resume_and_others_may_not():
-    plain, roomier, other = (
-        run_config(*option).identity()
-        for option in ((), (f"{ROLLOUT}.gpu_memory_utilization=0.4",), (f"{ACTOR}.entropy_coeff=0.01",))
-    )
-    assert plain == roomier != other

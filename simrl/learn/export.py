@@ -1,0 +1,61 @@
+"""Saving a trained model as a folder that serves wherever its starting model did, and proving it by its logits."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from simrl.core.errors import RunFailure
+from simrl.core.files import written_whole
+from simrl.models.local.policy import Pretrained, read_pretrained, save_policy
+
+_KEPT_FILES = ("*processor_config.json", "tokenizer.model", "tekken.json", "LICENSE*", "NOTICE*")
+"""Those that saving a model and its tokenizer does not write. vLLM needs a multimodal model's processor files."""
+_TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
+"""As a share of the logits' standard deviation. Some GPU kernels round float32 to ten bits."""
+
+
+def export_model(start: Pretrained, model: Any, folder: Path) -> None:
+    """Save `model`, which was trained from `start`, with any adapters merged in. It cannot be trained further.
+
+    Raises RunFailure, and leaves `folder` as it was, unless the saved model has the logits of the trained one.
+    """
+    has_adapters = hasattr(model, "merge_and_unload")
+    if has_adapters:
+        model = model.float()  # bfloat16 would round most of an adapter away.
+    trained, device, dtype = _probe_logits(model), model.device, str(model.dtype).removeprefix("torch.")
+    model = (model.merge_and_unload() if has_adapters else model).cpu()  # A GPU may have no room for two.
+    original = start.local_folder(_KEPT_FILES)
+    with written_whole(folder) as scratch:
+        save_policy(model, start.tokenizer, scratch, _draft_head(original))
+        for path in (path for pattern in _KEPT_FILES for path in original.glob(pattern) if path.is_file()):
+            shutil.copyfile(path, scratch / path.name)
+        saved = _probe_logits(read_pretrained(scratch).load(str(device), dtype))
+        # The median, since rounding alone can send one token of a mixture of experts to another expert.
+        gap = ((saved - trained).abs().amax(-1).median() / trained.std()).item()
+        if not gap <= _TOLERANCE[device.type]:
+            raise RunFailure(
+                f"the model is trained, but {type(model).__name__} does not load again as it was saved: its logits "
+                f"are off by {gap:.2g} standard deviations. Nothing was put in {folder}, and no checkpoint was deleted"
+            )
+
+
+def _probe_logits(model: Any) -> Tensor:
+    """For a few short rows of random tokens, the same each time."""
+    vocabulary = model.get_input_embeddings().num_embeddings
+    ids = torch.randint(vocabulary, (4, 8), generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        logits: Tensor = model(input_ids=ids.to(model.device), use_cache=False).logits
+    return logits.float().cpu()
+
+
+def _draft_head(original: Path) -> dict[str, Tensor]:
+    """The weights for multi-token prediction. transformers skips them, and speculative decoding needs them."""
+    weights: dict[str, Tensor] = {}
+    for path in original.glob("model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            weights |= {name: file.get_tensor(name) for name in file.keys() if name.startswith("mtp.")}  # noqa: SIM118
+    return weights
