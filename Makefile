@@ -4,7 +4,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 INSTALLED := .venv/.installed
 MCP_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/server-memory@2026.8.31
 
-.PHONY: setup servers run test quick long lint
+.PHONY: setup servers run test ci quick long lint
 
 setup: $(INSTALLED)
 
@@ -24,6 +24,10 @@ run: setup
 
 test: setup servers
 	$(PYTEST)
+
+# The tests, and those of the long ones that a change is most likely to break.
+ci: setup servers
+	$(PYTEST) -m 'not long or fragile'
 
 quick: setup
 	$(PYTEST) -m 'not slow and not long' $(addprefix tests/,core worlds scenario rewards envs expansion runs)
