@@ -41,7 +41,8 @@ class PolicyFormat(ChatFormat):
         source = (template_options or {}).get("chat_template")
         source = source or (tokenizer.chat_template and tokenizer.get_chat_template(tools=[{}]))
         super().__init__(tokenizer, (template_options or {}) | {"chat_template": source})
-        self.template = template = TemplateNotation(self, source)
+        self._added_token = _first_characters(self.added_tokens)
+        self._template = template = TemplateNotation(self, source)
         is_tiny = sha256(source.encode()).hexdigest().startswith(_TINY_TEMPLATE)
         self._notation = PLAIN if is_tiny else template.notation
         self.is_told_tools = not (is_tiny or (template.knows_calls and template.lists_tools))
@@ -56,7 +57,6 @@ class PolicyFormat(ChatFormat):
         if RESULT not in frame:
             raise InputError(f"the chat template of {self.name} leaves out all that follows the model's first turn")
 
-        self._added_token = _first_characters(self.added_tokens)
         # The tags around a result are plain text to many tokenizers, so a seam would not hide them.
         tags = {*TAG.findall(frame), *re.findall(r"<[\w:]+ ", frame)} - self.added_tokens.keys()
         self._result_tag = _first_characters({"<tool_response>", "</tool_response>", *tags})
@@ -100,7 +100,7 @@ class PolicyFormat(ChatFormat):
         return self._encode_parts(self.render(messages))
 
     def _guide(self) -> str:
-        call = self.template.example() if self.template.messages else format_call(Call("the tool", {"key": "value"}))
+        call = self._template.example() if self._template.messages else format_call(Call("the tool", {"key": "value"}))
         reply = "" if self._has_tool_role else "Its reply comes back in <tool_response> tags. "
         return (
             f"You can use the tools below. To call one, write:\n{call}\n"
@@ -128,7 +128,7 @@ class PolicyFormat(ChatFormat):
             ]
             text = self.render(self._call_messages.of(stand_ins, results), **self._tools)
             shown = len(stand_ins) if self._call_messages.takes_several else 1
-            return self.template.from_call_stop(text.split(_LAST_ARGUMENT, shown)[-1])
+            return self._template.from_call_stop(text.split(_LAST_ARGUMENT, shown)[-1])
         replies: list[Message] = [{"role": "tool", "content": text} for text in results]
         if not self._has_tool_role:
             replies = [
@@ -139,7 +139,7 @@ class PolicyFormat(ChatFormat):
 
     def _safe(self, name: str | None) -> str | None:
         """A template repeats a call's name and id beside its result, and the model may have written anything there."""
-        return name if name and _SAFE_NAME.fullmatch(name) and not any(t in name for t in self.added_tokens) else None
+        return name if name and _SAFE_NAME.fullmatch(name) and not self._added_token.search(name) else None
 
     def _inert(self, value: Any) -> Any:
         """Put a seam inside anything that spells a control token. `_encode_parts` cuts there, so it stays text."""
