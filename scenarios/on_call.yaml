@@ -34,7 +34,7 @@ state:
         pager: {range: [500, 539], unique: true}
 
 perturbations:
-  - {name: broken_json, probability: 0.2, max_in_a_row: 2, effect: {kind: malformed}}
+  - {name: cut_short, probability: 0.2, max_in_a_row: 2, effect: {kind: malformed}}
   - name: proxy_page
     probability: 0.1
     max_in_a_row: 2

@@ -39,7 +39,7 @@ state:
         total: {range: [40, 79]}
 
 perturbations:
-  - name: throttled
+  - name: rate_limited
     probability: 0.15
     lasts: {seconds: 30}
     effect: {kind: error, message: ["429 Too Many Requests. Retry-After: {retry_after}", "429: slow down for {retry_after} s"]}

@@ -84,7 +84,7 @@ async def test_a_careless_one_cannot_use_what_it_never_read(tracker):
 async def test_with_no_teacher_the_warm_start_sees_each_recovery_some_of_the_time():
     scenario = load_scenario("payments")
     episodes = await demonstrations(EnvironmentSpec(scenario), [make_task(scenario, seed=n) for n in range(200)])
-    for fault, remedy in {"throttled": "wait", "expired": "refresh_token", "gone": "give_up"}.items():
+    for fault, remedy in {"rate_limited": "wait", "expired": "refresh_token", "gone": "give_up"}.items():
         took = [any(turn.name == remedy for turn in e.turns) for e in episodes if fault in e.perturbations]
         assert 0.2 < sum(took) / len(took) < 0.6
 
