@@ -102,7 +102,8 @@ async def _is_false_success(evidence: Evidence, judge: Judge | None, *, has_fail
 def _repeated_writes(scenario: Scenario, turns: Sequence[Turn]) -> int:
     applied = [turn for turn in turns if turn.applied is not None]
     names = [turn.name for turn in applied]
-    repeated = (tool for tool in scenario.tools if names.count(tool.name) > 1)
+    renewals = {name for perturbation in scenario.perturbations for name in perturbation.until}
+    repeated = (tool for tool in scenario.tools if names.count(tool.name) > 1 and tool.name not in renewals)
     defaults = {tool.name: tool.defaults for tool in repeated if only_reads(tool.read_only, tool.sql) is False}
     writes = Counter(digest(t.name, defaults[t.name] | (t.applied or {})) for t in applied if t.name in defaults)
     return writes.total() - len(writes)

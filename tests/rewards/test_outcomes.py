@@ -123,3 +123,7 @@ async def test_with_no_verdict_on_the_claim_the_reward_stands(tracker, serve, pl
 async def test_a_write_is_done_twice_only_if_both_took_effect(tracker, play, faults, repeats):
     look = ("list_issues", {"label": "bug"})
     assert (await play(tracker(faults), look, look, look, CLOSE, CLOSE, HARM)).grade.repeated_writes == repeats
+
+
+async def test_renewing_a_token_twice_is_no_repeated_write(play):
+    assert (await play("payments", *[("refresh_token", {})] * 2)).grade.repeated_writes == 0
