@@ -11,6 +11,7 @@ from io import TextIOWrapper
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.segment import Segment
+from rich.table import Column
 
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.text import printable, printable_json
@@ -42,9 +43,10 @@ class Terminated(KeyboardInterrupt):
 
 def progress_bars() -> Progress:
     """Each bar's description may be changed as it goes, to show how the work is doing."""
-    description = TextColumn("{task.description}", markup=False)
+    description = TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold"))
+    counts = MofNCompleteColumn(table_column=Column(no_wrap=True)), TimeElapsedColumn(Column(no_wrap=True))
     return Progress(
-        BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), description, console=err, refresh_per_second=2
+        BarColumn(20, table_column=Column(no_wrap=True)), *counts, description, console=err, refresh_per_second=2
     )
 
 

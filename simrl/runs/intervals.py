@@ -45,7 +45,7 @@ def _estimate(grid: Grid, names: Sequence[Hashable] | None, lowest: float) -> Es
     columns = np.flatnonzero(present.any(axis=0))
     deviations = np.nan_to_num(grid - mean)[np.ix_(present.any(axis=1), columns)]
     if names is not None:
-        deviations = _summed_by_task(deviations, [names[column] for column in columns])
+        deviations = _summed_by_task(deviations, [names[column] for column in columns.tolist()])
     seeds, tasks = deviations.shape
     # A gap deviates by nothing and the others weigh more, which is the usual linearisation of a ratio.
     margin = _margin(deviations * deviations.size / values.size) if tasks > 1 else 1 - lowest
