@@ -22,7 +22,7 @@ from measuring import describe_load
 from peers import python_with
 from rollout_work import CONTEXT, EPISODES, LOGPROB, SPEC, measure, qwen_like_tokenizer, training_steps
 
-from simrl.models.sampling import Sample
+from simrl.models.sampling import Sample, Sampler
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.token_policy import TokenLimits, TokenPolicy
@@ -30,7 +30,7 @@ from simrl.rollout.token_policy import TokenLimits, TokenPolicy
 VERIFIERS = "verifiers==0.3.1", "renderers==0.1.10"
 
 
-class MockSampler:
+class MockSampler(Sampler):
     def __init__(self, parts):
         self._parts = iter(parts)
 

@@ -25,6 +25,7 @@ train:
   steps: 120
   groups: 8              # tasks in a step
   group_size: 8          # episodes of each task
+  max_staleness: 0       # under verl, how many steps' episodes may be played ahead of the update
   checkpoint_every: 1
   keep_checkpoints: 2    # the earlier one is for when the last is damaged
 

@@ -3,9 +3,9 @@
 import sys
 import time
 from collections import defaultdict, deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,8 +14,7 @@ from measuring import Cost, measured
 from transformers import LogitsProcessorList, PrinterCallback, TrainerCallback
 from trl import GRPOTrainer
 
-from simrl import Call
-from simrl.rollout.tool_calls import parse_action
+from simrl.rollout.policy_format import PolicyFormat
 
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import trl_grpo as example
@@ -24,32 +23,34 @@ import trl_grpo as example
 class Dictation:
     """Leaves one token possible at each draw. Every forward pass and draw still happens."""
 
-    def __init__(self, tokenizer):
+    def __init__(self, tokenizer, tools):
         self.spent_s = 0.0
         self._tokenizer, self._parse = tokenizer, tokenizer.parse_response
+        self._chat, self._tools = PolicyFormat(tokenizer), tools
         self._turns_after = defaultdict(deque)
-        self._malformed = {}
+        self._readings = {}
 
     def expect(self, rollouts):
         started = time.process_time()
-        for episode, tokens in rollouts:
-            start, answered = 0, iter(episode.turns)
+        for _, tokens in rollouts:
+            start = 0
             for sampled, run in groupby(tokens.mask):
                 ids = tokens.ids[start : start + len(list(run))]
                 if sampled:
                     self._turns_after[tuple(tokens.ids[:start])].append(ids)
-                    calls = parse_action(self._tokenizer.decode(ids[:-1]), ()).calls
-                    if any(t.is_error and not t.perturbations for t in list(islice(answered, len(calls)))):
-                        self._malformed[tuple(ids)] = calls
+                    self._readings[tuple(ids)] = self._chat.read(ids[:-1], self._tools, is_first=False)
                 start += len(ids)
         self.spent_s += time.process_time() - started
 
     def parse(self, ids):
-        """TRL would end the episode at a malformed call, or word the error itself. This smuggles it to the twin."""
-        if calls := self._malformed.get(tuple(ids)):
-            functions = [{"name": "close_issues", "arguments": {"ids": call}} for call in calls]
-            return {"role": "assistant", "tool_calls": [{"type": "function", "function": f} for f in functions]}
-        return self._parse(ids)
+        """TRL parses the turn, and then gets simrl's reading, since the two differ on malformed calls."""
+        with suppress(ValueError, TypeError):
+            self._parse(ids)
+        reading = self._readings.get(tuple(ids))  # A turn that ran out of tokens has none.
+        if reading is None or not reading.calls:
+            return {"role": "assistant", "content": reading.answer if reading else ""}
+        functions = [{"name": "close_issues", "arguments": {"ids": call}} for call in reading.calls]
+        return {"role": "assistant", "tool_calls": [{"type": "function", "function": f} for f in functions]}
 
     def generate(self, generate, input_ids, attention_mask, **options):
         started = time.process_time()
@@ -77,10 +78,10 @@ class RecordingTrainer(GRPOTrainer):
         return result
 
 
-def train(policy, tasks, expected, micro_batch):
-    """The cost of all steps but the first, less the dictation's, and each step's ids, masks and rewards."""
+def train(policy, tasks, expected, micro_batch, *, untimed, lora=None):
+    """The cost of the steps after the `untimed` ones, less the dictation's, and each step's ids, masks and rewards."""
     tokenizer = example.load_tokenizer(policy)
-    dictation, outcomes, timing = Dictation(tokenizer), [], ExitStack()
+    dictation, outcomes, timing = Dictation(tokenizer, tasks[0].tools), [], ExitStack()
     tokenizer.parse_response = dictation.parse
     drawn = {(task.id, task.seed): task for task in tasks}
 
@@ -88,10 +89,8 @@ def train(policy, tasks, expected, micro_batch):
         def reset(self, task, seed, **_):
             self._begin(drawn[task, seed])  # Drawing tasks is outside the measure on both sides.
 
-        def _call(self, name, **arguments):
-            if isinstance(call := arguments.get("ids"), Call):
-                return example.wait(self._environment.step(call)).observation
-            return super()._call(name, **arguments)
+        def _call(self, name, ids):
+            return example.wait(self._environment.step(ids)).observation  # `Dictation.parse` put a whole call there.
 
     def reward(**arguments):
         rewards = example.reward(**arguments)
@@ -101,7 +100,7 @@ def train(policy, tasks, expected, micro_batch):
 
     class Steps(TrainerCallback):
         def on_step_begin(self, args, state, control, **_):
-            if state.global_step == 1:
+            if state.global_step == untimed:
                 dictation.spent_s, self.cost = 0.0, timing.enter_context(measured())
             dictation.expect(expected[state.global_step])
 
@@ -121,6 +120,7 @@ def train(policy, tasks, expected, micro_batch):
             use_cpu=True,
             bf16=False,
             gradient_checkpointing=False,
+            model_init_kwargs={"dtype": "float32"},
         )
         trainer = RecordingTrainer(
             policy,
@@ -130,7 +130,10 @@ def train(policy, tasks, expected, micro_batch):
             processing_class=tokenizer,
             environment_factory=Tracker,
             callbacks=[steps := Steps()],
+            peft_config=lora,
         )
+        # The scenario's own words for its tools, in place of those from the example's docstrings.
+        trainer._env_tools = {name: [tool.as_function() for tool in tasks[0].tools] for name in trainer._env_tools}
         trainer.remove_callback(PrinterCallback)
         trainer.model.generate = partial(dictation.generate, trainer.model.generate)
         trainer.train()

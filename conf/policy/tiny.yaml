@@ -1,5 +1,6 @@
 model: null          # a hub name or a folder; null trains the tiny policy from scratch
 lora_rank: 0         # 0 trains every weight
+lora_layers: null    # adapt only so many layers at the top, which makes an update cheaper; null: all
 dtype: float32       # or bfloat16, for the local learner with LoRA
 temperature: 1.0     # in training and in evaluation
 context: 4096        # tokens in a whole episode

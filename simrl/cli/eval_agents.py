@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from rich.markup import escape
 from rich.progress import Progress
@@ -19,7 +20,7 @@ from simrl.learn.settings import PolicySettings
 from simrl.models.chat import ModelSettings
 from simrl.models.opening import open_model
 from simrl.rollout.chat_policy import run_chat_agents
-from simrl.rollout.token_policy import transformers_policy
+from simrl.rollout.token_policy import local_policy
 from simrl.runs.store import FILE_NAME, RunStore
 from simrl.scenario.tasks import Task
 from simrl.train.evaluation import Play, Setting
@@ -58,16 +59,19 @@ async def checkpoint_candidate(
 ) -> AsyncIterator[Candidate]:
     """A run's policy is sampled as the run sampled it, unless these say otherwise."""
     from simrl.learn.start import Start
+    from simrl.models.local.local_model import LocalModel
 
     trained = Path(source, "policy")
-    settings = _settings_of_run(trained if trained.is_dir() else Path(source)) or PolicySettings.model_construct(
-        model=source, temperature=1.0, context=_CONTEXT, turn_tokens=None, template={}
-    )
+    plain: dict[str, Any] = {"temperature": 1.0, "context": _CONTEXT, "turn_tokens": None, "template": {}}
+    settings = _settings_of_run(trained if trained.is_dir() else Path(source))
+    settings = settings or PolicySettings.model_construct(model=source, **plain)
     settings = settings.model_copy(update={"turn_tokens": max_tokens or settings.turn_tokens})
     start = Start.of(str(trained) if trained.is_dir() else source, settings)
-    model = start.load(device, "float32" if device == "cpu" else "bfloat16")
+    model = LocalModel(start.load(device, "float32" if device == "cpu" else "bfloat16"))
+    if settings.model:
+        err.print(model.method, soft_wrap=True)
     temperature = settings.temperature if temperature is None else temperature
-    policy = transformers_policy(model, start.tokenizer, start.chat, start.limits, temperature)
+    policy = local_policy(model, start.chat, start.limits, temperature)
 
     async def run(
         environments: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode

@@ -2,12 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from enum import Enum
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+
+
+class Later(Enum):
+    """In place of a reply: the request stays for the next batch."""
+
+    LATER = "later"
 
 
 async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
@@ -29,7 +36,7 @@ class Batcher(Generic[Request, Reply]):
 
     def __init__(
         self,
-        answer: Callable[[list[Request]], Awaitable[Sequence[Reply]]],
+        answer: Callable[[list[Request]], Awaitable[Sequence[Reply | Later]]],
         *,
         wait_for: int = 1,
         overlap: bool = False,
@@ -86,9 +93,15 @@ class Batcher(Generic[Request, Reply]):
         batch, self._waiting = sorted(self._waiting, key=itemgetter(0)), []
         try:
             replies = await self._answer([request for _, request, _ in batch])
-            for (_, _, future), reply in zip(batch, replies, strict=True):
-                if not future.done():
+            unanswered = []
+            for (rank, request, future), reply in zip(batch, replies, strict=True):
+                if future.done():
+                    continue
+                if isinstance(reply, Later):
+                    unanswered.append((rank, request, future))
+                else:
                     future.set_result(reply)
+            self._waiting[:0] = unanswered
         except Exception as error:
             for _, _, future in batch:
                 if not future.done():

@@ -104,6 +104,9 @@ class RemoteLearner(Remote[Learner], Learner):
     def load(self, source: str, examples: Sequence[Task]) -> str:
         return self.apply(lambda learner: learner.load(source, examples))
 
+    def method(self) -> str:
+        return self.apply(lambda learner: learner.method())
+
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         return self.apply(lambda learner: learner.evaluate(pool, tasks))
 

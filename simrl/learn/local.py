@@ -19,6 +19,7 @@ from simrl.learn.lora import with_lora
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.player import BaseLearner
 from simrl.learn.protocol import Group, GroupRequest, LearnerSpec, Played, Player, T
+from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import Pretrained, weights_sha256
 from simrl.rollout.pool import SimulatorPool
 from simrl.scenario.tasks import Task
@@ -43,15 +44,19 @@ class LocalLearner(BaseLearner):
     def take_up(self, start: Pretrained, context: int) -> None:
         spec, policy = self.spec, self.spec.policy
         self._pretrained = start
-        self._model = self._sampled = start.load(self._device, policy.dtype)
-        if policy.lora_rank:  # The adapters go into the layers of the model that is sampled.
-            self._model = with_lora(self._model, policy.lora_rank, spec.seed)
+        module = start.load(self._device, policy.dtype)
+        if policy.lora_rank:
+            module = with_lora(module, policy.lora_rank, spec.seed, policy.lora_layers)
+        self._model = LocalModel(module)
         lr = spec.learner.lr or policy.default_lr
         self._optimizer = PolicyOptimizer(self._model, spec.learner, lr, policy.temperature)
 
+    def method(self) -> str:
+        return self._model.method
+
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         seed = seed_for("evaluation", self.spec.seed)
-        played = self.player(pool).play_all(self._sampled, self.spec.policy.temperature, tasks, seed)
+        played = self.player(pool).play_all(self._model, self.spec.policy.temperature, tasks, seed)
         return [episode for episode, _ in played]
 
     def submit_to(
@@ -59,7 +64,7 @@ class LocalLearner(BaseLearner):
     ) -> None:
         started = time.perf_counter()
         repeated = [group.task for group in groups for _ in range(group.size)]
-        played = iter(player.play_all(self._sampled, self.spec.policy.temperature, repeated, groups[0].seed))
+        played = iter(player.play_all(self._model, self.spec.policy.temperature, repeated, groups[0].seed))
         by_group = [list(islice(played, group.size)) for group in groups]
         self._submitted.append(_Submitted(groups, by_group, time.perf_counter() - started))
 
@@ -91,5 +96,5 @@ class LocalLearner(BaseLearner):
         self._optimizer.restore(state)
 
     def export(self, folder: Path) -> str:
-        export_model(self._pretrained, self._model, folder)
+        export_model(self._pretrained, self._model.module, folder)
         return weights_sha256(folder)

@@ -7,16 +7,25 @@ import torch
 _FUSED_MAMBA = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
 
 
-def with_lora(model: Any, rank: int, seed: int) -> Any:
-    """The adapters go into the layers themselves, so whatever samples from `model` sees them too."""
-    from peft import LoraConfig, get_peft_model
+def with_lora(model: Any, rank: int, seed: int, layers: int | None = None) -> Any:
+    """In the top `layers`, or all. They go into the layers themselves, so whatever samples from `model` sees them."""
+    from peft import get_peft_model
 
     torch.manual_seed(seed)
-    excluded = excluded_modules(model.config)
-    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=excluded)
-    return get_peft_model(model, config).eval()
+    return get_peft_model(model, lora_config(model.config, rank, layers)).eval()
 
 
-def excluded_modules(config: Any) -> str | None:
-    """As a pattern. A Mamba kernel reads the weight of `out_proj` directly, so peft refuses an adapter there."""
-    return r".*\.out_proj" if config.model_type in _FUSED_MAMBA else None
+def lora_config(config: Any, rank: int, layers: int | None = None) -> Any:
+    from peft import LoraConfig
+
+    excluded = excluded_modules(config, layers)
+    return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=excluded)
+
+
+def excluded_modules(config: Any, layers: int | None = None) -> str | None:
+    """As a pattern: all but the top `layers`, and what peft refuses, since a Mamba kernel reads its weight directly."""
+    patterns = [r".*\.out_proj"] if config.model_type in _FUSED_MAMBA else []
+    if layers and layers < (depth := config.get_text_config().num_hidden_layers):
+        top = "|".join(map(str, range(depth - layers, depth)))
+        patterns.append(rf"(?!.*\.(?:layers|h)\.(?:{top})\.).*")
+    return "|".join(patterns) or None

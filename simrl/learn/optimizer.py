@@ -1,9 +1,8 @@
 """Turning a step's trajectories and rewards into a change of weights."""
 
 import copy
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +13,7 @@ from simrl.core.episode import is_flat
 from simrl.core.errors import RunFailure
 from simrl.learn.objective import Objective, advantages
 from simrl.learn.settings import LearnerSettings
-from simrl.models.local.policy import sampled_logprobs
+from simrl.models.local.local_model import LocalModel
 from simrl.models.sampling import Trajectory
 
 Group = Sequence[tuple[Trajectory, float | None]]
@@ -22,15 +21,16 @@ Example = tuple[Trajectory, float]
 
 
 class PolicyOptimizer:
-    def __init__(self, model: Any, settings: LearnerSettings, lr: float, temperature: float) -> None:
+    def __init__(self, model: LocalModel, settings: LearnerSettings, lr: float, temperature: float) -> None:
         """`model` must still hold the starting weights, which are the reference of the KL term."""
         self._model = model
         self._settings = settings
         self._lr = lr
         self._temperature = temperature
-        self._has_adapter = hasattr(model, "disable_adapter")
-        self._reference = copy.deepcopy(model).requires_grad_(False) if settings.kl and not self._has_adapter else None
-        self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        module = model.module
+        needs_a_copy = settings.kl and not hasattr(module, "disable_adapter")
+        self._reference = LocalModel(copy.deepcopy(module).requires_grad_(False)) if needs_a_copy else None
+        self._weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         self._adam = torch.optim.AdamW(self._weights.values(), lr, weight_decay=0, fused=True)
 
     def update(self, groups: Sequence[Group], step: int) -> dict[str, float]:
@@ -52,14 +52,15 @@ class PolicyOptimizer:
 
         # An episode with no advantage has no gradient, unless there is a KL term.
         if useful := [example for example in examples if example[1] or self._settings.kl]:
-            batches = list(_micro_batches(useful, self._settings.micro_batch_tokens))
+            parts = self._model.micro_batches([t for t, _ in useful], self._settings.micro_batch_tokens)
+            batches = [[useful[index] for index in part] for part in parts]
             before: dict[int, Tensor] = {}
             for _ in range(self._settings.epochs):
                 metrics |= self._descend(batches, before, objective)
         else:
             batches = [examples[:1]]
             with torch.no_grad():
-                before = {0: self._logprobs(self._model, [examples[0][0]])}
+                before = {0: self._model.logprobs([examples[0][0]], self._temperature)}
         return metrics | {"logprob_gap": max(_gap(batch, before[index]) for index, batch in enumerate(batches))}
 
     def state(self) -> dict[str, Any]:
@@ -86,7 +87,7 @@ class PolicyOptimizer:
         for index, batch in enumerate(batches):
             trajectories = [trajectory for trajectory, _ in batch]
             reference = self._reference_logprobs(trajectories) if self._settings.kl else None
-            new = self._logprobs(self._model, trajectories)
+            new = self._model.logprobs(trajectories, self._temperature)
             old = before.setdefault(index, new.detach())
             loss, metrics = objective(new, old, reference, [sum(t.mask) for t in trajectories], [a for _, a in batch])
             torch.autograd.backward(loss)
@@ -99,41 +100,17 @@ class PolicyOptimizer:
         return {**totals, "grad_norm": norm.item()}
 
     def _reference_logprobs(self, trajectories: list[Trajectory]) -> Tensor:
-        if not self._has_adapter:
-            return self._logprobs(self._reference, trajectories)
-        with torch.no_grad(), self._model.disable_adapter():
-            return self._logprobs(self._model, trajectories)
-
-    def _logprobs(self, model: Any, trajectories: list[Trajectory]) -> Tensor:
-        """Rollouts that wrote the same tokens, as many in a group do, go through the model once."""
-        distinct = {_tokens(trajectory): trajectory for trajectory in trajectories}
-        flat = sampled_logprobs(model, list(distinct.values()), self._temperature)
-        parts = dict(zip(distinct, torch.split(flat, [sum(t.mask) for t in distinct.values()]), strict=True))
-        return torch.cat([parts[_tokens(trajectory)] for trajectory in trajectories])
+        if self._reference:
+            return self._reference.logprobs(trajectories, self._temperature)
+        with torch.no_grad(), self._model.module.disable_adapter():
+            return self._model.logprobs(trajectories, self._temperature)
 
 
 def _text_only_name(name: str) -> str:
     return name.replace("language_model.", "")
 
 
-def _tokens(trajectory: Trajectory) -> tuple[int, ...]:
-    return *trajectory.ids, *trajectory.mask
-
-
 def _gap(batch: list[Example], logprobs: Tensor) -> float:
     """The most by which the sampler's logprobs differ from these."""
     reported = [logprob for t, _ in batch for logprob, sampled in zip(t.logprobs, t.mask, strict=True) if sampled]
     return (logprobs.cpu() - torch.tensor(reported)).abs().max().item()
-
-
-def _micro_batches(examples: list[Example], max_tokens: int) -> Iterator[list[Example]]:
-    """Longest first, and each within `max_tokens` once padded, not counting repeats. A longer episode goes alone."""
-    alike = defaultdict(list)
-    for example in sorted(examples, key=lambda example: -len(example[0].ids)):
-        alike[_tokens(example[0])].append(example)
-    waiting = list(alike.values())
-    while waiting:
-        longest, _ = waiting[0][0]
-        size = max(1, max_tokens // len(longest.ids))
-        yield list(chain(*waiting[:size]))
-        del waiting[:size]

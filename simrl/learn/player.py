@@ -6,15 +6,15 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import Any
 from uuid import uuid4
 
 from simrl.learn.protocol import Engine, GroupRequest, Learner, LearnerSpec, Played, Player
 from simrl.learn.start import Start
+from simrl.models.local.local_model import LocalModel
 from simrl.rollout.concurrent import run_to_end
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.pool import SimulatorPool
-from simrl.rollout.token_policy import TokenAgent, TokenLimits, transformers_policy
+from simrl.rollout.token_policy import TokenAgent, TokenLimits, local_policy
 from simrl.scenario.tasks import Task
 
 
@@ -28,8 +28,8 @@ class PoolPlayer(Player[Task]):
     concurrency: int = 1
     """Of `play_all`."""
 
-    def play_all(self, model: Any, temperature: float, tasks: Sequence[Task], seed: Hashable) -> list[Played]:
-        policy = transformers_policy(model, self.chat.tokenizer, self.chat, self.limits, temperature)
+    def play_all(self, model: LocalModel, temperature: float, tasks: Sequence[Task], seed: Hashable) -> list[Played]:
+        policy = local_policy(model, self.chat, self.limits, temperature)
         environments = self.pool.environments(min(self.concurrency, len(tasks)))
         rollouts = asyncio.run(policy.run(environments, tasks, seed, lockstep=self.pool.answers_at_once))
         return [Played(episode, agent.trajectory) for episode, agent in rollouts]

@@ -14,6 +14,7 @@ from simrl.models.sampling import Sample, SampleRequest, Trajectory
 from simrl.scenario.tasks import Task
 
 if TYPE_CHECKING:
+    from simrl.models.local.local_model import LocalModel
     from simrl.models.local.policy import Pretrained
     from simrl.rollout.pool import SimulatorPool
 
@@ -39,6 +40,8 @@ class LearnerSpec:
     group_size: int
     concurrency: int
     """How many episodes may run at once."""
+    max_staleness: int = 0
+    """How many steps may be submitted beyond the one that is next to be trained on."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,9 @@ class Engine(Protocol):
 class Player(Protocol[T_contra]):
     """Makes graded episodes of tasks: a run's in its pool, or a world model's single turns. verl's is pickled."""
 
-    def play_all(self, model: Any, temperature: float, tasks: Sequence[T_contra], seed: Hashable) -> list[Played]:
+    def play_all(
+        self, model: "LocalModel", temperature: float, tasks: Sequence[T_contra], seed: Hashable
+    ) -> list[Played]:
         """With a model in this process. The task at `index` samples from `stream(seed, index)`."""
 
     async def play(self, engine: Engine, task: T_contra, rng: Random) -> Played: ...
@@ -93,12 +98,16 @@ class Learner(Protocol):
     def load(self, source: str, examples: Sequence[Task]) -> str:
         """Take up the starting policy, check that these prompts fit it, and return what identifies it."""
 
+    def method(self) -> str:
+        """How it computes tokens, in words for the user. It may have none."""
+        return ""
+
     def evaluate(self, pool: "SimulatorPool", tasks: Sequence[Task]) -> list[Episode]: ...
 
     def submit(
         self, pool: "SimulatorPool", groups: Sequence[GroupRequest], spares: Sequence[GroupRequest] = ()
     ) -> None:
-        """Roll out one step's groups. A learner that filters groups replaces them from `spares`, in order."""
+        """Roll out one step's groups, or start to. A learner that filters groups replaces them from `spares`."""
 
     def take_up(self, start: "Pretrained", context: int) -> None:
         """In place of `load`, for a model that will play no scenario. `context` bounds an episode's tokens."""

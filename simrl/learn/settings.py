@@ -25,6 +25,7 @@ class TinySettings(Model):
 class PolicySettings(Model):
     model: Name | None
     lora_rank: NonNegativeInt
+    lora_layers: PositiveInt | None = None
     dtype: Literal["float32", "bfloat16"]
     temperature: PositiveFloat
     context: PositiveInt

@@ -23,10 +23,25 @@ class Sample:
     stopped: bool
     """The last id is a stop token. Otherwise the tokens ran out."""
     cache: Any = None
+    cached: int = 0
+    """How many tokens of the context the sampler found among its own, with no `cache` in the request."""
+
+
+@dataclass(eq=False)
+class Generation:
+    """A request, until it is answered."""
+
+    request: SampleRequest
+    state: Any = None
+    """The sampler's."""
 
 
 class Sampler(Protocol):
     def sample(self, requests: Sequence[SampleRequest]) -> list[Sample]: ...
+
+    def advance(self, generations: Sequence[Generation]) -> Sequence[Sample | None]:
+        """Do some of the work. One that gets None is to be passed again, beside any that have come since."""
+        return self.sample([generation.request for generation in generations])
 
 
 @dataclass

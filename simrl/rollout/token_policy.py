@@ -5,18 +5,21 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from simrl.core.concurrency import Batcher
+from simrl.core.concurrency import Batcher, Later
 from simrl.core.draws import stream
 from simrl.core.episode import Episode, Turn
 from simrl.envs.protocol import Environment
-from simrl.models.sampling import Sample, Sampler, SampleRequest, Trajectory
+from simrl.models.sampling import Generation, Sample, Sampler, SampleRequest, Trajectory
 from simrl.rollout.concurrent import Rollout, run_episodes
 from simrl.rollout.episode import Action
 from simrl.rollout.notation.syntax import WrittenCall
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.scenario.tasks import Task
+
+if TYPE_CHECKING:
+    from simrl.models.local.local_model import LocalModel
 
 
 @dataclass(frozen=True)
@@ -82,14 +85,18 @@ class TokenPolicy:
         to the last bit. Otherwise the sampler takes whoever is ready, and no episode waits for a slow simulator.
         """
 
-        async def sample(requests: list[SampleRequest]) -> Sequence[Sample]:
+        async def advance(generations: list[Generation]) -> list[Sample | Later]:
             # In lockstep every environment is waiting, so there is nothing for a thread to overlap with.
-            return self.sampler.sample(requests) if lockstep else await asyncio.to_thread(self.sampler.sample, requests)
+            work = partial(self.sampler.advance, generations)
+            return [sample or Later.LATER for sample in (work() if lockstep else await asyncio.to_thread(work))]
 
-        batcher = Batcher(sample, wait_for=len(environments) if lockstep else 1)
+        batcher = Batcher[Generation, Sample](advance, wait_for=len(environments) if lockstep else 1)
 
         def make_agent(index: int, task: Task) -> TokenAgent:
-            return TokenAgent(partial(batcher.ask, rank=index), self.chat, self.limits, task, stream(seed, index))
+            def sample(request: SampleRequest) -> Awaitable[Sample]:
+                return batcher.ask(Generation(request), rank=index)
+
+            return TokenAgent(sample, self.chat, self.limits, task, stream(seed, index))
 
         try:
             return await run_episodes(
@@ -99,12 +106,10 @@ class TokenPolicy:
             batcher.cancel()
 
 
-def transformers_policy(
-    model: Any, tokenizer: Any, chat: PolicyFormat, limits: TokenLimits, temperature: float
-) -> TokenPolicy:
+def local_policy(model: "LocalModel", chat: PolicyFormat, limits: TokenLimits, temperature: float) -> TokenPolicy:
     """A policy that samples in this process, from the model's weights as they are now."""
+    from simrl.models.local.drawing import Drawing
     from simrl.models.local.policy import stop_ids
-    from simrl.models.local.sampler import TransformersSampler
 
-    sampler = TransformersSampler(model, {*chat.stop_ids, *stop_ids(model, tokenizer)}, temperature)
-    return TokenPolicy(sampler, chat, limits)
+    stops = {*chat.stop_ids, *stop_ids(model.module, chat.tokenizer)}
+    return TokenPolicy(model.sampler(Drawing(stops, temperature)), chat, limits)

@@ -35,6 +35,7 @@ class TrainSettings(Model):
     steps: Annotated[Operational[NonNegativeInt], SHARED]
     groups: PositiveInt
     group_size: Annotated[int, Field(ge=2)]
+    max_staleness: NonNegativeInt = 0
     checkpoint_every: Operational[PositiveInt]
     keep_checkpoints: Operational[PositiveInt] = 2
 
@@ -98,6 +99,7 @@ class RunConfig(Model):
             groups=self.train.groups,
             group_size=self.train.group_size,
             concurrency=self.pool.episodes,
+            max_staleness=self.train.max_staleness,
         )
 
     @property

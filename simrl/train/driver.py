@@ -94,6 +94,8 @@ class _Run:
         if self.folder.store.facts().get("start", weights) != weights:
             raise InputError(f"the weights of {source} have changed since this run began; choose another run_dir")
         self.folder.store.put_facts(start=weights)
+        if policy.model and (method := self.learner.method()):
+            err.print(method, soft_wrap=True)
 
     def evaluate(self, phase: Phase, step: int, known: dict[tuple[str, str], Sequence[Episode]]) -> None:
         """`known` holds episodes that this very policy has played already."""

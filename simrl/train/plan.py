@@ -51,6 +51,10 @@ class Plan:
             part.tasks.training("training", config.seed, 0, 1)
         if config.policy.dtype == "bfloat16" and not config.policy.lora_rank:
             raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
+        if config.policy.lora_layers and not config.policy.lora_rank:
+            raise InputError("policy.lora_layers says where adapters go, so it needs policy.lora_rank")
+        if config.train.max_staleness and config.learner.kind == "local":
+            raise InputError("train.max_staleness needs learner=verl: the local learner is synchronous, and exact")
         self.tiny_policy.check(self.sources)
         if config.learner.kind == "verl":
             from simrl.learn.verl.config import check_trainer

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from simrl.core.concurrency import Batcher
+from simrl.core.concurrency import Batcher, Later
 
 
 def batches_of(askers, **options):
@@ -57,3 +57,18 @@ def test_an_error_reaches_its_whole_batch_and_a_cancelled_request_disturbs_no_ot
         assert await kept == 0.25
 
     asyncio.run(run())
+
+
+async def test_a_request_that_is_put_off_shares_later_batches_with_those_that_come_meanwhile():
+    batches = []
+
+    async def answer(requests):
+        batches.append(requests)
+        return [request if request == "quick" or len(batches) == 3 else Later.LATER for request in requests]
+
+    async def thrice():
+        return [await batcher.ask("quick", rank=1) for _ in range(3)]
+
+    batcher = Batcher(answer, wait_for=2)
+    assert await asyncio.gather(batcher.ask("slow"), thrice()) == ["slow", ["quick"] * 3]
+    assert batches == [["slow", "quick"]] * 3

@@ -15,8 +15,9 @@ from simrl.learn.export import export_model
 from simrl.learn.lora import with_lora
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.supervised import SupervisedSettings, fit
+from simrl.models.local.drawing import Drawing
+from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import read_pretrained
-from simrl.models.local.sampler import TransformersSampler
 from simrl.models.sampling import SampleRequest, Trajectory
 from tests.architectures import save_random_model
 from tests.test_run import config
@@ -92,7 +93,7 @@ def test_an_export_that_loads_as_another_model_is_refused_and_replaces_nothing(t
 def test_the_multimodal_class_samples_text_as_it_scores_it(family, tmp_path):
     model = read_pretrained(save_random_model(family, tmp_path)).load()
     requests = [SampleRequest(tuple(range(50, 50 + length)), 4, Random(length)) for length in (3, 7, 7)]
-    for request, sample in zip(requests, TransformersSampler(model, (), 1.0).sample(requests), strict=True):
+    for request, sample in zip(requests, LocalModel(model).sampler(Drawing((), 1.0)).sample(requests), strict=True):
         ids = torch.tensor([request.context + sample.ids])
         scores = model(input_ids=ids).logits[0, -5:-1].log_softmax(-1)[range(4), sample.ids]
         assert sample.logprobs == pytest.approx(scores.tolist(), abs=1e-4)
@@ -103,7 +104,7 @@ def test_a_checkpoint_of_the_text_only_class_resumes_in_the_models_own(rank, tmp
     base, settings = save_random_model("qwen3_5_moe", tmp_path / "base"), config("scenario=x").learner
     models = transformers.AutoModelForCausalLM.from_pretrained(base).float(), read_pretrained(base).load()
     models = [with_lora(model, rank, seed=0) if rank else model for model in models]
-    old, new = (PolicyOptimizer(model, settings, 1e-2, 1.0) for model in models)
+    old, new = (PolicyOptimizer(LocalModel(model), settings, 1e-2, 1.0) for model in models)
     groups = [[(example(50), 1.0), (example(60), 0.0)]]
     old.update(groups, 1)
     torch.save(old.state(), tmp_path / "step-1.pt")

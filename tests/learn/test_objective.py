@@ -1,12 +1,13 @@
 import pytest
 import torch
+from tests.models.test_sampler import make_model
 
 from simrl.learn.objective import advantages
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.settings import LearnerSettings
+from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import sampled_logprobs
 from simrl.models.sampling import Trajectory
-from tests.models.test_sampler import make_model
 
 SETTINGS = LearnerSettings(
     kind="local",
@@ -53,7 +54,7 @@ def update(rewards, **settings):
     """One update on three episodes: its metrics, how much likelier each became, and the weights."""
     model = make_model()
     trajectories = [sampled(model, ids) for ids in ([3, 4, 5], [6], [7, 8])]
-    optimizer = PolicyOptimizer(model, SETTINGS.model_copy(update=settings), lr=1e-3, temperature=1.0)
+    optimizer = PolicyOptimizer(LocalModel(model), SETTINGS.model_copy(update=settings), lr=1e-3, temperature=1.0)
     metrics = optimizer.update([list(zip(trajectories, rewards, strict=True))], step=1)
     gains = [sampled_logprobs(model, [t]).sum().item() - sum(t.logprobs) for t in trajectories]
     return metrics, gains, torch.nn.utils.parameters_to_vector(model.parameters())
@@ -83,7 +84,7 @@ def test_rollouts_with_the_same_tokens_each_count():
     # Advantages of 0.577, 0.577 and -1.155, over five tokens.
     (-(2 * sampled_logprobs(model, [twice]).sum() - 2 * sampled_logprobs(model, [once]).sum()) * 0.57735 / 5).backward()
     expected = torch.nn.utils.clip_grad_norm_(model.parameters(), 100).item()
-    optimizer = PolicyOptimizer(make_model(), SETTINGS, lr=1e-3, temperature=1.0)
+    optimizer = PolicyOptimizer(LocalModel(make_model()), SETTINGS, lr=1e-3, temperature=1.0)
     metrics = optimizer.update([[(twice, 1), (once, 0), (twice, 1)]], step=1)
     assert metrics["grad_norm"] == pytest.approx(expected, rel=1e-3)
 
@@ -103,7 +104,9 @@ def test_a_samplers_rounding_is_reported_and_clips_nothing():
     model = make_model()
     trajectories = [sampled(model, ids) for ids in ([3, 4], [6])]
     trajectories[0].logprobs[-1] -= 0.1
-    optimizer = PolicyOptimizer(model, SETTINGS.model_copy(update={"algorithm": "gspo"}), lr=1e-3, temperature=1.0)
+    optimizer = PolicyOptimizer(
+        LocalModel(model), SETTINGS.model_copy(update={"algorithm": "gspo"}), lr=1e-3, temperature=1.0
+    )
     metrics = optimizer.update([list(zip(trajectories, [1, 0], strict=True))], step=1)
     assert (metrics["logprob_gap"], metrics["clipped"]) == (pytest.approx(0.1, abs=1e-4), 0)
 

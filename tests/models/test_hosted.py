@@ -11,7 +11,7 @@ from simrl.learn.supervised import SupervisedSettings, fit, mean_loss
 from simrl.models.chat import ContextOverflow, ModelSettings
 from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import save_policy
-from simrl.models.local.sampler import TransformersSampler
+from simrl.models.local.row_sampler import RowSampler
 from simrl.models.opening import open_model
 from simrl.tiny.model import new_model, train_phrase_tokenizer
 
@@ -83,7 +83,7 @@ async def test_requests_of_one_moment_are_one_batch_and_a_turn_resumes_from_the_
         model = open_model(ModelSettings(path=folder, temperature=0))
         return await model.complete(chat(*numbers)[:-1], key="", meter=meter)
 
-    with patch.object(TransformersSampler, "sample", autospec=True, side_effect=TransformersSampler.sample) as sample:
+    with patch.object(RowSampler, "sample", autospec=True, side_effect=RowSampler.sample) as sample:
         firsts = await asyncio.gather(*(turn(number) for number in range(4)))
         seconds = await asyncio.gather(*(turn(number, 3 - number) for number in range(4)))
     assert [len(call.args[1]) for call in sample.call_args_list] == [4, 4]

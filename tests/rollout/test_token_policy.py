@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from simrl import Call, EnvironmentSpec, InputError, Tool, load_scenario, make_task
-from simrl.models.sampling import Sample
+from simrl.models.sampling import Sample, Sampler
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.token_policy import TokenLimits, TokenPolicy
 from simrl.rollout.tool_calls import format_call
@@ -47,7 +47,7 @@ def make_tokenizer(template=FORGETFUL):
 TOKENIZER = make_tokenizer()
 
 
-class Writes:
+class Writes(Sampler):
     """A sampler that writes given turns, each as pieces that are encoded apart."""
 
     def __init__(self, *turns, tokenizer=TOKENIZER):
@@ -247,7 +247,7 @@ class Slow:
 async def test_a_batch_waits_for_a_slow_environment_only_in_lockstep(tracker, lockstep, batches):
     spec, sizes = EnvironmentSpec(load_scenario(tracker())), []
 
-    class Ends:
+    class Ends(Sampler):
         def sample(self, requests):
             sizes.append(len(requests))
             return [Sample(tuple(TOKENIZER.encode(END)), (0.0,), stopped=True)] * len(requests)
@@ -265,7 +265,7 @@ async def test_a_batch_waits_for_a_slow_environment_only_in_lockstep(tracker, lo
 
 
 async def test_a_sampler_that_fails_fails_the_rollout(roll):
-    class Broken:
+    class Broken(Sampler):
         def sample(self, requests):
             raise RuntimeError("out of memory")
 

@@ -22,13 +22,13 @@ _SEQUENCE_PARALLEL = tuple(
 )
 
 
-def adapt_to_model(config: DictConfig, model: Any, label: str) -> None:
+def adapt_to_model(config: DictConfig, model: Any, label: str, lora_layers: int | None = None) -> None:
     """Pack sequences only where they stay apart, and put adapters only on the layers that can take them.
 
     Raises InputError for parallel sizes that the model cannot take, with `label` before the option's key.
     """
     trained = OmegaConf.select(config, _model_section(config))
-    trained.exclude_modules = trained.exclude_modules or excluded_modules(model)
+    trained.exclude_modules = trained.exclude_modules or excluded_modules(model, lora_layers)
     option, parts = sequence_parallelism(config)
     if not can_be_packed(model) and _uses_fsdp(config):
         if parts > 1 and model.model_type not in _PATCHED_BY_VERL:

@@ -19,7 +19,7 @@ from simrl.learn.protocol import LearnerSpec
 from simrl.learn.settings import flattened, is_among
 from simrl.learn.verl.architecture import adapt_to_model, sequence_parallelism
 from simrl.learn.verl.options import compose_verl, process_environment
-from simrl.learn.verl.ppo import ACTOR, MODEL, ROLLOUT, Job, ppo_options
+from simrl.learn.verl.ppo import ACTOR, ASYNCHRONOUS, MODEL, ROLLOUT, Job, ppo_options
 
 if TYPE_CHECKING:
     from simrl.models.local.policy import Pretrained
@@ -59,7 +59,8 @@ SET_ELSEWHERE = {
     **_of_trainer("test_freq val_before_train val_only", "a run is evaluated before and after"),
     **_of_trainer("rollout_data_dir validation_data_dir log_val_generations", "run.sqlite holds every episode"),
     "trainer.use_v1": _OWN_COMMAND,
-    "trainer.v1.trainer_mode": f"a run's steps are synchronous; {_OWN_COMMAND}",
+    "trainer.v1.trainer_mode": "set train.max_staleness",
+    **_of_trainer("v1.colocate_async v1.sampler.max_off_policy_threshold", "set train.max_staleness"),
     "ray_kwargs": "set ray.address",
 }
 """Options that would be ignored, or would put verl at odds with the run."""
@@ -73,6 +74,8 @@ def trainer_config(run: LearnerSpec, source: str, context: int, label: str = _LA
     policy = run.policy
     if policy.lora_rank and "model_engine" in run.learner.verl:
         raise InputError(f"policy.lora_rank is for verl's FSDP engine; with another, set {_LABEL}{MODEL}.lora.rank")
+    if run.max_staleness and run.learner.refills:
+        raise InputError("verl's group filter would mix the steps that are under way; set train.max_staleness=0")
     job = Job(
         source=source,
         lora_rank=policy.lora_rank,
@@ -87,12 +90,13 @@ def trainer_config(run: LearnerSpec, source: str, context: int, label: str = _LA
         loop_module=f"{__package__}.run_loop",
     )
     ours = ppo_options(run.learner, job) | {"data.apply_chat_template_kwargs": policy.template}
+    ours |= ASYNCHRONOUS if run.max_staleness else {}
     return compose_verl("ppo_trainer", ours, run.learner.verl, label)
 
 
 def config_for_model(run: LearnerSpec, start: "Pretrained", context: int, label: str = _LABEL) -> DictConfig:
     config = trainer_config(run, start.source, context, label)
-    adapt_to_model(config, start.config, label)
+    adapt_to_model(config, start.config, label, run.policy.lora_layers)
     return config
 
 

@@ -13,23 +13,27 @@ from verl.workers.rollout.replica import TokenOutput
 
 from simrl.core.concurrency import Batcher
 from simrl.learn.verl.internals import SingleServerReplica, register_engine
+from simrl.models.local.drawing import Drawing
+from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import load_policy, stop_ids
-from simrl.models.local.sampler import TransformersSampler
 from simrl.models.sampling import Sample, SampleRequest
 
 _GREEDY = 1e-6
+_Reply = tuple[Sample, int | None]
+"""With the step whose weights wrote it."""
 
 
 class Server:
     """The actor."""
 
     def __init__(self, path: str, default_tokens: int) -> None:
-        self._model, tokenizer = load_policy(path)
-        self._stop_ids = frozenset(stop_ids(self._model, tokenizer))
+        module, tokenizer = load_policy(path)
+        self._model = LocalModel(module)
+        self._stop_ids = frozenset(stop_ids(module, tokenizer))
         self._default_tokens = default_tokens
         self._step: int | None = None
         self._sampling = asyncio.Lock()
-        self._batchers: dict[tuple[float, frozenset[int]], Batcher[SampleRequest, Sample]] = {}
+        self._batchers: dict[tuple[float, frozenset[int]], Batcher[SampleRequest, _Reply]] = {}
         """Requests share a batch if they agree on the temperature and the stop tokens."""
 
     async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> TokenOutput:
@@ -39,24 +43,29 @@ class Server:
         key = sampling_params["temperature"] or _GREEDY, stops
         batcher = self._batchers.setdefault(key, Batcher(partial(self._sample, *key)))
         tokens = sampling_params.get("max_tokens", self._default_tokens)
-        sample = await batcher.ask(SampleRequest(tuple(prompt_ids), tokens, Random(sampling_params.get("seed"))))
+        request = SampleRequest(tuple(prompt_ids), tokens, Random(sampling_params.get("seed")))
+        sample, step = await batcher.ask(request)
         return TokenOutput(
             token_ids=sample.ids,
             log_probs=sample.logprobs,
             stop_reason="completed",
-            extra_fields={"global_steps": self._step},
+            extra_fields={"global_steps": step},
         )
 
-    def update(self, weights: dict[str, Tensor], step: int | None) -> None:
-        self._model.load_state_dict(weights)
-        self._step = step
-
-    def sleep(self) -> None:
-        """It holds no GPU memory to give up."""
-
-    async def _sample(self, temperature: float, stops: frozenset[int], requests: list[SampleRequest]) -> list[Sample]:
+    async def update(self, weights: dict[str, Tensor], step: int | None) -> None:
         async with self._sampling:
-            return await asyncio.to_thread(TransformersSampler(self._model, stops, temperature).sample, requests)
+            self._model.module.load_state_dict(weights)
+            self._step = step
+
+    def sleep(self, **_: Any) -> None:
+        """It holds no GPU memory to give up, and so can also go on sampling during an update."""
+
+    abort_all_requests = resume_generation = sleep
+
+    async def _sample(self, temperature: float, stops: frozenset[int], requests: list[SampleRequest]) -> list[_Reply]:
+        async with self._sampling:
+            samples = await asyncio.to_thread(self._model.sampler(Drawing(stops, temperature)).sample, requests)
+            return [(sample, self._step) for sample in samples]
 
 
 def _server_name(rank: int) -> str:

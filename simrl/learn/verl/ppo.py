@@ -84,6 +84,11 @@ def _splits_sequences(key: str, size: Any) -> bool:
     return key.startswith(ACTOR) and key.endswith("ulysses_sequence_parallel_size") and isinstance(size, int)
 
 
+ASYNCHRONOUS = {
+    "trainer.v1.trainer_mode": "colocate_async",
+    "trainer.v1.sampler.max_off_policy_threshold": None,  # The driver bounds it, and so no group is dropped as stale.
+    "algorithm.rollout_correction.rollout_is": "token",
+}
 _FLOAT32 = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
 ON_CPU = {
     "trainer.device": "cpu",

@@ -1,4 +1,4 @@
-"""Ways to run a transformers model over a batch of contexts, one token at a time."""
+"""Ways to run a model over a batch of contexts, one token at a time, with a row for each."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from simrl.models.local.policy import is_tiny
 
-_PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "smollm3"}
 _SPARE_POSITIONS = 32
 
 
@@ -25,28 +24,57 @@ class Decoder(Protocol):
         """What lets a later `start` skip the tokens that this row has seen."""
 
 
-def decoder_for(model: Any) -> Decoder:
-    config = model.config
-    if config.model_type not in _PLAIN_ATTENTION or getattr(config, "sliding_window", None):
-        return PaddedDecoder(model)
-    return TinyDecoder(model) if TinyDecoder.suits(model) else ResumingDecoder(model)
+class _Layer(NamedTuple):
+    """Matrices that read the same input are joined, and the gain of the norm before them is folded in."""
+
+    attention_in: tuple[Tensor, Tensor | None]
+    head_gains: Tensor
+    attention_out: tuple[Tensor, Tensor | None]
+    mlp_in: Tensor
+    mlp_out: Tensor
 
 
-class ResumingDecoder:
-    """Keeps each conversation's keys and values from turn to turn, so that every token is computed once.
+class TinyDecoder:
+    """Qwen3's forward pass in few tensor operations, whose overhead is nearly all of a tiny model's time.
 
-    It is also the model's KV cache: one tensor of (layer, key or value, row, head, position, feature).
+    Each conversation's keys and values are kept from turn to turn, as a part of one tensor of (layer, key or value,
+    row, head, position, feature). It copies the weights, so it lasts until they change. Gradients come from the model.
     """
 
+    @staticmethod
+    def suits(model: Any) -> bool:
+        config = model.config
+        return (
+            type(model).__name__ == "Qwen3ForCausalLM"
+            and is_tiny(config)
+            and not config.sliding_window
+            and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
+            and not hasattr(model, "peft_config")
+            and model.dtype == torch.float32
+        )
+
+    @torch.inference_mode()
     def __init__(self, model: Any) -> None:
         self._model = model
+        config, body = model.config, model.model
+        self._heads = config.num_attention_heads, config.num_key_value_heads
+        self._embeddings = body.embed_tokens.weight
+        self._layers = [self._joined(layer) for layer in body.layers]
+        self._unembeddings = model.lm_head.weight * _gain(body.norm)
+        # Negated for the first half of a head, so that the sine carries the rotation's sign.
+        self._frequencies = torch.cat([-body.rotary_emb.inv_freq, body.rotary_emb.inv_freq])
+        squares = torch.tensor([config.hidden_size, config.head_dim], device=model.device) * config.rms_norm_eps
+        self._state_floor, self._head_floor = squares.sqrt()
 
     def start(self, contexts: Sequence[Sequence[int]], caches: Sequence[Tensor | None]) -> Tensor:
         config, self._lengths = self._model.config, [len(context) for context in contexts]
-        features = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         shape = config.num_hidden_layers, 2, len(contexts), config.num_key_value_heads
         self._kv = torch.zeros(
-            *shape, max(self._lengths) + _SPARE_POSITIONS, features, dtype=self._model.dtype, device=self._model.device
+            *shape,
+            max(self._lengths) + _SPARE_POSITIONS,
+            config.head_dim,
+            dtype=self._model.dtype,
+            device=self._model.device,
         )
         width = 1
         for row, cache in enumerate(caches):
@@ -68,8 +96,7 @@ class ResumingDecoder:
     def cache_of(self, row: int) -> Tensor:
         return self._kv[:, :, row, :, : self._lengths[row]].clone()
 
-    def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        """Called by each attention layer."""
+    def _stored(self, keys: Tensor, values: Tensor, layer: int) -> tuple[Tensor, Tensor]:
         stored_keys, stored_values = self._kv[layer, :, :, :, : max(self._lengths)]
         index = self._positions[:, None, :, None].expand_as(keys)
         return stored_keys.scatter_(2, index, keys), stored_values.scatter_(2, index, values)
@@ -80,58 +107,6 @@ class ResumingDecoder:
         self._positions = (ends[:, None] + torch.arange(-width, 0, device=device)).clamp_(min=0)
         visible = torch.arange(max(self._lengths), device=device) <= self._positions[:, None, :, None]
         return self._logits(torch.tensor(tokens, device=device), visible)
-
-    def _logits(self, ids: Tensor, visible: Tensor) -> Tensor:
-        output = self._model(
-            input_ids=ids,
-            position_ids=self._positions,
-            attention_mask=visible,
-            past_key_values=self,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        logits: Tensor = output.logits[:, -1]
-        return logits
-
-
-class _Layer(NamedTuple):
-    """Matrices that read the same input are joined, and the gain of the norm before them is folded in."""
-
-    attention_in: tuple[Tensor, Tensor | None]
-    head_gains: Tensor
-    attention_out: tuple[Tensor, Tensor | None]
-    mlp_in: Tensor
-    mlp_out: Tensor
-
-
-class TinyDecoder(ResumingDecoder):
-    """Qwen3's forward pass in few tensor operations, whose overhead is nearly all of a tiny model's time.
-
-    It copies the weights, so it lasts until they change. Only sampling uses it: gradients come from the model.
-    """
-
-    @staticmethod
-    def suits(model: Any) -> bool:
-        config = model.config
-        return (
-            type(model).__name__ == "Qwen3ForCausalLM"
-            and is_tiny(config)
-            and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
-            and not hasattr(model, "peft_config")
-            and model.dtype == torch.float32
-        )
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        config, body = model.config, model.model
-        self._heads = config.num_attention_heads, config.num_key_value_heads
-        self._embeddings = body.embed_tokens.weight
-        self._layers = [self._joined(layer) for layer in body.layers]
-        self._unembeddings = model.lm_head.weight * _gain(body.norm)
-        # Negated for the first half of a head, so that the sine carries the rotation's sign.
-        self._frequencies = torch.cat([-body.rotary_emb.inv_freq, body.rotary_emb.inv_freq])
-        squares = torch.tensor([config.hidden_size, config.head_dim], device=model.device) * config.rms_norm_eps
-        self._state_floor, self._head_floor = squares.sqrt()
 
     def _joined(self, layer: Any) -> _Layer:
         attention, mlp, (heads, kv_heads) = layer.self_attn, layer.mlp, self._heads
@@ -156,7 +131,7 @@ class TinyDecoder(ResumingDecoder):
             qk, values = by_head.split_with_sizes([heads + kv_heads, kv_heads], 1)
             qk = _unit(qk, self._head_floor) * layer.head_gains
             queries, keys = torch.addcmul(qk * cos, qk.roll(features // 2, -1), sin).split_with_sizes(self._heads, 1)
-            keys, values = self.update(keys, values, number)
+            keys, values = self._stored(keys, values, number)
             read = functional.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=heads > kv_heads)
             x = x + functional.linear(read.transpose(1, 2).flatten(2), *layer.attention_out)
             gate, up = functional.linear(_unit(x, self._state_floor), layer.mlp_in).chunk(2, -1)
@@ -175,7 +150,7 @@ def _gain(norm: Any) -> Tensor:
 
 
 class PaddedDecoder:
-    """For any other model, such as one with sliding or linear attention: it reads each context afresh every turn."""
+    """For any model, such as one with linear attention: it reads each context afresh every turn."""
 
     def __init__(self, model: Any) -> None:
         self._model = model

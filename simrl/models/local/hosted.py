@@ -5,7 +5,7 @@ import socket
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import takewhile
 from operator import eq
@@ -17,13 +17,15 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from simrl.core.concurrency import Batcher
+from simrl.core.concurrency import Batcher, Later
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ContextOverflow, Message, ModelSettings
 from simrl.models.chat_format import ChatFormat
+from simrl.models.local.drawing import Drawing
+from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import is_tiny, read_pretrained, stop_ids
-from simrl.models.local.sampler import TransformersSampler
-from simrl.models.sampling import SampleRequest, Trajectory
+from simrl.models.local.tree_sampler import TreeSampler
+from simrl.models.sampling import Generation, Sample, SampleRequest, Trajectory
 from simrl.models.spending import charge, charge_tokens, check_budget
 
 _MAX_TOKENS = 1024
@@ -34,8 +36,9 @@ _KV_BYTES = 2**30
 
 @dataclass(frozen=True)
 class _Request:
-    prompt: Trajectory
-    seed: int | None
+    generation: Generation
+    last_reply: int
+    """Where the last reply of the history starts."""
 
 
 class _Host:
@@ -51,16 +54,10 @@ class _Host:
         self.format = ChatFormat(tokenizer, thinking)
         self.context: int | None = settings.context_length or getattr(config, "max_position_embeddings", None)
         self.spent: Counter[str] = Counter()
-        self._batchers: WeakKeyDictionary[asyncio.AbstractEventLoop, Batcher[_Request, Completion]] = (
-            WeakKeyDictionary()
-        )
-        self._sampler = TransformersSampler(
-            model,
-            {self.format.end_of_turn, *stop_ids(model, tokenizer)},
-            (defaults.temperature or 1.0) if settings.temperature is None else settings.temperature,
-            top_k=settings.top_k,
-            top_p=settings.top_p,
-        )
+        self._batchers: WeakKeyDictionary[asyncio.AbstractEventLoop, Batcher[_Request, Sample]] = WeakKeyDictionary()
+        temperature = (defaults.temperature or 1.0) if settings.temperature is None else settings.temperature
+        stops = {self.format.end_of_turn, *stop_ids(model, tokenizer)}
+        self._sampler = LocalModel(model).sampler(Drawing(stops, temperature, settings.top_k, settings.top_p))
         self._max_tokens = settings.max_tokens or defaults.max_new_tokens or _MAX_TOKENS
         self._most_rows = settings.concurrency
         self._most_tokens = _KV_BYTES // (2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize)
@@ -68,46 +65,54 @@ class _Host:
         """By a turn's prompt: the tokens that its cache covers, and the cache."""
         self._busy = Lock()
 
-    async def ask(self, request: _Request) -> Completion:
-        """Requests that arrive while a batch is sampled make up the next."""
-        batcher = Batcher[_Request, Completion](lambda requests: asyncio.to_thread(self._answer, requests))
+    async def ask(self, prompt: Trajectory, seed: int | None) -> Completion:
+        """Requests that arrive while the model works join its next batch."""
+        ids, mask, started = tuple(prompt.ids), prompt.mask, time.monotonic()
+        room = min(self._max_tokens, self.context - len(ids)) if self.context else self._max_tokens
+        last_reply = next((at for at in range(len(mask) - 1, 0, -1) if mask[at] and not mask[at - 1]), 0)
+        request = _Request(Generation(SampleRequest(ids, room, Random(seed))), last_reply)
+        batcher = Batcher[_Request, Sample](lambda requests: asyncio.to_thread(self._answer, requests))
         try:
-            return await self._batchers.setdefault(asyncio.get_running_loop(), batcher).ask(request)
+            sample = await self._batchers.setdefault(asyncio.get_running_loop(), batcher).ask(request)
         except torch.OutOfMemoryError:
             raise RunFailure("the hosted model ran out of memory; lower its `concurrency`") from None
+        return Completion(
+            self.format.decode(sample.ids[:-1] if sample.stopped else sample.ids),
+            cut_off=not sample.stopped,
+            prompt_tokens=len(ids),
+            cached_tokens=sample.cached,
+            completion_tokens=len(sample.ids),
+            latency_s=time.monotonic() - started,
+        )
 
-    def _answer(self, requests: Sequence[_Request]) -> list[Completion]:
+    def _answer(self, requests: Sequence[_Request]) -> Sequence[Sample | Later]:
         with self._busy:
-            started = time.monotonic()
-            resumed = [self._resumed(request) for request in requests]
-            completions: dict[int, Completion] = {}
-            for batch in self._batches([asked for asked, _ in resumed]):
-                for index, sample in zip(batch, self._sampler.sample([resumed[i][0] for i in batch]), strict=True):
-                    asked, known = resumed[index]
-                    if sample.cache is not None:
-                        self._recent[asked.context] = asked.context + sample.ids[:-1], sample.cache
-                        self._recent.move_to_end(asked.context)
-                    completions[index] = Completion(
-                        self.format.decode(sample.ids[:-1] if sample.stopped else sample.ids),
-                        cut_off=not sample.stopped,
-                        prompt_tokens=len(asked.context),
-                        cached_tokens=known,
-                        completion_tokens=len(sample.ids),
-                        latency_s=time.monotonic() - started,
-                    )
-                self._forget_oldest()
-            return [completions[index] for index in range(len(requests))]
+            if not isinstance(self._sampler, TreeSampler):
+                return self._in_rows(requests)
+            samples = self._sampler.advance([request.generation for request in requests[: self._most_rows]])
+            return [sample or Later.LATER for sample in samples] + [Later.LATER] * (len(requests) - len(samples))
+
+    def _in_rows(self, requests: Sequence[_Request]) -> list[Sample]:
+        """A sampler of rows keeps nothing itself, and has no bound on its memory."""
+        resumed, samples = [self._resumed(request) for request in requests], {}
+        for batch in self._batches([asked for asked, _ in resumed]):
+            for index, sample in zip(batch, self._sampler.sample([resumed[i][0] for i in batch]), strict=True):
+                asked, known = resumed[index]
+                if sample.cache is not None:
+                    self._recent[asked.context] = asked.context + sample.ids[:-1], sample.cache
+                    self._recent.move_to_end(asked.context)
+                samples[index] = replace(sample, cache=None, cached=known)
+            self._forget_oldest()
+        return [samples[index] for index in range(len(requests))]
 
     def _resumed(self, request: _Request) -> tuple[SampleRequest, int]:
         """With the cache of an earlier try at this turn, or else of the turn before; and how many tokens it saves."""
-        ids, mask = tuple(request.prompt.ids), request.prompt.mask
-        last_reply = next((at for at in range(len(mask) - 1, 0, -1) if mask[at] and not mask[at - 1]), 0)
-        covered, cache = self._recent.get(ids) or self._recent.get(ids[:last_reply]) or ((), None)
+        asked = request.generation.request
+        ids = asked.context
+        covered, cache = self._recent.get(ids) or self._recent.get(ids[: request.last_reply]) or ((), None)
         # The history holds a reply without its thoughts, or another try's, so the two may part anywhere in it.
         known = sum(takewhile(bool, map(eq, covered, ids[:-1])))
-        room = min(self._max_tokens, self.context - len(ids)) if self.context else self._max_tokens
-        usable = cache[..., :known, :] if cache is not None and known else None
-        return SampleRequest(ids, room, Random(request.seed), usable), known
+        return replace(asked, cache=cache[..., :known, :] if cache is not None and known else None), known
 
     def _batches(self, requests: Sequence[SampleRequest]) -> Iterator[list[int]]:
         """First turns go apart, since every row of a batch reads as many new tokens as the one with the most."""
@@ -155,7 +160,7 @@ class HostedModel:
         prompt = host.format.conversation(messages)
         if host.context and len(prompt.ids) >= host.context:
             raise ContextOverflow(f"the messages take {len(prompt.ids):,} tokens, and the context is {host.context:,}")
-        completion = await host.ask(_Request(prompt, seed))
+        completion = await host.ask(prompt, seed)
         charge_tokens(host.spent, completion)
         if meter is not None:
             charge_tokens(meter, completion)

@@ -13,6 +13,7 @@ from simrl.learn.actor import RemoteLearner, learner_actor
 from simrl.learn.protocol import GroupRequest, Learner, LearnerSpec
 from simrl.learn.settings import PolicySettings, default_rl_lr
 from simrl.models.chat import ModelSettings
+from simrl.models.local.local_model import LocalModel
 from simrl.worldmodel.stages.data import Passes
 from simrl.worldmodel.stages.endpoints import Endpoints
 from simrl.worldmodel.stages.reward import RULE_ALONE, Scorer
@@ -64,7 +65,7 @@ class Gspo:
         with progress_bars() as bars:
             bar = bars.add_task("testing", total=len(self._test))
             tester = replace(self._tester, on_sampled=lambda: bars.advance(bar))
-            played = tester.play_all(model, self._spec.policy.temperature, self._test, "test")
+            played = tester.play_all(LocalModel(model), self._spec.policy.temperature, self._test, "test")
         episodes = [episode for episode, _ in played]
         return Measurement(turn_metrics(episodes), [episode.reward for episode in episodes])
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
 from statistics import fmean
-from typing import Any
 
 from simrl.core.draws import stream
 from simrl.core.episode import Episode, Grade, Status
@@ -13,7 +12,8 @@ from simrl.core.errors import EnvironmentFailure
 from simrl.learn.protocol import Engine, Played, Player
 from simrl.models.chat import ModelSettings
 from simrl.models.chat_format import ChatFormat
-from simrl.models.local.sampler import TransformersSampler
+from simrl.models.local.drawing import Drawing
+from simrl.models.local.local_model import LocalModel
 from simrl.models.sampling import Sample, SampleRequest, Trajectory
 from simrl.scenario.schema import Domain
 from simrl.worldmodel.stages.data import Query
@@ -35,9 +35,9 @@ class TurnPlayer(Player[Query]):
     def prompt(self, query: Query) -> tuple[int, ...]:
         return tuple(self.format.conversation(query.messages).ids)
 
-    def play_all(self, model: Any, temperature: float, tasks: Sequence[Query], seed: Hashable) -> list[Played]:
+    def play_all(self, model: LocalModel, temperature: float, tasks: Sequence[Query], seed: Hashable) -> list[Played]:
         assert self.asking
-        sampler, size = TransformersSampler(model, self.stop_ids, temperature), self.asking.concurrency
+        sampler, size = model.sampler(Drawing(self.stop_ids, temperature)), self.asking.concurrency
         prompts = {trajectory: self.prompt(query) for trajectory, query in {q.trajectory: q for q in tasks}.items()}
         requests = [
             SampleRequest(prompts[query.trajectory], self.max_tokens, stream(seed, index))
