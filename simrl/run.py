@@ -19,6 +19,7 @@ from simrl.core.validation import validate
 from simrl.rollout.audit import preflight
 from simrl.rollout.cluster import ray_cluster
 from simrl.runs.folder import RunFolder, claim, has_begun
+from simrl.runs.store import RunStore
 from simrl.runs.summary import closing_notes, closing_table
 from simrl.runs.tracking import check_login
 from simrl.train.config import RunConfig
@@ -31,7 +32,7 @@ _USAGE = "Settings are given as +scenario=NAME_OR_PATH KEY=VALUE ...; --help lis
 
 def run(config: RunConfig) -> None:
     check_login(config.wandb)
-    plans = _plans(config)
+    plans = _synchronous_plans(config) or _plans(config)
     first = next(iter(plans.values()))
     # A run that has begun goes on, even where a later release would refuse its scenario.
     is_new = config.dry_run or not any(map(has_begun, plans))
@@ -83,6 +84,14 @@ def _plans(config: RunConfig) -> dict[Path, Plan]:
         plan.check()
         plans[whole.folder("experiment") / "-".join(filter(None, [variant.variant, arm, str(seed)]))] = plan
     return plans
+
+
+def _synchronous_plans(config: RunConfig) -> dict[Path, Plan]:
+    """Those of a run that release 0.1 began, whose presets had no `max_staleness`. The same command resumes it."""
+    if not config.train.max_staleness:
+        return {}
+    plans = _plans(config.model_copy(update={"train": config.train.model_copy(update={"max_staleness": 0})}))
+    return plans if any(has_begun(path) and RunStore(path).began_in_format_1() for path in plans) else {}
 
 
 def _prepared(plan: Plan) -> dict[str, Any]:

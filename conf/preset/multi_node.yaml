@@ -25,5 +25,5 @@ learner:
         fsdp_config: {param_offload: true, optimizer_offload: true, ulysses_sequence_parallel_size: 2}
       rollout: {tensor_model_parallel_size: 4, gpu_memory_utilization: 0.7}
 
-train: {groups: 64, group_size: 8, checkpoint_every: 10}
+train: {groups: 64, group_size: 8, max_staleness: 1, checkpoint_every: 10}
 pool: {size: 8, episodes: 512}

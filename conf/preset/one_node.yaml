@@ -21,5 +21,5 @@ learner:
         fsdp_config: {param_offload: true, optimizer_offload: true, ulysses_sequence_parallel_size: 2}
       rollout: {gpu_memory_utilization: 0.7}
 
-train: {groups: 32, group_size: 8, checkpoint_every: 10}
+train: {groups: 32, group_size: 8, max_staleness: 1, checkpoint_every: 10}
 pool: {size: 4, episodes: 256}

@@ -126,7 +126,12 @@ class RunStore:
             for row in connection.execute(select(*_AS_READ)).all():
                 columns = _columns(from_format_1(row, facts, scenario))
                 connection.execute(update(EPISODES).where(EPISODES.c.id == row.id), columns)
+            _put_facts(connection, {"upgraded": True})
             connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def began_in_format_1(self) -> bool:
+        with _transaction(self._engine) as connection:
+            return _version(connection) == 1 or "upgraded" in _facts(connection)
 
     def facts(self) -> dict[str, Any]:
         with _transaction(self._engine) as connection:

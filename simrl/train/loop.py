@@ -16,11 +16,15 @@ def take_steps(plan: Plan, folder: RunFolder, learner: Learner, pool: SimulatorP
     folder.store.rewind(done)
     monitor.begin_training(done)
 
-    step = done + 1
+    step, under_way = done + 1, set[int]()
     while step <= settings.steps:
         monitor.check_budgets()
-        learner.submit(pool, plan.groups(step), plan.spare_groups(step))  # Roll out a group of episodes for each task.
-        groups, metrics = learner.step()  # Update the policy from them.
+        for ahead in range(step, min(step + settings.max_staleness, settings.steps) + 1):
+            if ahead not in under_way:  # Roll out a group of episodes for each of its tasks.
+                learner.submit(pool, plan.groups(ahead), plan.spare_groups(ahead))
+                under_way.add(ahead)
+        groups, metrics = learner.step()  # Update the policy from the groups of `step`.
+        under_way.remove(step)
 
         episodes = [episode for group in groups for episode in group.episodes]
         metrics |= monitor.measure(episodes)

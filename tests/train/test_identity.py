@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from simrl.train.identity import stored_identity
@@ -44,3 +47,19 @@ def test_a_run_that_was_stored_without_such_an_option_in_its_identity_is_still_t
     now = config("scenario=x", "learner=verl", f"{VERL}.engine_kwargs.vllm.kv_cache_dtype=fp8")
     facts = {"identity": now.identity() | {"learner.verl": {}}, "start": "0", "config": now.model_dump(mode="json")}
     assert stored_identity(facts) == now.identity()
+
+
+@pytest.mark.slow
+def test_a_run_from_before_presets_ran_ahead_goes_on_synchronously(tmp_path):
+    from simrl.run import _synchronous_plans
+    from simrl.runs.store import RunStore
+
+    folder = shutil.copytree(
+        next((Path(__file__).parents[1] / "formats/0.1").rglob("run.sqlite")).parent, tmp_path / "old"
+    )
+    ahead = ("scenario=mcp_perturb", "learner=verl", "train.max_staleness=1", "eval.tasks=1")
+    for _ in range(2):
+        (plan,) = _synchronous_plans(config(*ahead, f"run_dir={folder}")).values()
+        assert plan.config.train.max_staleness == 0
+        RunStore(folder).upgrade("mcp_perturb")
+    assert not _synchronous_plans(config(*ahead, f"run_dir={tmp_path / 'new'}"))

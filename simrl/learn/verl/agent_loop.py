@@ -1,6 +1,7 @@
 """simrl's episode loop as an agent loop of verl's."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from random import Random
 from typing import Any
@@ -35,6 +36,7 @@ class EpisodeLoop(AgentLoopBase):  # type: ignore[misc]
         """The episode, and what verl may learn from it: nothing, if the environment failed."""
         policy = EnginePolicy(self.client, self.rollout_config.name, sampling)
         episode, tokens = await player.play(policy, task, rng)
+        episode = replace(episode, policy_version=policy.versions[0] if policy.versions else None)
         if episode.grade is None or not any(tokens.mask):
             return episode, []
         start = tokens.mask.index(1)

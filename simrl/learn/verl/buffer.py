@@ -1,6 +1,6 @@
 """What passes between a learner and its agent loops besides tokens: the group requests, and their episodes.
 
-verl stores a row's columns with every episode, so a row holds only its number in the rollout buffer.
+verl stores a row's columns with every episode, so a row holds only its step and its group's number.
 """
 
 from typing import Any, NamedTuple
@@ -22,15 +22,21 @@ class SharedPlayer(NamedTuple):
 class RolloutBuffer:
     """The actor."""
 
-    def fill(self, player: SharedPlayer, requests: dict[int, GroupRequest[Any]]) -> None:
-        self._player, self._requests = player, requests
-        self._outcomes: dict[tuple[int, int], Episode | Exception] = {}
+    def __init__(self) -> None:
+        self._requests: dict[tuple[int, int], tuple[SharedPlayer, GroupRequest[Any]]] = {}
+        self._outcomes: dict[int, dict[tuple[int, int], Episode | Exception]] = {}
 
-    def request(self, group: int) -> tuple[SharedPlayer, GroupRequest[Any]]:
-        return self._player, self._requests[group]
+    def fill(self, player: SharedPlayer, requests: list[GroupRequest[Any]]) -> None:
+        self._requests |= {(request.step, request.index): (player, request) for request in requests}
 
-    def record(self, group: int, member: int, outcome: Episode | Exception) -> None:
-        self._outcomes[group, member] = outcome
+    def request(self, step: int, group: int) -> tuple[SharedPlayer, GroupRequest[Any]]:
+        return self._requests[step, group]
 
-    def outcomes(self) -> list[Episode | Exception]:
-        return [self._outcomes[key] for key in sorted(self._outcomes)]
+    def record(self, step: int, group: int, member: int, outcome: Episode | Exception) -> None:
+        self._outcomes.setdefault(step, {})[group, member] = outcome
+
+    def take_outcomes(self, step: int) -> list[Episode | Exception]:
+        """By group and member. The step's requests are then forgotten."""
+        self._requests = {key: value for key, value in self._requests.items() if key[0] != step}
+        outcomes = self._outcomes.pop(step, {})
+        return [outcomes[key] for key in sorted(outcomes)]

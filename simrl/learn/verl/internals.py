@@ -6,13 +6,13 @@ No other file uses one, and tests/learn/verl/test_internals.py names those that 
 from abc import abstractmethod
 from typing import Any
 
-from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 from verl.workers.rollout import base
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
 
 
-class SteppedTrainer(PPOTrainerSync):  # type: ignore[misc]
-    """The parts of `PPOTrainerSync.fit`, for a subclass that takes one step at a time and has no dataset."""
+class SteppedTrainer(PPOTrainer):  # type: ignore[misc]
+    """The parts of `PPOTrainer.fit`, for a subclass that takes one step at a time and has no dataset."""
 
     @abstractmethod
     def roll_out(self, groups: int) -> None:

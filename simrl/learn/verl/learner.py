@@ -3,8 +3,8 @@
 import asyncio
 import json
 import math
-from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
@@ -23,7 +23,7 @@ from simrl.learn.verl.buffer import SharedPlayer
 from simrl.learn.verl.config import config_for_model
 from simrl.learn.verl.export import export_checkpoint
 from simrl.learn.verl.policy import EnginePolicy
-from simrl.learn.verl.trainer import Trainer
+from simrl.learn.verl.trainer import AsynchronousTrainer, SynchronousTrainer
 from simrl.models.local.policy import Pretrained, weights_sha256
 from simrl.rollout.actors import Pending
 from simrl.rollout.concurrent import run_episodes
@@ -48,12 +48,12 @@ _AS_LOCAL = {
 class VerlLearner(BaseLearner):
     def __init__(self, spec: LearnerSpec) -> None:
         super().__init__(spec)
-        self._submitted: deque[tuple[SharedPlayer, list[GroupRequest[Any]]]] = deque()
         self._checkpoint: Path | None = None
         """One that holds the present weights."""
 
     def take_up(self, start: Pretrained, context: int) -> None:
-        self._trainer = Trainer(config_for_model(self.spec, start, context))
+        kind = AsynchronousTrainer if self.spec.max_staleness else SynchronousTrainer
+        self._trainer = kind(config_for_model(self.spec, start, context))
         self._rollout = self._trainer.config.actor_rollout_ref.rollout
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
@@ -70,20 +70,22 @@ class VerlLearner(BaseLearner):
     def submit_to(
         self, player: Player[T], groups: Sequence[GroupRequest[T]], spares: Sequence[GroupRequest[T]] = ()
     ) -> None:
-        """verl's synchronous trainer rolls them out in its own step."""
         concurrency = math.ceil(self.spec.concurrency / self._rollout.agent.num_workers)
-        self._submitted.append((SharedPlayer(Pending(ray.put(player)), concurrency), [*groups, *spares]))
+        self._trainer.submit(SharedPlayer(Pending(ray.put(player)), concurrency), [*groups, *spares])
 
     def step(self) -> tuple[list[Group], dict[str, float]]:
-        (player, requests), size = self._submitted.popleft(), self.spec.group_size
         self._checkpoint = None
-        episodes, metrics = self._trainer.train(player, requests)
-        groups = [
-            Group.of(request, episodes[at : at + size], request.step - 1)
-            for request, at in zip(requests, range(0, len(episodes), size), strict=False)
-        ]
+        requests, episodes, metrics = self._trainer.train()
+        played = iter(episodes)
+        groups = [Group(tuple(self._marked(e, request) for e in islice(played, request.size))) for request in requests]
         flat = fmean(is_flat([episode.reward for episode in group.episodes]) for group in groups)
-        return groups, _metrics(metrics) | {"learner/flat_groups": flat}
+        staleness = fmean(requests[0].step - 1 - (e.policy_version or 0) for group in groups for e in group.episodes)
+        return groups, _metrics(metrics) | {"learner/flat_groups": flat, "learner/staleness": staleness}
+
+    def _marked(self, episode: Episode, request: GroupRequest[Any]) -> Episode:
+        """With the version that wrote its first turn. One that wrote nothing counts as fresh."""
+        version = episode.policy_version if self.spec.max_staleness else None
+        return episode.played_by(request.step - 1 if version is None else version, request.id)
 
     def save(self, checkpoint: Path) -> None:
         with written_whole(checkpoint) as scratch:

@@ -17,18 +17,17 @@ from simrl.rollout.actors import Actor
 @register("simrl_run")
 class RunLoop(EpisodeLoop):
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
-        group, member = int(row["index"]), row["session_id"]
-        shared, request = await _buffer().call(RolloutBuffer.request, group)
+        step, group, member = int(row["global_steps"]), int(row["index"]), row["session_id"]
+        shared, request = await _buffer().call(RolloutBuffer.request, step, group)
         rng = stream(request.seed, group * request.size + member)
-        player, slots = _fetched(shared)
         try:
-            async with slots:
-                episode, outputs = await self.play(await player, request.task, sampling_params, rng)
+            async with _slots(shared.concurrency):
+                episode, outputs = await self.play(await _fetched(shared), request.task, sampling_params, rng)
         except Exception as error:
             # verl would log it, and train on as if the episode had never been asked for.
-            await _buffer().call(RolloutBuffer.record, group, member, error)
+            await _buffer().call(RolloutBuffer.record, step, group, member, error)
             return []
-        await _buffer().call(RolloutBuffer.record, group, member, episode)
+        await _buffer().call(RolloutBuffer.record, step, group, member, episode)
         return outputs
 
 
@@ -37,6 +36,12 @@ def _buffer() -> Actor[RolloutBuffer]:
     return Actor(ray.get_actor(BUFFER))
 
 
-@lru_cache(maxsize=1)
-def _fetched(shared: SharedPlayer) -> tuple[asyncio.Future[Player[Any]], asyncio.Semaphore]:
-    return asyncio.ensure_future(shared.player), asyncio.Semaphore(shared.concurrency)
+@lru_cache(maxsize=8)
+def _fetched(shared: SharedPlayer) -> asyncio.Future[Player[Any]]:
+    return asyncio.ensure_future(shared.player)
+
+
+@cache
+def _slots(concurrency: int) -> asyncio.Semaphore:
+    """For all the steps that are under way. The earliest step's episodes are first in line."""
+    return asyncio.Semaphore(concurrency)

@@ -1,7 +1,8 @@
-"""verl's synchronous trainer, stepped from outside and given group requests in place of a dataset."""
+"""verl's trainers, stepped from outside and given group requests in place of a dataset."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import ray
 import transfer_queue as tq
 from omegaconf import DictConfig
 from verl.trainer.ppo.v1 import AgentLoopManagerTQ
+from verl.trainer.ppo.v1.trainer_colocate_async import PPOTrainerColocateAsync
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils import tensordict_utils
 from verl.utils.debug import marked_timer
 from verl.utils.skip import SkipManager
@@ -30,14 +33,32 @@ class _NothingToLearn(Exception):
     pass
 
 
+@dataclass
+class _Step:
+    """One that has been submitted. It has more requests than a batch has groups only to replace filtered ones."""
+
+    number: int
+    player: SharedPlayer
+    requests: Iterator[GroupRequest[Any]]
+    started: dict[str, GroupRequest[Any]] = field(default_factory=dict)
+    """By verl's id for each."""
+    episodes: list[Episode] = field(default_factory=list)
+
+
 class Trainer(SteppedTrainer):
-    """The rollout engine gets its weights when it is next needed, so a checkpoint is written with the GPUs free."""
+    """Each update is on the groups of one step, however many later steps are under way.
+
+    The rollout engine gets its weights when it is next needed, so a checkpoint is written with the GPUs free.
+    """
+
+    global_steps: int
 
     def __init__(self, config: DictConfig) -> None:
         if {"name": "TransferQueueController", "namespace": "transfer_queue"} in ray.util.list_named_actors(True):
             raise RunFailure("another verl job is on this cluster, and the two would share one queue of episodes")
         self._buffer = Actor.start(RolloutBuffer, {"name": BUFFER, "num_cpus": 0})
         self._awake = False
+        self._submitted: dict[int, _Step] = {}
         tq.init(config.transfer_queue)
         super().__init__(config)
         self.start_workers()
@@ -48,36 +69,40 @@ class Trainer(SteppedTrainer):
             reward_loop_worker_handles=self.get_reward_handles(),
         )
         SkipManager.init(config)
-        self.prev_step_profile = False
+        self.prev_step_profile = self.curr_step_profile = False
+        self.timing_raw: dict[str, float] = {}
 
     def wake(self) -> None:
         if not self._awake:
-            self.checkpoint_manager.update_weights(self.global_steps)
+            self.on_step_end()  # It sends the weights, and lets the turns that an update stopped go on.
             self._awake = True
 
-    def train(
-        self, player: SharedPlayer, requests: Sequence[GroupRequest[Any]]
-    ) -> tuple[list[Episode], dict[str, Any]]:
-        """One step of verl's `fit`. It takes more requests than a batch has groups only to replace filtered ones."""
-        self._player, self._requests, step = player, enumerate(requests), requests[0].step
-        self._episodes: list[Episode] = []
+    def submit(self, player: SharedPlayer, requests: Sequence[GroupRequest[Any]]) -> None:
+        """Start a step's episodes, and do not wait for them."""
+        step = self._submitted[requests[0].step] = _Step(requests[0].step, player, iter(requests))
+        self.wake()
+        self._start(step, self.config.data.train_batch_size)
+
+    def train(self) -> tuple[list[GroupRequest[Any]], list[Episode], dict[str, Any]]:
+        """One step of verl's `fit`, on the earliest that was submitted. Returns its groups and their episodes."""
+        self._step = step = self._submitted.pop(min(self._submitted))
+        self.wake()
         metrics: dict[str, Any] = {}
-        self.timing_raw: dict[str, float] = {}
-        self.curr_step_profile = step in (self.config.global_profiler.steps or ())
+        self.curr_step_profile = step.number in (self.config.global_profiler.steps or ())
+        trained_steps, self.global_steps = self.global_steps, step.number
+        SkipManager.set_step(step.number)
         try:
             with marked_timer("step", self.timing_raw):
-                with marked_timer("update_weights", self.timing_raw):
-                    self.wake()
-                self.global_steps = step
-                SkipManager.set_step(step)
                 batch = self.profiled_step(metrics)
         except _NothingToLearn:
-            tq.kv_clear(keys=list(_queued()), partition_id="train")
-            return self._episodes, {}
-        self._awake = False
-        self.add_batch_metrics(batch, metrics)
-        tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
-        return self._episodes, metrics
+            tq.kv_clear(keys=list(_queued(step)), partition_id="train")
+            self.global_steps, metrics = trained_steps, {}
+        else:
+            self._awake = False
+            self.add_batch_metrics(batch, metrics)
+            tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
+        self.timing_raw, self.curr_step_profile = {}, False
+        return list(step.started.values()), step.episodes, metrics
 
     def save(self, folder: Path) -> None:
         self._sleep()
@@ -93,55 +118,71 @@ class Trainer(SteppedTrainer):
     def prepare_step(self) -> dict[str, Any]:
         """verl's `step` begins with this."""
         with marked_timer("gen", self.timing_raw):
-            self.roll_out(self.config.data.train_batch_size)
-        if all(tag.get("is_prompt") for tag in _queued().values()):
+            self._await_episodes(self._step)
+        if all(tag.get("is_prompt") for tag in _queued(self._step).values()):
             raise _NothingToLearn
         return {}
 
     def roll_out(self, groups: int) -> None:
-        given = dict(islice(self._requests, groups))
+        self._start(self._step, groups)
+        self._await_episodes(self._step)
+
+    def _start(self, step: _Step, groups: int) -> None:
+        given = {uuid4().hex: request for request in islice(step.requests, groups)}
         if len(given) < groups:  # verl's own group filter would ask without end for a group that is not flat.
-            raise RunFailure(f"algorithm.filter_groups kept too few of {len(self._episodes)} episodes to make a step")
-        self._buffer.call(RolloutBuffer.fill, self._player, given).result()
+            raise RunFailure(f"algorithm.filter_groups kept too few of {len(step.episodes)} episodes to make a step")
+        step.started |= given
+        self._buffer.call(RolloutBuffer.fill, step.player, list(given.values())).result()
         columns: dict[str, list[Any]] = {
-            "uid": [uuid4().hex for _ in given],
-            "index": list(given),
+            "uid": list(given),
+            "index": [request.index for request in given.values()],
             "raw_prompt": [[{"role": "user", "content": request.task.prompt}] for request in given.values()],
         }
         rows = tensordict_utils.get_tensordict({name: _objects(column) for name, column in columns.items()})
-        tensordict_utils.assign_non_tensor_data(rows, "global_steps", self.global_steps)
+        tensordict_utils.assign_non_tensor_data(rows, "global_steps", step.number)
+        # verl marks the groups with this, and its replay buffer gives out the finished ones with the lowest mark.
+        present, self.global_steps = self.global_steps, step.number
         self.submit_rows(rows)
-        self._episodes += self._outcomes(sum(request.size for request in given.values()))
+        self.global_steps = present
 
     def _sleep(self) -> None:
         if self._awake:
-            self.checkpoint_manager.sleep_replicas()
+            self.on_sample_end()
             self._awake = False
 
     def _trained(self) -> dict[str, Any]:
         return {"actor": self.actor_rollout_wg} | ({"critic": self.critic_wg} if self.use_critic else {})
 
-    def _outcomes(self, expected: int) -> list[Episode]:
-        while _statuses() & {"pending", "running"}:
+    def _await_episodes(self, step: _Step) -> None:
+        while _statuses(step) & {"pending", "running"}:
             # verl would wait for ever on the groups of an agent worker that died.
             ray.get([worker.__ray_ready__.remote() for worker in self.agent_loop_manager.agent_loop_workers])
             time.sleep(_POLL_S)
-        outcomes: list[Any] = self._buffer.call(RolloutBuffer.outcomes).result()
-        for outcome in outcomes:
+        for outcome in self._buffer.call(RolloutBuffer.take_outcomes, step.number).result():
             if isinstance(outcome, Exception):
                 raise outcome
-        if len(outcomes) < expected or "failure" in _statuses():
+            step.episodes.append(outcome)
+        expected = sum(request.size for request in step.started.values())
+        if len(step.episodes) < expected or "failure" in _statuses(step, *self._submitted.values()):
             raise RunFailure("verl's agent worker failed on an episode; its error is above")
-        return outcomes
 
 
-def _queued() -> dict[str, dict[str, Any]]:
-    """The tags of the groups and episodes in verl's queue."""
-    return dict((tq.kv_list("train") or {}).get("train", {}))
+class SynchronousTrainer(Trainer, PPOTrainerSync):  # type: ignore[misc]
+    pass
 
 
-def _statuses() -> set[str]:
-    return {tag["status"] for tag in _queued().values() if tag.get("is_prompt")}
+class AsynchronousTrainer(Trainer, PPOTrainerColocateAsync):  # type: ignore[misc]
+    """An update stops the turns that are being written, and they go on under the new weights."""
+
+
+def _queued(*steps: _Step) -> dict[str, dict[str, Any]]:
+    """The tags of these steps' groups and episodes in verl's queue. An episode's key starts with its group's."""
+    everything = (tq.kv_list("train") or {}).get("train", {})
+    return {key: tag for key, tag in everything.items() if any(key.split("_")[0] in step.started for step in steps)}
+
+
+def _statuses(*steps: _Step) -> set[str]:
+    return {tag["status"] for tag in _queued(*steps).values() if tag.get("is_prompt")}
 
 
 def _objects(column: list[Any]) -> Any:

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import time
-from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -88,7 +87,10 @@ def test_a_longer_run_resumes_with_the_weights_and_the_optimizer_of_verls_checkp
 
 
 @pytest.mark.long
-def test_verl_drops_failed_episodes_and_goes_on_from_its_checkpoint_after_a_worker_dies(tracker, serve, tmp_path):
+@pytest.mark.parametrize("ahead", [0, 2])
+def test_verl_drops_failed_episodes_and_goes_on_from_its_checkpoint_after_a_worker_dies(
+    tracker, serve, tmp_path, ahead
+):
     def script(request):
         if request.number % 7 == 3:
             return error(500, "no capacity")
@@ -97,6 +99,7 @@ def test_verl_drops_failed_episodes_and_goes_on_from_its_checkpoint_after_a_work
     folder, server = tmp_path / "run", serve(script)
     model = ("simulator=llm", f"world_model.urls=[{server.url}]", "world_model.retries=0")
     settings = (f"scenario={tracker()}", "learner=verl", *BRIEF, *model, "train.steps=6", f"run_dir={folder}")
+    settings += (f"train.max_staleness={ahead}",)
     with subprocess.Popen([*COMMAND, *settings], stderr=(log := tmp_path / "log").open("w")) as job:
         while job.poll() is None and not (folder / "checkpoints/step-2").exists():
             time.sleep(0.05)
@@ -106,9 +109,13 @@ def test_verl_drops_failed_episodes_and_goes_on_from_its_checkpoint_after_a_work
     assert "the learner died" in log.read_text()
 
     store = RunStore(folder)
-    assert Counter(batch.step for batch in store.batches("train") for _ in batch.episodes) == dict.fromkeys(
-        range(1, 7), 32
-    )
+    plan, played = Plan.of(config(*settings)), [(b.step, e) for b in store.batches("train") for e in b.episodes]
+    wanted = [
+        (step, group.id, group.task.seed) for step in range(1, 7) for group in plan.groups(step) for _ in range(8)
+    ]
+    assert [(step, episode.group, episode.seed) for step, episode in played] == wanted
+    staleness = {step - 1 - episode.policy_version for step, episode in played}
+    assert min(staleness) == 0 and bool(ahead) <= max(staleness) <= ahead
     for step in store.metrics().values():
         assert step["train/env_failures"] > 0
         assert step["verl/critic/score/mean"] == pytest.approx(step["train/reward"], abs=1e-5)
