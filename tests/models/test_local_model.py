@@ -1,4 +1,5 @@
-from collections import Counter
+import re
+from collections import Counter, deque
 from random import Random
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from simrl.core.errors import InputError
 from simrl.learn.lora import with_lora
 from simrl.models.local.drawing import Drawing
 from simrl.models.local.local_model import LocalModel
@@ -36,6 +38,8 @@ HYBRID = {
 GRANITE = {"num_local_experts": 0, "shared_intermediate_size": 16, "position_embedding_type": "rope", "head_dim": 4}
 MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 8}
 EXPERTS = {"num_experts_per_tok": 1, "moe_intermediate_size": 8}
+LLAMA4 = {"num_local_experts": 2, "intermediate_size_mlp": 16}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 2, "long_factor": [4.0] * 2}
 TREES = {
     "qwen3": {},
     "qwen3 with a bias": {"attention_bias": True},
@@ -50,20 +54,28 @@ TREES = {
     "granitemoehybrid of attention alone": {"layer_types": ["attention"] * 2, **GRANITE, **MAMBA},
     "mistral": {"sliding_window": 4},
     "gemma2": {"sliding_window": 4},
+    "llama4_text with chunks": {"attention_chunk_size": 4, "attn_temperature_tuning": False, **LLAMA4},
+    "hrm_text that runs a layer twice": {"H_cycles": 1, "L_cycles": 2},
 }
 NO_TREES = {
     "qwen3_5_text": HYBRID,
     "granitemoehybrid": {"layer_types": ["mamba", "attention"], **GRANITE, **MAMBA},
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
     "gpt_oss": {"num_local_experts": 2, "sliding_window": 4, **EXPERTS},
+    "llama4_text": LLAMA4,
+    "phi3": {"head_dim": 4, "rope_parameters": LONGROPE},
 }
+LATENT = {"num_key_value_heads": 4, "head_dim": 4, "qk_rope_head_dim": 4, "q_lora_rank": 8, "kv_lora_rank": 8}
+ROUTED = {"n_routed_experts": 2, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 0, **EXPERTS}
 MODELS = TREES | NO_TREES
+OTHERS = {"mixtral": {"num_local_experts": 2}, "deepseek_v3": LATENT | ROUTED, "mpt": {}}
 PROMPTS = [[1, 2, 3], [1, 2, 3], [1, 2, 3], [1, 2, 9, 9], [4], [5, 6, 7, 8, 9, 10, 11, 1, 2]]
 
 
 def make_model(kind="qwen3"):
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind.split()[0], **SMALL | MODELS[kind])).eval()
+    options = SMALL | (MODELS | OTHERS)[kind]
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind.split()[0], **options)).eval()
     for name, weight in model.named_parameters():
         if "norm" in name or "bias" in name:  # They start at one and zero, where forgetting them would not show.
             weight.data += 0.2 * torch.randn_like(weight)
@@ -158,6 +170,22 @@ def test_frozen_layers_are_not_computed_again():
     assert counts
 
 
+@pytest.mark.parametrize("layers", [None, 1])
+@pytest.mark.parametrize("kind", [*OTHERS, "llama4_text", "gpt2"])
+def test_adapters_go_into_the_layers_that_are_asked_for_and_leave_the_model_as_it_was(kind, layers):
+    ids, model = torch.tensor(PROMPTS[:1]), make_model(kind)
+    expected = model(ids).logits
+    model = with_lora(model, 2, seed=0, layers=layers)
+    adapted = {re.search(r"\.(\d)\.", name)[1] for name, weight in model.named_parameters() if weight.requires_grad}
+    assert adapted == ({"1"} if layers else {"0", "1"})
+    torch.testing.assert_close(model(ids).logits, expected)
+
+
+def test_top_layers_that_cannot_be_found_are_refused():
+    with pytest.raises(InputError, match="cannot tell a hrm_text model's top layers"):
+        with_lora(make_model("hrm_text that runs a layer twice"), 2, seed=0, layers=1)
+
+
 def test_a_turn_joins_and_leaves_while_another_is_being_written():
     model = make_model("llama")
     sampler, requests = sampler_of(model), [((1, 2), 9), ((1, 5, 6), 2)]
@@ -177,6 +205,16 @@ def test_a_full_store_changes_nothing_but_the_time(capacity):
     ours, roomy = (converse(s, prompts, range(24), 2, 8) for s in (tight, local.sampler(Drawing((), 1))))
     assert [t.ids for t in ours] == [t.ids for t in roomy]
     assert max(sizes) <= max(capacity, 60) + len(prompts) < nodes(ours) / 3
+
+
+def test_callers_that_take_turns_do_not_evict_each_other_for_ever(monkeypatch):
+    monkeypatch.setattr("simrl.models.local.tree_sampler._NEW_CONTEXT_A_PASS", 4)
+    sampler = TreeSampler(LocalModel(make_model("llama")).tree, Drawing((), 1), capacity=10)
+    waiting = deque(Generation(SampleRequest((token,) * 60, 2, Random(0))) for token in (1, 2, 3))
+    for _ in range(200):
+        if waiting and sampler.advance([generation := waiting.popleft()]) == [None]:
+            waiting.append(generation)
+    assert not waiting
 
 
 def test_a_pass_that_fails_leaves_no_node_behind():

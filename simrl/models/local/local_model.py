@@ -44,9 +44,7 @@ class LocalModel:
         if self.tree is None:
             return RowSampler(PaddedDecoder(self.module), drawing)
         self._sampled = TreeStore()  # The last sampler's nodes must not count as memory in use.
-        device = self.module.device
-        room = torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else _CPU_STORE_BYTES
-        sampler = TreeSampler(self.tree, drawing, room // self.tree.bytes_a_node)
+        sampler = TreeSampler(self.tree, drawing, _store_bytes(self.module.device) // self.tree.bytes_a_node)
         if self.tree.frozen_layers:
             self._sampled = sampler.store
         return sampler
@@ -77,6 +75,14 @@ class LocalModel:
         )
         logits = self.tree.logits(tree.branches, nodes, frozen=self.tree.frozen_output(contexts, tree, self._sampled))
         return (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(-1)[rows, tokens]
+
+
+def _store_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _CPU_STORE_BYTES
+    # After an update, torch's allocator holds most of what is free, and the driver counts that as taken.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + cached) // 3
 
 
 def _context(trajectory: Trajectory) -> list[int]:

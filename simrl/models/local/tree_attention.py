@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class TreePass:
         self.positions = self._tensor(np.concatenate([block.positions for block in self._blocks]))
         self._keys = [self._tensor(block.keys) for block in self._blocks]
         self._masks: dict[Rule, list[Tensor]] = {}
+        self._calls = count()
+        """Keys are stored by call and not by layer, since a model may run one layer several times."""
 
     @contextmanager
     def attending(self, config: Any) -> Iterator[None]:
@@ -43,12 +46,13 @@ class TreePass:
             config._attn_implementation = before
             _current.reset(token)
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: Rule, scale: float | None) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule, scale: float | None) -> Tensor:
         """The inputs are by head, node and feature, and the result by node, head and feature."""
         keys, values = key.transpose(0, 1), value.transpose(0, 1)
         if self._store is not None:
-            keys = self._store.write((layer, "keys"), self.slots, keys)
-            values = self._store.write((layer, "values"), self.slots, values)
+            call = next(self._calls)
+            keys = self._store.write((call, "keys"), self.slots, keys)
+            values = self._store.write((call, "values"), self.slots, values)
         if rule not in self._masks:
             self._masks[rule] = self._masks_under(rule, query.dtype)
         by_block = torch.split(query, [len(block.positions) for block in self._blocks], 1)
@@ -95,7 +99,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if more.get("s_aux") is not None:
         raise NotImplementedError("its attention has sinks")
-    return _current.get().attend(module.layer_idx, query[0], key[0], value[0], attention_mask, scaling)[None], None
+    return _current.get().attend(query[0], key[0], value[0], attention_mask, scaling)[None], None
 
 
 AttentionInterface.register(_NAME, _attention)

@@ -27,6 +27,7 @@ class NoTree(Exception):
 class TreeModel:
     def __init__(self, model: Any) -> None:
         """Raises `NoTree`. Which weights are trained must be settled by now."""
+        _check_far_positions(model.config.get_text_config())
         self.model = model
         self._matrices = [
             module
@@ -122,6 +123,15 @@ class TreeModel:
 
 
 _NOT_OURS = "its attention does more than transformers' attention interface says"
+
+
+def _check_far_positions(config: Any) -> None:
+    """By the config, since these start only after thousands of tokens, where no quick probe reaches."""
+    if getattr(config, "attn_temperature_tuning", False):
+        raise NoTree("it scales a query by its place in the input, and not by its position id")
+    rope = getattr(config, "rope_parameters", None) or {}
+    if any(isinstance(own, dict) and own.get("rope_type") == "longrope" for own in (rope, *rope.values())):
+        raise NoTree("its rotary frequencies change with the length of the whole input")
 
 
 def _frozen_layers(model: Any) -> list[nn.Module]:

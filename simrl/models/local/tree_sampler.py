@@ -4,6 +4,7 @@ from array import array
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -49,6 +50,8 @@ class TreeSampler(Sampler):
         self._recent: deque[list[int]] = deque(maxlen=_RECENT_TURNS)
         """The tokens of turns that have ended, whose conversations may go on."""
         self._is_crowded = self._has_ended_turns = False
+        self._oldest: WeakSet[_Row] = WeakSet()
+        """One row, kept until it ends or is dropped. Else callers that take turns could evict each other for ever."""
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Sample]:
         generations, samples = [Generation(request) for request in requests], dict[Generation, Sample]()
@@ -60,6 +63,8 @@ class TreeSampler(Sampler):
         for generation in generations:
             generation.state = generation.state or _Row(generation.request, list(generation.request.context))
         rows: list[_Row] = [generation.state for generation in generations]
+        if not self._oldest:
+            self._oldest.update(rows[:1])
         if len(self.store) > self._limit or (self._is_crowded and self._has_ended_turns):
             self._evict(rows)
         try:
@@ -67,6 +72,7 @@ class TreeSampler(Sampler):
                 drew = self._pass(rows)
         except BaseException:  # Nodes that were never computed must not be found later.
             self._recent.clear()
+            self._oldest.clear()
             self._evict([])
             raise
         return [self._sample_of(row) if row in drew else None for row in rows]
@@ -123,12 +129,15 @@ class TreeSampler(Sampler):
         if not (stopped or len(row.logprobs) >= row.request.max_tokens):
             return None
         self._recent.appendleft(row.tokens)
+        self._oldest.discard(row)
         self._has_ended_turns, known = True, len(row.request.context)
         return Sample(tuple(row.tokens[known:]), tuple(row.logprobs), stopped, cached=max(0, known - row.computed))
 
     def _evict(self, rows: Sequence[_Row]) -> None:
-        """Leaves room to grow. The first row is kept whatever its length, so that something always goes on."""
-        live = [(self._path(row), len(row.tokens) if row is rows[0] else 3 * self._capacity // 4) for row in rows]
+        """Leaves room to grow. The first and the oldest row stay whatever their length, so that something goes on."""
+        spared = [*rows[:1], *self._oldest]
+        live = [(self._path(row), len(self.store)) for row in spared]
+        live += [(self._path(row), 3 * self._capacity // 4) for row in rows[1:]]
         recent = [(self.store.follow(array("q"), tokens), self._capacity // 2) for tokens in self._recent]
         self.store.keep([*live, *recent])
         self._limit = max(self._capacity, 4 * len(self.store) // 3)
