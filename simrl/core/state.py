@@ -16,6 +16,7 @@ from typing import Any, Self
 import psutil
 
 from simrl.core.calls import to_json
+from simrl.core.renames import accepts_old_name
 from simrl.core.sql_functions import SeededFunctions
 
 Row = dict[str, Any]
@@ -59,6 +60,7 @@ class SqlLimitError(SqlError):
     """A statement ran too long or gave too much."""
 
 
+@accepts_old_name("image", "snapshot")
 class State:
     def __init__(self, snapshot: bytes = b"", seed: int = 0) -> None:
         """`seed` decides what `random()` and `randomblob()` give."""
@@ -125,6 +127,9 @@ class State:
     def snapshot(self) -> bytes:
         with self._controlling():
             return self._sqlite.serialize()
+
+    image = snapshot
+    """Its name in release 0.1."""
 
     def close(self) -> None:
         if "_sqlite" in vars(self):

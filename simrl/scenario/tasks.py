@@ -10,6 +10,7 @@ from simrl.core.calls import Call, Tool
 from simrl.core.documents import located
 from simrl.core.draws import seed_for, stream, uniform
 from simrl.core.errors import InputError, Place
+from simrl.core.renames import accepts_old_name
 from simrl.core.state import SqlError, State
 from simrl.core.validation import validate
 from simrl.scenario.builtin_tools import builtin_tools
@@ -42,6 +43,7 @@ class Script:
         return cls(tuple(calls), next(answers, ""))
 
 
+@accepts_old_name("image", "initial_state")
 @dataclass(frozen=True)
 class Task:
     """Everything that the rollouts of a group share. A policy sees only `prompt` and `tools`."""
