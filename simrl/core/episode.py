@@ -57,7 +57,7 @@ class Grade:
     model_derived: bool = False
     """There was no twin, so a model inferred the final state that the checks read."""
     scores: Mapping[str, float] = field(default_factory=dict)
-    """Figures that checks report besides passing or failing."""
+    """Metrics that checks report besides passing or failing."""
     counts: Mapping[str, float] = field(default_factory=dict)
     gave_up: bool = False
     """It called `give_up`. That is a success only where the faults made the task impossible."""

@@ -87,7 +87,7 @@ class EnvironmentSpec:
             if problems := list(real_system(self.scenario).unsolvable(specs)):
                 raise InputError(*problems)
         if self._narrating:
-            narrated = (task for task in tasks if self.kind == "llm" or _sentences(task.perturbations))
+            narrated = (task for task in tasks if self.kind == "llm" or _in_natural_language(task.perturbations))
             await check_context(self.scenario, narrated, self._narrating, show_state=self.show_state)
 
     def build(self) -> Environment:
@@ -150,7 +150,7 @@ class EnvironmentSpec:
 
     @property
     def _narrating(self) -> ModelSettings | None:
-        needed = self.kind == "llm" or _sentences(self.scenario.perturbations)
+        needed = self.kind == "llm" or _in_natural_language(self.scenario.perturbations)
         return _first_configured(self.world_model) if needed else None
 
     @cached_property
@@ -193,9 +193,9 @@ class EnvironmentSpec:
                 + (f", or use the real system {_USE_REAL}" if self.scenario.real else ""),
                 first.place(),
             )
-        for sentence in () if self._narrating else _sentences(perturbations):
-            cause = f"perturbation {sentence.name!r} is only a sentence: give it an effect, or {_NAME_A_WORLD_MODEL}"
-            yield Problem(cause, sentence.place())
+        for worded in () if self._narrating else _in_natural_language(perturbations):
+            cause = f"perturbation {worded.name!r} has only an instruction: give it an effect, or {_NAME_A_WORLD_MODEL}"
+            yield Problem(cause, worded.place())
 
     def _unjudged(self, task_id: str | None) -> Iterator[Problem]:
         for task in self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]:
@@ -214,7 +214,7 @@ class EnvironmentSpec:
                     yield Problem(cause, check.place())
 
 
-def _sentences(perturbations: Iterable[Perturbation]) -> list[Perturbation]:
+def _in_natural_language(perturbations: Iterable[Perturbation]) -> list[Perturbation]:
     return [perturbation for perturbation in perturbations if perturbation.effect is None]
 
 

@@ -62,7 +62,7 @@ class Narrator(Protocol):
     """A world model's part in an episode. It sees every turn, and decides which ones to write."""
 
     every_turn: bool
-    """It writes all replies, with any backend in shadow. Otherwise it writes those that a sentence changes."""
+    """It writes all replies, with any backend in shadow. Otherwise, those of natural-language perturbations."""
 
     async def reset(self, task: Task) -> None: ...
 

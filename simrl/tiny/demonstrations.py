@@ -69,6 +69,3 @@ class Ungraded:
 
     async def close(self) -> None:
         await self.environment.close()
-
-
-teach, check_teachable = demonstrations, check_demonstrable

@@ -84,9 +84,9 @@ class TinyWorldModel:
         if scenario.teacher is None and not any(make_task(scenario, task.id).solution for task in scenario.tasks):
             cause = f"the tiny world model needs a teacher or a solution to record; give one, or {_INSTEAD}"
             raise InputError.at(scenario.place("tasks"), cause)
-        for sentence in (p for condition in self.conditions for p in condition if p.effect is None):
-            cause = f"perturbation {sentence.name!r} is only a sentence, which the tiny world model cannot read"
-            raise InputError.at(sentence.place(), f"{cause}; give it an effect")
+        for worded in (p for condition in self.conditions for p in condition if p.effect is None):
+            cause = f"perturbation {worded.name!r} has only an instruction, which the tiny world model cannot read"
+            raise InputError.at(worded.place(), f"{cause}; give it an effect")
 
     @cached_property
     def folder(self) -> Path:

@@ -122,7 +122,7 @@ def _tokens(plan: Plan) -> Iterator[tuple[str, str]]:
     needed = [round(estimate.longest) + (model.max_tokens or 0) for estimate in estimates.values()]
     if context and needed[0] > context and len(needed) > 1:
         raise InputError(
-            f"a usual episode and world_model.max_tokens take about {needed[0]:,} tokens, and the world model's "
+            f"a typical episode and world_model.max_tokens take about {needed[0]:,} tokens, and the world model's "
             f"context is {context:,}; serve a longer one, or lower world_model.max_tokens"
         )
     yield "World model's context", f"up to about {needed[-1]:,} tokens{f' of {context:,}' if context else ''}"

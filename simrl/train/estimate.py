@@ -45,7 +45,7 @@ def simulator_tokens(plan: Plan) -> dict[str, Estimate]:
             sum(part[case].written for part in parts.values()),
             max(part[case].longest for part in parts.values()),
         )
-        for case in ("usual", "at the limit")
+        for case in ("typical", "at the limit")
         if all(case in part for part in parts.values())
     }
 
@@ -67,7 +67,7 @@ def _of_scenario(plan: Plan, name: str) -> dict[str, Estimate]:
     perturbations = part.scenario.perturbations_for(plan.training_condition)
     tasks = [task.under(perturbations) for task in part.tasks.training("training", config.seed, 0, _SAMPLE)]
     system = fmean(len(compile_prompt(part.scenario, task)) for task in tasks)
-    usual, call, reply = _usual_episode(part.scenario, tasks)
+    typical, call, reply = _typical_episode(part.scenario, tasks)
     episodes = config.train.steps * config.train.groups * config.train.group_size * plan.mixture.shares[name]
     tested = (drawn for (kind, _), drawn in plan.evaluations().items() if kind == plan.training_kind)
     episodes += 2 * sum(task.scenario == name for drawn in tested for task in drawn)
@@ -80,10 +80,12 @@ def _of_scenario(plan: Plan, name: str) -> dict[str, Estimate]:
             calls, requests, *(n / CHARACTERS_A_TOKEN for n in (requests * read, requests * reply, longest))
         )
 
-    return ({"usual": at(usual)} if usual else {}) | {"at the limit": at(fmean(task.limits.calls for task in tasks))}
+    return ({"typical": at(typical)} if typical else {}) | {
+        "at the limit": at(fmean(task.limits.calls for task in tasks))
+    }
 
 
-def _usual_episode(scenario: Scenario, tasks: list[Task]) -> tuple[float, float, float]:
+def _typical_episode(scenario: Scenario, tasks: list[Task]) -> tuple[float, float, float]:
     """Its calls, or 0 if nothing tells, and the characters in each call and in each reply."""
     solved = [len(task.solution.calls) for task in tasks if task.solution]
     if scenario.has_twin and (solved or scenario.teacher):

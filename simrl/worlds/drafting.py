@@ -14,7 +14,7 @@ from simrl.worlds.world import build_world
 
 Ask = Callable[[list[dict[str, str]]], Awaitable[str]]
 
-TRIAL_WORLDS = 3
+SAMPLE_WORLDS = 3
 
 _INSTRUCTIONS = """\
 You write themes for fictional worlds, in which agents practise web search. A theme is a YAML file. A program draws \
@@ -74,7 +74,7 @@ def _faults(text: str, name: str) -> str:
         try:
             # Not load_theme: what a model writes may name no file, and to parse_theme `database` is an unknown key.
             theme = parse_theme(read_yaml(path), path)
-            for number in range(TRIAL_WORLDS):
+            for number in range(SAMPLE_WORLDS):
                 build_world(theme, number)
         except InputError as error:
             return "\n".join(str(problem).replace(str(path), name) for problem in error.problems[:20])

@@ -200,8 +200,8 @@ def _ddl(layout: tuple[tuple[str, tuple[tuple[Any, ...], ...]], ...]) -> list[st
 @cache
 def _blank_snapshot() -> bytes:
     """With small pages: a world has a dozen tables, and every task carries a copy of it."""
-    with State() as usual, closing(sqlite3.connect(":memory:")) as small:
+    with State() as default, closing(sqlite3.connect(":memory:")) as small:
         small.execute("PRAGMA page_size = 1024")
-        for row in usual.query("SELECT sql FROM sqlite_master"):
+        for row in default.query("SELECT sql FROM sqlite_master"):
             small.execute(row["sql"])
         return small.serialize()

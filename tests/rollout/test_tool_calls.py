@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simrl import Call, Tool
-from simrl.rollout.tool_calls import format_call, parse_action
+from simrl.rollout.notation.known import PLAIN, THINK
+from simrl.rollout.tool_calls import format_call
 
 PROPERTIES = {"path": {"type": "string"}, "lines": {"type": "array"}, "note": {"type": ["string", "null"]}, "all": {}}
 TOOLS = [Tool("read", "", {"type": "object", "properties": PROPERTIES})]
@@ -13,6 +14,11 @@ TAGS = st.sampled_from(
     ["<tool_call>", "</tool_call>", "<think>", "</think>", "<function=read>", "</parameter>", '"', "{"]
 )
 TEXT = st.lists(st.one_of(TAGS, st.text(max_size=4)), max_size=6).map("".join)
+
+
+def parse_action(text, tools, *, thinking=False):
+    """As the tiny policy's turns are read. `thinking` says that the prompt already opened a <think> block."""
+    return PLAIN.read(text, tools, THINK if thinking else None)
 
 
 def test_text_with_no_call_is_the_answer():

@@ -94,7 +94,7 @@ def test_variants_share_a_start_unless_it_rests_on_what_they_change(write):
     [
         (("    sql: SELECT count FROM shelf WHERE item = :item\n", ""), (), "echo.yaml:1: .* twin, and there is none"),
         (("    solution:", "    # solution:"), ("policy.model=x",), "needs a teacher or a solution to record"),
-        (("perturbations: [", "perturbations: [Shout., "), (), "only a sentence, which the tiny world model cannot"),
+        (("perturbations: [", "perturbations: [Shout., "), (), "only an instruction, which the tiny world model"),
         (("checks: [", "checks: [{rubric: Kind.}, "), (), "cannot judge a rubric"),
         (("", ""), ("world_model.urls=[http://127.0.0.1:1/v1]",), "takes no urls"),
         (("", ""), ("policy.tiny.start=world_model",), "set policy.tiny.layers="),

@@ -80,9 +80,9 @@ async def test_the_estimate_is_near_what_a_world_model_is_sent(tracker, serve):
     async with plan.specs["llm"]["tracker"].opened() as environment:
         await run_episode(environment, ScriptedAgent(task.solution), task)
     sent = sum(len(message["content"]) for request in server.requests for message in request.messages)
-    usual = (await asyncio.to_thread(simulator_tokens, plan))["usual"]
-    assert usual.requests == 8 + 2 * 2
-    assert usual.read == pytest.approx(usual.requests * sent / 4, rel=0.2)
+    typical = (await asyncio.to_thread(simulator_tokens, plan))["typical"]
+    assert typical.requests == 8 + 2 * 2
+    assert typical.read == pytest.approx(typical.requests * sent / 4, rel=0.2)
 
 
 @pytest.mark.slow

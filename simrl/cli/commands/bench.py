@@ -177,5 +177,5 @@ def _run(step: "Step[Any]", inputs: list[Path], folder: Path, settings: ModelSet
     return outcome
 
 
-def _warn(sentence: str) -> None:
-    err.print(f"{sentence}.", style="yellow", soft_wrap=True)
+def _warn(message: str) -> None:
+    err.print(f"{message}.", style="yellow", soft_wrap=True)
