@@ -10,7 +10,8 @@ PAGE = (Path(__file__).parents[1] / "docs/python-api.md").read_text(encoding="ut
 
 
 def test_the_page_names_exactly_what_is_public():
-    taught = set(re.findall(r"^\| `(\w+)", PAGE, re.MULTILINE))
+    tables = "".join(re.findall(r"^\| name \|.*?\n\n", PAGE, re.MULTILINE | re.DOTALL))
+    taught = set(re.findall(r"^\| `(\w+)", tables, re.MULTILINE))
     assert taught | {"Environment", "EnvironmentFailure", "InputError"} == set(simrl.__all__)
 
 
