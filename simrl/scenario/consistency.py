@@ -8,7 +8,7 @@ from typing import Any
 
 from simrl.core.errors import InputError, Place, Problem, suggest
 from simrl.core.state import SqlError, State
-from simrl.scenario.builtin_tools import builtin_tools
+from simrl.scenario.builtin_tools import WAIT, builtin_tools
 from simrl.scenario.checks import CalledCheck, Check, SqlCheck, UnchangedCheck, simple_checks
 from simrl.scenario.code import Code
 from simrl.scenario.conditions import condition_problems, query_of
@@ -110,13 +110,15 @@ def _place_in(value: Any, keys: Keys) -> Place | None:
 
 
 def _tool_references(scenario: Scenario) -> Iterator[tuple[Iterable[str], Place | None]]:
+    may_wait = WAIT in builtin_tools(scenario)
     for perturbation in scenario.perturbations:
         yield perturbation.tools or (), perturbation.place("tools")
         yield perturbation.until, perturbation.place("lasts")
     for task in scenario.tasks:
         yield task.tools or (), task.place("tools")
         yield from (([c.called], c.place()) for c in simple_checks(task.checks) if isinstance(c, CalledCheck))
-        yield from (([step.name], step.place()) for step in task.solution or () if isinstance(step, CallStep))
+        steps = (step for step in task.solution or () if isinstance(step, CallStep))
+        yield from (([step.name], step.place()) for step in steps if not (may_wait and step.name == WAIT.name))
 
 
 def _code_problems(code: Code, tools: Iterable[ToolSpec]) -> Iterator[Problem]:
