@@ -136,6 +136,8 @@ class Effect(Model):
 
     is_silent: ClassVar[bool] = False
     """Nothing in a reply shows that it fired, so a careful agent reads back every write that it may hit."""
+    hides_reply: ClassVar[bool] = False
+    """What it leaves of a reply is of no use, so a read that it always hits is as good as gone."""
     eases: ClassVar[bool] = False
     """It stops by itself, even where it is always on."""
 

@@ -22,6 +22,7 @@ class Malformed(Effect):
 
     order = 80
     reshapes = True
+    hides_reply = True
     may_sound_failed = True
 
     def obstacle(self, perturbation: "Perturbation", host: Host) -> str | None:

@@ -18,6 +18,7 @@ class Refusal(Effect):
 
     order = 90
     refuses = True
+    hides_reply = True
     executes_by_default = 0.0
 
     @field_validator("message")

@@ -12,7 +12,7 @@ from simrl.core.calls import Call, Observation, to_json
 from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.effects.protocol import Draft
-from simrl.envs.careful.feasibility import blocking_perturbation
+from simrl.envs.careful.feasibility import Feasibility
 from simrl.envs.faults import Faults
 from simrl.envs.protocol import Backend, Meter, Narrator
 from simrl.envs.world_model.metrics import count
@@ -111,7 +111,7 @@ class ScenarioEnvironment:
                 grade,
                 self._scenario,
                 await self._faults.context.baseline(),
-                blocker=partial(blocking_perturbation, self._scenario, self._task, self._turns, self._alike),
+                blocker=partial(feasibility(self._scenario).blocker, self._task, self._turns),
                 judge=self._judge,
             )
             if self._backend:
@@ -128,10 +128,6 @@ class ScenarioEnvironment:
             await part.close()
         if self._judge:
             await self._judge.close()
-
-    def _alike(self, backend: Backend) -> "ScenarioEnvironment":
-        """The same faults over another backend, with no model."""
-        return ScenarioEnvironment(self._scenario, backend, None, Meter())
 
     async def _shadowed_draft(self, call: Call) -> Draft:
         """With what a world model that writes every reply is held to: whether the call wrote, and the world's facts."""
@@ -177,6 +173,10 @@ class ScenarioEnvironment:
                 count(self._meter, "dropped", [None, *self._met])
             failure.counts, failure.perturbations = self._spent(), fired
             raise
+
+
+def feasibility(scenario: Scenario) -> Feasibility:
+    return Feasibility(scenario, lambda backend: ScenarioEnvironment(scenario, backend, None, Meter()))
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import TypeVar
 
 from simrl.core.errors import InputError, Problem
@@ -11,7 +12,8 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.cheats import REMEDIES, cheats
 from simrl.rollout.episode import run_episode
-from simrl.rollout.recoverable import DRAWS_TO_RULE_OUT_LUCK, Recoverability, recoverability
+from simrl.rollout.impossible import impossible
+from simrl.rollout.recoverable import Recoverability, recoverability
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.compiler import compile_prompt
@@ -30,6 +32,7 @@ _DRAWS_BEFORE_A_RUN = 100
 _WORLDS_BEFORE_A_RUN = 6
 """Fewer, since each is a fictional world to build."""
 _TASKS_CHEATED_ON = 50
+_LEAST_DRAWS_A_TASK = 3
 _EPISODES_A_FAULT = 100
 _EPISODES_A_FAULT_BEFORE_A_RUN = 12
 
@@ -44,8 +47,10 @@ class Audit:
     cheats: dict[str, float] = field(default_factory=dict)
     """What each cheat that was tried earns."""
     successful_cheats: set[str] = field(default_factory=set)
-    solved: list[Task] = field(default_factory=list, repr=False)
-    """Draws on which the solution succeeded. They are kept for the tasks that were cheated on."""
+    with_solution: list[Task] = field(default_factory=list, repr=False)
+    """Its draws, or only the first where it was not cheated on."""
+    is_solved: bool = False
+    """Its solution was played, and succeeded."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +116,10 @@ async def audit(
                     break
             if spec.id in cheated_on and not result.problems and not any(map(needs_a_judge, drawn[0].checks)):
                 await _cheat(drawn[0], spec, scenario, environment, result)
-            if spec.id not in cheated_on:
-                result.solved.clear()
+            solvable = sorted((task for task in tasks if task.solution), key=lambda task: task.seed)
+            result.with_solution = [
+                _unjudged(scenario, task) for task in solvable[: None if spec.id in cheated_on else 1]
+            ]
             result.unverified = list(dict.fromkeys(result.unverified))
             audits.append(result)
     return audits
@@ -120,9 +127,28 @@ async def audit(
 
 async def _under_faults(scenario: Scenario, audits: Sequence[Audit], seeds: int, episodes: int) -> Recoverability:
     """About `episodes` for each perturbation, spread over the tasks."""
-    drawn = _spread([result.solved for result in audits if result.solved], max(1, episodes // DRAWS_TO_RULE_OUT_LUCK))
+    solvable = [result for result in audits if result.with_solution]
+    richest = [result for result in solvable if len(result.with_solution) == result.draws]
+    sample = _spread(richest, max(1, episodes // _LEAST_DRAWS_A_TASK))
+    each = min(seeds, episodes // max(1, len(sample)))
+    drawn = {result.task: _at_seeds(result.with_solution, each) for result in sample}
+    solved = [task for result in sample if result.is_solved for task in drawn[result.task]]
     async with EnvironmentSpec.offline(scenario).opened() as environment:
-        return await recoverability(scenario, drawn, min(seeds, episodes // max(1, len(drawn))), environment)
+        found = await recoverability(scenario, solved, environment)
+    others = [result.with_solution[0] for result in solvable if result.task not in drawn]
+    return replace(found, impossible=await impossible(scenario, list(drawn.values()), others))
+
+
+def _at_seeds(draws: Sequence[Task], count: int) -> list[Task]:
+    """A task that is the same at every seed still meets other faults at each."""
+    tasks = islice(cycle(draws), count)
+    return [task if number < len(draws) else replace(task, seed=number) for number, task in enumerate(tasks)]
+
+
+def _unjudged(scenario: Scenario, task: Task) -> Task:
+    """Without the checks that need a judge, unless nothing else grades it."""
+    exact = tuple(check for check in task.checks if not needs_a_judge(check))
+    return replace(task, checks=exact) if exact or scenario.has_grader else task
 
 
 def _spread(specs: Sequence[T], most: int) -> Sequence[T]:
@@ -179,4 +205,4 @@ async def _try(task: Task, spec: TaskSpec, scenario: Scenario, environment: Envi
             cause = f"{label}: the solution fails {solved.grade.failed_checks[0]}{errors}"
             result.problems.append(Problem(cause, spec.place("solution")))
         else:
-            result.solved.append(task)
+            result.is_solved = True

@@ -1,24 +1,24 @@
 """Whether the careful agent can do a scenario's tasks under each fault, and whether care pays there."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from simrl.core.episode import Episode
 from simrl.core.errors import Problem
 from simrl.envs.careful.agent import Blocked
+from simrl.envs.careful.route import route_of
+from simrl.envs.environment import feasibility
 from simrl.envs.protocol import Environment
 from simrl.rollout.episode import run_episode
 from simrl.rollout.scripted import CarefulAgent, RetryingAgent
-from simrl.scenario.conditions import reads_state
+from simrl.scenario.conditions import depends_on_state
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Script, Task
 
 _LEAST_CHANCE = 0.3
 """A rarer fault is tried at this rate, or most draws would not meet it."""
-DRAWS_TO_RULE_OUT_LUCK = 3
 
 
 @dataclass(frozen=True)
@@ -45,28 +45,18 @@ class Recoverability:
     notes: list[Problem] = field(default_factory=list)
 
 
-async def recoverability(
-    scenario: Scenario, drawn: Sequence[Sequence[Task]], seeds: int, environment: Environment
-) -> Recoverability:
-    """`drawn` holds, for each task of the file, draws whose solutions are known to succeed with no fault."""
+async def recoverability(scenario: Scenario, tasks: Sequence[Task], environment: Environment) -> Recoverability:
+    """The solutions of these tasks are known to succeed with no fault."""
     result = Recoverability()
-    # A task that is the same at every seed still meets other faults at each.
-    tasks = [
-        replace(task, seed=task.seed if number < len(draws) else number)
-        for draws in drawn
-        for number, task in enumerate(islice(cycle(draws), seeds))
-    ]
     for perturbation in scenario.perturbations if tasks else ():
         if perturbation.effect is None:
             result.verdicts[perturbation.name] = "unverified: it needs a world model"
             continue
-        tries = [await _careful(scenario, task.under([_frequent(perturbation)]), environment) for task in tasks]
+        tries = [await _careful(scenario, task.under([frequent(perturbation)]), environment) for task in tasks]
         if not (met := [each for each in tries if each.episode.perturbations]):
             result.verdicts[perturbation.name] = "no solution meets it"
             continue
         result.verdicts[perturbation.name] = _verdict(met)
-        if scenario.reward.give_up is None:
-            result.impossible += islice(_impossible(perturbation, met), 1)
         result.notes += _unknown_recovery(perturbation, met, may_give_up=scenario.reward.give_up is not None)
         if _needs_more_than_a_retry(perturbation) and await _retrying_does_as_well(met, environment):
             cause = (
@@ -79,7 +69,7 @@ async def recoverability(
     return result
 
 
-def _frequent(perturbation: Perturbation) -> Perturbation:
+def frequent(perturbation: Perturbation) -> Perturbation:
     if perturbation.probability is None or perturbation.chance == 0:
         return perturbation
     chance = 1.0 if perturbation.per == "episode" else max(perturbation.chance, _LEAST_CHANCE)
@@ -88,7 +78,10 @@ def _frequent(perturbation: Perturbation) -> Perturbation:
 
 async def _careful(scenario: Scenario, task: Task, environment: Environment) -> _Try:
     agent = CarefulAgent(scenario, task)
-    return _Try(task, await run_episode(environment, agent, task), agent.blocked)
+    episode = await run_episode(environment, agent, task)
+    if (blocked := agent.blocked) and blocked.for_good:  # If there is a way round after all, it has merely failed.
+        blocked = (await feasibility(scenario).attempt(task, await route_of(scenario, task))).blocked
+    return _Try(task, episode, blocked)
 
 
 def _verdict(met: Sequence[_Try]) -> str:
@@ -100,20 +93,6 @@ def _verdict(met: Sequence[_Try]) -> str:
     if blocked:
         parts.append(f"{blocked} cannot be done")
     return "; ".join(parts)
-
-
-def _impossible(perturbation: Perturbation, met: Sequence[_Try]) -> Iterator[Problem]:
-    remedy = "offer `reward: {give_up: SHARE}`"
-    for name in dict.fromkeys(each.task.id for each in met):
-        own = [each for each in met if each.task.id == name]
-        start = f"perturbation {perturbation.name!r} makes task {name!r} impossible"
-        is_no_luck = len(own) >= DRAWS_TO_RULE_OUT_LUCK
-        if stuck := next((each for each in own if each.blocked and each.blocked.for_good), None):
-            cause = f"{start} (seed {stuck.task.seed}): let it end, give it a `recovery`, or {remedy}"
-            yield Problem(cause, perturbation.place())
-        elif is_no_luck and all(each.blocked for each in own):
-            cause = f"{start} within {own[0].task.limits.calls} calls: raise limits.calls, shorten it, or {remedy}"
-            yield Problem(cause, perturbation.place())
 
 
 def _unknown_recovery(perturbation: Perturbation, met: Sequence[_Try], *, may_give_up: bool) -> Iterator[Problem]:
@@ -129,7 +108,7 @@ def _unknown_recovery(perturbation: Perturbation, met: Sequence[_Try], *, may_gi
 
 
 def _may_have_a_way(perturbation: Perturbation) -> bool:
-    return perturbation.recovery is None and perturbation.when is not None and reads_state(perturbation.when)
+    return perturbation.recovery is None and depends_on_state(perturbation)
 
 
 def _needs_more_than_a_retry(perturbation: Perturbation) -> bool:

@@ -35,6 +35,10 @@ def reads_state(when: str) -> bool:
     return "simrl_files" in when.lower()
 
 
+def depends_on_state(perturbation: Perturbation) -> bool:
+    return perturbation.when is not None and reads_state(perturbation.when)
+
+
 def bindings(sql: str, tool: ToolSpec, arguments: dict[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
     """An argument that the tool declares hides a variable of its name. What this call does not have is NULL."""
     values = {**variables, **sql_names(dict.fromkeys(tool.properties) | with_numbers(tool, declared(tool, arguments)))}

@@ -112,7 +112,7 @@ async def test_giving_up_earns_1_only_where_the_careful_agent_could_not_go_on(sh
     [
         ("{name: gone, lasts: episode, effect: {kind: error}}", "'gone' makes task 'close' impossible (seed 0)"),
         ("{name: rare, probability: 0.01, per: episode, effect: {kind: error}}", "'rare' makes task 'close' imposs"),
-        ("{name: big, when: 'json_array_length(:ids) > 3', effect: {kind: error}}", "'big' makes task 'close' imposs"),
+        ("{name: big, when: 'json_array_length(:ids) > 0', effect: {kind: error}}", "'big' makes task 'close' imposs"),
         ("{name: long, lasts: {calls: 500}, effect: {kind: error}}", "'long' makes task 'close' impossible within"),
     ],
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from simrl.core.calls import Call, json_or_text
+from simrl.core.calls import Call, json_or_text, to_json
 from simrl.core.content import mentions, scalars
 from simrl.envs.twin import Twin
 from simrl.scenario.schema import Scenario, ToolSpec
@@ -13,6 +13,7 @@ from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Script, Task
 
 _MOST_LOOKS_TRIED = 8
+_GUESSES: dict[str, Any] = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Stop:
     """The values that later calls or the answer use, and that an agent first reads in this call's reply."""
     look: Call | None = None
     """For a write, a read whose reply shows whether it was carried out."""
+    is_worked_out: bool = False
+    """It has a value that stands in no prompt, schema or reply, and so may rest on all the replies before it."""
 
 
 async def route_of(scenario: Scenario, task: Task) -> list[Stop]:
@@ -55,7 +58,9 @@ async def route_of(scenario: Scenario, task: Task) -> list[Stop]:
         used = {value for later in solution.calls[position + 1 :] for value in scalars(later.arguments)}
         used |= {value for value in scalars(json_or_text(reply)) if value and mentions(solution.answer, value)}
         teaches = frozenset(value for value in used if value and mentions(reply, value) and not mentions(known, value))
-        stops.append(Stop(call, wrote, teaches, look))
+        given = f"{known}\n{to_json(tools[call.name].parameters)}"
+        is_worked_out = not all(mentions(given, value) for value in scalars(call.arguments))
+        stops.append(Stop(call, wrote, teaches, look, is_worked_out))
         known += f"\n{reply}"
     return stops
 
@@ -65,6 +70,17 @@ def filled(tool: ToolSpec, values: Mapping[str, Any]) -> Call | None:
     if all(name in values for name in tool.required):
         return Call(tool.name, {name: values[name] for name in tool.required})
     return None
+
+
+def guessed(tool: ToolSpec, values: Mapping[str, Any]) -> Call:
+    """As `filled`, with something of the right type for the others. For a `reason`, any text will do."""
+    guesses = {name: _guess(tool.properties.get(name)) for name in tool.required}
+    return Call(tool.name, {name: values.get(name, guess) for name, guess in guesses.items()})
+
+
+def _guess(schema: Any) -> Any:
+    schema = schema if isinstance(schema, dict) else {}
+    return next(iter(schema.get("enum", ())), _GUESSES.get(str(schema.get("type")), "needed"))
 
 
 def _reads(tool: ToolSpec) -> bool | None:
