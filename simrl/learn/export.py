@@ -12,7 +12,10 @@ from simrl.core.errors import RunFailure
 from simrl.core.files import written_whole
 from simrl.models.local.policy import Pretrained, read_pretrained, save_policy
 
-_KEPT_FILES = ("*processor_config.json", "tokenizer.model", "tekken.json", "LICENSE*", "NOTICE*")
+_KEPT_FILES = (
+    *(f"{kind}processor_config.json" for kind in ("", "pre", "video_pre")),
+    *("tokenizer.model", "tekken.json", "LICENSE", "LICENSE.txt", "LICENSE.md", "NOTICE"),
+)
 """Those that saving a model and its tokenizer does not write. vLLM needs a multimodal model's processor files."""
 _TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
 """As a share of the logits' standard deviation. Some GPU kernels round float32 to ten bits."""
@@ -31,7 +34,7 @@ def export_model(start: Pretrained, model: Any, folder: Path) -> None:
     original = start.local_folder(_KEPT_FILES)
     with written_whole(folder) as scratch:
         save_policy(model, start.tokenizer, scratch, _draft_head(original))
-        for path in (path for pattern in _KEPT_FILES for path in original.glob(pattern) if path.is_file()):
+        for path in filter(Path.is_file, (original / name for name in _KEPT_FILES)):
             shutil.copyfile(path, scratch / path.name)
         saved = _probe_logits(read_pretrained(scratch).load(str(device), dtype))
         # The median, since rounding alone can send one token of a mixture of experts to another expert.

@@ -20,6 +20,7 @@ from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import read_pretrained
 from simrl.models.sampling import SampleRequest, Trajectory
 from tests.architectures import save_random_model
+from tests.servers import SMOLLM
 from tests.test_run import config
 
 pytestmark = pytest.mark.slow
@@ -76,6 +77,11 @@ def test_the_local_learners_export_is_the_trained_model(family, rank, tmp_path):
     trained = logits(model)
     export_model(start, model, tmp_path / "out")
     assert_exported(tmp_path / "out", base, trained)
+
+
+def test_the_files_of_a_model_on_the_hub_are_fetched_by_name_and_may_be_absent():
+    folder = read_pretrained(SMOLLM).local_folder(["preprocessor_config.json", "generation_config.json"])
+    assert (folder / "generation_config.json").is_file() and not (folder / "preprocessor_config.json").exists()
 
 
 def test_an_export_that_loads_as_another_model_is_refused_and_replaces_nothing(tmp_path):

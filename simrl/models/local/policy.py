@@ -3,13 +3,14 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from torch import Tensor
 from transformers import (
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -49,12 +50,16 @@ class Pretrained:
         folder = Path(self.source)
         return weights_sha256(folder) if folder.is_dir() else f"{self.source}@{self.config._commit_hash}"
 
-    def local_folder(self, patterns: Sequence[str]) -> Path:
-        """Where its files are. For a model on the hub, those that match `patterns` are fetched first."""
+    def local_folder(self, names: Sequence[str]) -> Path:
+        """Where its files are. For a model on the hub, those of `names` that it has are fetched first."""
         if Path(self.source).is_dir():
             return Path(self.source)
+        revision = self.config._commit_hash
         with _loading(self.source):
-            return Path(snapshot_download(self.source, revision=self.config._commit_hash, allow_patterns=[*patterns]))
+            for name in names:  # One by one, since a mirror of the hub may not list a model's files.
+                with suppress(EntryNotFoundError):
+                    hf_hub_download(self.source, name, revision=revision)
+            return Path(hf_hub_download(self.source, "config.json", revision=revision)).parent
 
     def load(self, device: str = "cpu", dtype: str = "float32") -> Any:
         """In the checkpoint's own class. A server may not know the text-only class of a multimodal model."""
