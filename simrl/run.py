@@ -43,6 +43,8 @@ def run(config: RunConfig) -> None:
         if scenario.real and first.evaluated_on[scenario.name] != "real":
             cause = f"the real server of {scenario.name} cannot be reset or read back"
             err.print(f"Warning: scoring in simulation only, since {cause}.", style="yellow")
+    if first.config.max_staleness < first.config.train.max_staleness:
+        err.print("Warning: train.max_staleness has no effect, since verl is told to replace groups.", style="yellow")
     if config.dry_run:
         from simrl.train.dry_run import dry_run
 

@@ -226,5 +226,7 @@ def test_sigterm_to_every_process_leaves_one_line_and_no_process(tmp_path):
         send(signal.SIGTERM, processes)
         job.terminate()
         assert job.wait(90) == 143
-        assert (tmp_path / "stderr").read_text() == "Interrupted. The same command resumes the run.\n"
+        starting, started, *rest = (tmp_path / "stderr").read_text().splitlines()
+        assert starting.startswith("Starting works") and started.startswith("works answers at")
+        assert rest == ["Interrupted. The same command resumes the run."]
         assert survivors(processes) == []

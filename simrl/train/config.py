@@ -99,8 +99,13 @@ class RunConfig(Model):
             groups=self.train.groups,
             group_size=self.train.group_size,
             concurrency=self.pool.episodes,
-            max_staleness=self.train.max_staleness,
+            max_staleness=self.max_staleness,
         )
+
+    @property
+    def max_staleness(self) -> int:
+        """verl's group filter would replace a group with one of another step, so under it the steps are synchronous."""
+        return 0 if self.learner.refills else self.train.max_staleness
 
     @property
     def trains_on_real(self) -> bool:

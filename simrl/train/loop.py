@@ -19,7 +19,7 @@ def take_steps(plan: Plan, folder: RunFolder, learner: Learner, pool: SimulatorP
     step, under_way = done + 1, set[int]()
     while step <= settings.steps:
         monitor.check_budgets()
-        for ahead in range(step, min(step + settings.max_staleness, settings.steps) + 1):
+        for ahead in range(step, min(step + plan.config.max_staleness, settings.steps) + 1):
             if ahead not in under_way:  # Roll out a group of episodes for each of its tasks.
                 learner.submit(pool, plan.groups(ahead), plan.spare_groups(ahead))
                 under_way.add(ahead)

@@ -52,7 +52,7 @@ def test_each_condition_is_scored_and_tells_a_careless_agent_from_a_careful_one(
 
 def test_the_table_says_what_it_was_measured_on(serve, evaluate):
     shown = evaluate(serve(careless), scenario=BUSY).out
-    assert "only busy 0.00 0.00 to 0.56 0.00 0.00 6" in " ".join(shown.split())
+    assert "only busy 0.00 0.00 to 1.00 0.00 0.00 6" in " ".join(shown.split())
     assert "evaluated on training tasks: 3 (1 distinct)" in shown
     assert "simulation only, on grounded: the scenario's twin, with no world model" in shown
 

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from tests.models.test_sampler import make_model
+from tests.models.test_local_model import make_model
 
 from simrl.learn.objective import advantages
 from simrl.learn.optimizer import PolicyOptimizer

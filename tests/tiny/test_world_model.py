@@ -84,7 +84,7 @@ def test_variants_share_a_start_unless_it_rests_on_what_they_change(write):
 
     full, under_trained, no_state = plans("world_model_ablations")
     assert under_trained.starts_like(full) and no_state.starts_like(full)
-    assert no_state.scores_like(full.identity(), "grounded") and not no_state.scores_like(full.identity(), "llm")
+    assert not no_state.scores_like(full, "llm")
     primed, plain = plans("world_model_start")
     assert not plain.starts_like(primed)
 

@@ -52,17 +52,11 @@ def test_rollouts_run_ahead_by_the_staleness_and_each_step_is_stored_once(tmp_pa
     assert " ".join(learner.asked) == asked
 
 
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ((), "train.max_staleness needs learner=verl"),
-        pytest.param(
-            ("learner=verl", "+learner.verl.algorithm.filter_groups.enable=true"),
-            "set train.max_staleness=0",
-            marks=pytest.mark.slow,
-        ),
-    ],
-)
-def test_staleness_is_refused_where_it_cannot_work(settings, cause):
-    with pytest.raises(InputError, match=cause):
-        Plan.of(config("scenario=mcp_perturb", "train.max_staleness=1", *settings))
+def test_the_local_learner_refuses_to_run_ahead():
+    with pytest.raises(InputError, match=r"train\.max_staleness needs learner=verl"):
+        Plan.of(config("scenario=mcp_perturb", "train.max_staleness=1"))
+
+
+def test_a_preset_runs_ahead_unless_verl_filters_groups():
+    preset, filtering = ("scenario=mcp_perturb", "+preset=one_node"), "+learner.verl.algorithm.filter_groups.enable=true"
+    assert [config(*preset, *more).learner_spec.max_staleness for more in ((), (filtering,))] == [1, 0]

@@ -74,8 +74,6 @@ def trainer_config(run: LearnerSpec, source: str, context: int, label: str = _LA
     policy = run.policy
     if policy.lora_rank and "model_engine" in run.learner.verl:
         raise InputError(f"policy.lora_rank is for verl's FSDP engine; with another, set {_LABEL}{MODEL}.lora.rank")
-    if run.max_staleness and run.learner.refills:
-        raise InputError("verl's group filter would mix the steps that are under way; set train.max_staleness=0")
     job = Job(
         source=source,
         lora_rank=policy.lora_rank,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import ray
 from omegaconf import OmegaConf
 
-from simrl.core.console import err
+from simrl.core.console import err, say
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import remove, write_text
 from simrl.core.validation import validate
@@ -109,6 +109,6 @@ def _cluster(job: Job, verl: VerlJob, log: Path) -> Iterator[None]:
         except RunFailure as failure:
             raise RunFailure(f"{failure}\n{_RESUMES}") from None
         except ray.exceptions.RayError as error:
-            print(error)
+            say(str(error))  # To the log, which has standard output.
             cause = str(error).strip().rpartition("\n")[2]
             raise RunFailure(f"verl failed: {cause}\nAll of its output is in {log}. {_RESUMES}") from None
