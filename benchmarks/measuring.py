@@ -1,5 +1,6 @@
 """Time and memory over a process and all its descendants, so that Ray and its actors count too."""
 
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,6 +37,7 @@ class Cost:
 @contextmanager
 def measured() -> Iterator[Cost]:
     """The cost of the block, once it has ended."""
+    gc.freeze()  # As a run's learner does, and here for every side.
     cost, others, wall, own = Cost(), _others_cpu_s(), time.perf_counter(), time.process_time()
     yield cost
     cost.wall_s = time.perf_counter() - wall

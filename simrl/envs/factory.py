@@ -119,6 +119,12 @@ class EnvironmentSpec:
             await environment.close()
 
     @property
+    def is_exact(self) -> bool:
+        """Only SQL answers, whose chance and clock follow the seed. So the same calls always get the same replies."""
+        runs_python = self.scenario.twin or self.scenario.environment
+        return self.kind == "grounded" and self.scenario.has_twin and not (runs_python or self.models)
+
+    @property
     def answers_at_once(self) -> bool:
         """No call waits for a model's server, so episodes can advance in lockstep and a run repeats exactly."""
         return all(model.path for model in self.models)

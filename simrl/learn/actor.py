@@ -1,5 +1,6 @@
 """The learner as the driver sees it: a Ray actor, which can be started again if it dies."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -61,6 +62,7 @@ class LearnerHost:
     def open(self, kind: str, build: Callable[[], Any]) -> None:
         self._kind, self._learner = kind, None
         self._learner = self.apply(lambda _: build())
+        gc.freeze()  # Else each full collection walks all that torch and verl have imported, for a third of a second.
 
     def sees(self, path: Path) -> bool:
         return path.exists()

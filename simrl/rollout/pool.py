@@ -103,7 +103,10 @@ class SimulatorPool:
         `run_episodes` keeps them within each scenario's limit, so none waits while they have the pool to themselves.
         """
         taken: Counter[int] = Counter()
-        return [_RemoteEnvironment(self, number, taken) for number in range(min(count, self.capacity or count))]
+        count = min(count, self.capacity or count)
+        # Neighbours play one group, and on one actor they share the replies to the calls that they have in common.
+        numbers = (index if self.slots else index * len(self.workers) // count for index in range(count))
+        return [_RemoteEnvironment(self, number, taken) for number in numbers]
 
     @asynccontextmanager
     async def environment(self) -> AsyncIterator[Environment]:

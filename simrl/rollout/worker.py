@@ -10,6 +10,7 @@ import ray
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
+from simrl.envs.remembering import Remembering
 from simrl.models.chat import ModelSettings
 from simrl.rollout.concurrent import SimulatorLost
 from simrl.rollout.launch import Launched, Replicas
@@ -134,7 +135,8 @@ class EnvironmentWorker:
         if isinstance(request, ResetRequest) and lease.built and lease.built[0] is not served.current_spec():
             await self._close_environment(lease)
         if lease.built is None:
-            lease.built = served.current_spec(), served.spec.build()
+            spec = served.current_spec()
+            lease.built = spec, Remembering(spec.build()) if spec.is_exact else spec.build()
         spec, environment = lease.built
         try:
             return await request.apply(environment)

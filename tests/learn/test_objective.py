@@ -1,6 +1,5 @@
 import pytest
 import torch
-from tests.models.test_local_model import make_model
 
 from simrl.learn.objective import advantages
 from simrl.learn.optimizer import PolicyOptimizer
@@ -8,6 +7,7 @@ from simrl.learn.settings import LearnerSettings
 from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import sampled_logprobs
 from simrl.models.sampling import Trajectory
+from tests.models.test_local_model import make_model
 
 SETTINGS = LearnerSettings(
     kind="local",

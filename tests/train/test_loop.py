@@ -58,5 +58,8 @@ def test_the_local_learner_refuses_to_run_ahead():
 
 
 def test_a_preset_runs_ahead_unless_verl_filters_groups():
-    preset, filtering = ("scenario=mcp_perturb", "+preset=one_node"), "+learner.verl.algorithm.filter_groups.enable=true"
+    preset, filtering = (
+        ("scenario=mcp_perturb", "+preset=one_node"),
+        "+learner.verl.algorithm.filter_groups.enable=true",
+    )
     assert [config(*preset, *more).learner_spec.max_staleness for more in ((), (filtering,))] == [1, 0]
