@@ -9,7 +9,7 @@ temperature: 0.6
 tiny:
   layers: 4
   width: 64
-  episodes: 12000           # recorded from the scenario's teacher, or else its solutions
+  episodes: 12000           # recorded from the scenario's teacher, or else the careful agent
   test_episodes: 300        # on test tasks, for its fidelity
   strays: 0.5               # the chance of a repeated or mixed-up call before each of the teacher's
   steps: 6000
