@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from simrl.core.errors import InputError
 from simrl.learn.lora import with_lora
+from simrl.models.local.drafts import Drafts
 from simrl.models.local.drawing import Drawing
 from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import sampled_logprobs
@@ -205,6 +206,22 @@ def test_a_full_store_changes_nothing_but_the_time(capacity):
     ours, roomy = (converse(s, prompts, range(24), 2, 8) for s in (tight, local.sampler(Drawing((), 1))))
     assert [t.ids for t in ours] == [t.ids for t in roomy]
     assert max(sizes) <= max(capacity, 60) + len(prompts) < nodes(ours) / 3
+
+
+@pytest.mark.parametrize("capacity", [40, 10_000])
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+def test_drafts_change_no_sample_and_save_passes(kind, capacity):
+    model, drawing, results = make_model(kind), Drawing({0}, 0.15), []
+    tree, passes = LocalModel(model).tree, count_tokens(model.model.layers[0].mlp)
+    for drafts in (None, Drafts(drawing.stop_ids)):
+        passes.clear()
+        sampler = TreeSampler(tree, drawing, capacity, drafts)
+        rounds = [converse(sampler, PROMPTS, range(first, first + 6), 2, 12) for first in (0, 3, 6)]
+        results.append(([trajectory for own in rounds for trajectory in own], len(passes)))
+    (plain, plain_passes), (drafted, drafted_passes) = results
+    assert [t.ids for t in drafted] == [t.ids for t in plain]
+    assert reported(drafted) == pytest.approx(reported(plain), abs=1e-3)
+    assert drafted_passes < plain_passes
 
 
 def test_callers_that_take_turns_do_not_evict_each_other_for_ever(monkeypatch):

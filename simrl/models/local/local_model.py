@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from simrl.models.local.decoding import PaddedDecoder, TinyDecoder
+from simrl.models.local.drafts import Drafts
 from simrl.models.local.drawing import Drawing
-from simrl.models.local.policy import sampled_logprobs
+from simrl.models.local.policy import is_tiny, sampled_logprobs
 from simrl.models.local.row_sampler import RowSampler
 from simrl.models.local.tree import SequenceTree, subtrees
 from simrl.models.local.tree_model import NoTree, TreeModel
@@ -44,7 +45,10 @@ class LocalModel:
         if self.tree is None:
             return RowSampler(PaddedDecoder(self.module), drawing)
         self._sampled = TreeStore()  # The last sampler's nodes must not count as memory in use.
-        sampler = TreeSampler(self.tree, drawing, _store_bytes(self.module.device) // self.tree.bytes_a_node)
+        capacity = _store_bytes(self.module.device) // self.tree.bytes_a_node
+        # A tiny model's weights stay in the processor's cache, so that a pass costs little besides its nodes.
+        drafts = None if is_tiny(self.module.config) else Drafts(drawing.stop_ids)
+        sampler = TreeSampler(self.tree, drawing, capacity, drafts)
         if self.tree.frozen_layers:
             self._sampled = sampler.store
         return sampler

@@ -4,11 +4,14 @@ from array import array
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from weakref import WeakSet
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from simrl.models.local.drafts import Drafts
 from simrl.models.local.drawing import Drawing
 from simrl.models.local.tree import Branch
 from simrl.models.local.tree_model import TreeModel
@@ -32,6 +35,8 @@ class _Row:
     """How many the store had had when `path` was found."""
     computed: int = 0
     """How many tokens of its context no other turn had computed."""
+    guesses: list[int] = field(default_factory=list)
+    """Within a pass, the tokens that may come next. `path` then has their nodes too."""
 
 
 class TreeSampler(Sampler):
@@ -41,7 +46,8 @@ class TreeSampler(Sampler):
     It is for the weights as they are now. After an update, make another.
     """
 
-    def __init__(self, model: TreeModel, drawing: Drawing, capacity: int) -> None:
+    def __init__(self, model: TreeModel, drawing: Drawing, capacity: int, drafts: Drafts | None = None) -> None:
+        self._drafts = drafts
         self.store = TreeStore()
         self._model = model
         self._drawing = drawing
@@ -78,23 +84,36 @@ class TreeSampler(Sampler):
         return [self._sample_of(row) if row in drew else None for row in rows]
 
     def _pass(self, rows: Sequence[_Row]) -> set[_Row]:
-        """Draws a token for each row whose context is then whole, and returns those rows."""
-        fresh, ready = self._extend(rows)
-        branches = [Branch(np.array(row.path), row.tokens[start : len(row.path)]) for row, start in fresh]
+        """Draws for each row whose context is then whole, and returns those rows."""
+        branches, ready = self._extend(rows)
         slots = np.concatenate([branch.path[branch.start :] for branch in branches])
         place = dict(zip(slots.tolist(), range(len(slots)), strict=True))
-        ends = {slot: number for number, slot in enumerate(dict.fromkeys(row.path[-1] for row in ready))}
+        ends = list(dict.fromkeys(slot for row in ready for slot in row.path[len(row.tokens) - 1 :]))
         wanted = torch.tensor([place[slot] for slot in ends], dtype=torch.long, device=self._model.model.device)
         logits = self._model.logits(branches, wanted, self.store)
-        if ready:
-            draws = self._drawing(logits, [ends[row.path[-1]] for row in ready], [row.request.rng for row in ready])
-            for row, (token, logprob) in zip(ready, draws, strict=True):
-                row.tokens.append(token)
-                row.logprobs.append(logprob)
+        self._draw(ready, logits, {slot: number for number, slot in enumerate(ends)})
         return set(ready)
 
-    def _extend(self, rows: Sequence[_Row]) -> tuple[list[tuple[_Row, int]], list[_Row]]:
-        """Gives the rows their nodes. Returns those with nodes to compute and where they start, and those that draw."""
+    def _draw(self, rows: Sequence[_Row], logits: Tensor, place: dict[int, int]) -> None:
+        """A token for each row, and another for as long as it draws what was guessed."""
+        while rows:
+            places = [place[row.path[len(row.tokens) - 1]] for row in rows]
+            distinct, indices = np.unique(places, return_inverse=True)
+            draws = self._drawing(logits[distinct.tolist()], indices.tolist(), [row.request.rng for row in rows])
+            guessed_right = []
+            for row, (token, logprob) in zip(rows, draws, strict=True):
+                if row.guesses and row.guesses.pop(0) == token:
+                    guessed_right.append(row)
+                else:
+                    del row.path[len(row.tokens) :]
+                row.tokens.append(token)
+                row.logprobs.append(logprob)
+                if self._drafts:
+                    self._drafts.note(row.tokens)
+            rows = guessed_right
+
+    def _extend(self, rows: Sequence[_Row]) -> tuple[list[Branch], list[_Row]]:
+        """Gives the rows their nodes. Returns the nodes to compute, and the rows that draw."""
         fresh, ready, computing, room = [], [], set[int](), _NEW_CONTEXT_A_PASS
         self._is_crowded = False
         for row in rows:
@@ -108,16 +127,28 @@ class TreeSampler(Sampler):
                     continue
                 missing = min(missing, room)
                 room -= missing
-            self.store.grow(row.path, row.tokens[start : start + missing])
+            self.store.grow(row.path, tokens := row.tokens[start : start + missing])
             row.computed += 0 if row.logprobs else missing
-            # Logits are not kept, so a node from an earlier pass is computed again for them.
-            start -= not missing and row.path[-1] not in computing
-            if start < len(row.path):
-                fresh.append((row, start))
-                computing.update(row.path[start:])
             if len(row.path) == len(row.tokens):
                 ready.append(row)
-        return sorted(fresh, key=lambda pair: pair[0].path), ready
+                # Logits are not kept, so a node from an earlier pass is computed again for them.
+                start = min(start, len(row.tokens) - 1)
+                tokens = row.tokens[start:] + self._guess(row, len(rows))
+            for is_shared, run in groupby(range(start, len(row.path)), lambda at: row.path[at] in computing):  # noqa: B023
+                if not is_shared:
+                    own = list(run)
+                    fresh.append((row.path[: own[-1] + 1], tokens[own[0] - start : own[-1] + 1 - start]))
+            computing.update(row.path[start:])
+        return [Branch(np.array(path), tokens) for path, tokens in sorted(fresh)], ready
+
+    def _guess(self, row: _Row, rows: int) -> list[int]:
+        """Extends the row's path by the nodes of its guesses."""
+        most = row.request.max_tokens - len(row.logprobs) - 1
+        row.guesses = self._drafts.after(row.tokens, most, rows) if self._drafts else []
+        if row.guesses:
+            tokens = row.tokens + row.guesses
+            self.store.grow(row.path, tokens[len(self.store.follow(row.path, tokens)) :])
+        return row.guesses
 
     def _path(self, row: _Row) -> "array[int]":
         if row.evictions != self._evictions:
