@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from simrl.core.errors import RunFailure
@@ -24,16 +25,23 @@ _TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
 def export_model(start: Pretrained, model: Any, folder: Path) -> None:
     """Save `model`, which was trained from `start`, with any adapters merged in. It cannot be trained further.
 
+    The adapters are also saved alone, as peft loads them, in the subfolder `adapter`.
+
     Raises RunFailure, and leaves `folder` as it was, unless the saved model has the logits of the trained one.
     """
     has_adapters = hasattr(model, "merge_and_unload")
     if has_adapters:
         model = model.float()  # bfloat16 would round most of an adapter away.
+        adapter, adapter_config = _adapter_of(model)
     trained, device, dtype = _probe_logits(model), model.device, str(model.dtype).removeprefix("torch.")
-    model = (model.merge_and_unload() if has_adapters else model).cpu()  # A GPU may have no room for two.
     original = start.local_folder(_KEPT_FILES)
     with written_whole(folder) as scratch:
-        save_policy(model, start.tokenizer, scratch, _draft_head(original))
+        merged = (model.merge_and_unload() if has_adapters else model).cpu()  # A GPU may have no room for two.
+        save_policy(merged, start.tokenizer, scratch, _draft_head(original))
+        if has_adapters:
+            (scratch / "adapter").mkdir()
+            save_file(adapter, scratch / "adapter" / "adapter_model.safetensors", {"format": "pt"})
+            adapter_config.save_pretrained(scratch / "adapter")
         for path in filter(Path.is_file, (original / name for name in _KEPT_FILES)):
             shutil.copyfile(path, scratch / path.name)
         saved = _probe_logits(read_pretrained(scratch).load(str(device), dtype))
@@ -41,9 +49,17 @@ def export_model(start: Pretrained, model: Any, folder: Path) -> None:
         gap = ((saved - trained).abs().amax(-1).median() / trained.std()).item()
         if not gap <= _TOLERANCE[device.type]:
             raise RunFailure(
-                f"the model is trained, but {type(model).__name__} does not load again as it was saved: its logits "
+                f"the model is trained, but {type(merged).__name__} does not load again as it was saved: its logits "
                 f"are off by {gap:.2g} standard deviations. Nothing was put in {folder}, and no checkpoint was deleted"
             )
+
+
+def _adapter_of(model: Any) -> tuple[dict[str, Tensor], Any]:
+    """Its weights and its config, which merging takes away."""
+    from peft import get_peft_model_state_dict
+
+    weights = get_peft_model_state_dict(model, save_embedding_layers=False)
+    return {name: weight.cpu().contiguous() for name, weight in weights.items()}, model.active_peft_config
 
 
 def _probe_logits(model: Any) -> Tensor:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
+from peft import PeftModel
 from safetensors.torch import load_file
 
 from simrl.core.errors import RunFailure
@@ -65,7 +66,9 @@ def assert_exported(folder, base, trained):
     print(f"Largest difference from the trained logits: exported {exported:.1e}, untrained {untrained:.1e}")
     assert exported < 1e-5 and untrained > 0.05
     assert layout(folder) == layout(base)
-    assert {path.name for path in folder.iterdir()} == {path.name for path in base.iterdir()}
+    assert {path.name for path in folder.iterdir()} - {"adapter"} == {path.name for path in base.iterdir()}
+    if (folder / "adapter").exists():
+        assert (logits(PeftModel.from_pretrained(served(base), folder / "adapter")) - trained).abs().max() < 1e-5
 
 
 @pytest.mark.parametrize(("family", "rank"), CASES)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from simrl import Grade, InputError, load_scenario, make_task
 from simrl.core.draws import seed_for
@@ -65,6 +66,7 @@ def test_lora_trains_resumes_exactly_and_is_merged_into_the_result(setting, tmp_
     assert metrics["learner/logprob_gap"] < (1e-4 if dtype == "float32" else 0.05)
     assert unbroken.export(tmp_path / "a") == resumed.export(tmp_path / "b")
 
+    assert all("lora_" in name for name in load_file(tmp_path / "a/adapter/adapter_model.safetensors"))
     base, result = (load_policy(tmp_path / name, dtype=kind)[0] for name, kind in (("base", dtype), ("a", "float32")))
     before, after = (model.model.layers[0].self_attn.v_proj.weight.float() for model in (base, result))
     assert (before != after).float().mean() > 0.99
