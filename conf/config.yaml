@@ -28,10 +28,17 @@ train:
   max_staleness: 0       # under verl, how many steps' episodes may be played ahead of the update
   checkpoint_every: 1
   keep_checkpoints: 2    # the earlier one is for when the last is damaged
+  guide: false           # where no episode of a group succeeds, also train on the careful agent's
+  warm_up_steps: 0       # the first steps sample nothing, and train on one episode of the careful agent a group
+  warm_up_on: calls      # those imitate its calls; or replies, which trains the policy as a world model
+  reply_loss: 0.0        # the weight of predicting the tools' replies, in every step
+  mix: {}                # shares of the groups that are clean, or meet a pack instead: +train.mix.clean=0.2
+  call_cost: null        # in training, in place of the scenario's reward.call_cost
 
 eval:
   tasks: 300             # of each scenario
   per_perturbation: 100  # how many of them also run under each perturbation alone
+  in_simulation: true    # with a real system, also score in the simulator, which shows the gap between the two
 
 pool:
   size: null             # simulator actors: 2, or 1 where each would load a model

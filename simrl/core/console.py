@@ -9,12 +9,24 @@ from contextlib import contextmanager
 from io import TextIOWrapper
 
 from rich.console import Console, ConsoleOptions, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    Task,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.segment import Segment
 from rich.table import Column
+from rich.text import Text
 
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.text import printable, printable_json
+
+_RECENT_S = 300
+"""The time left is estimated from the progress in this many seconds. A step of a real model on a CPU takes a minute."""
 
 
 class _InertConsole(Console):
@@ -41,12 +53,24 @@ class Terminated(KeyboardInterrupt):
     """SIGTERM, which is a scheduler's Ctrl-C."""
 
 
+class _TimeLeft(TimeRemainingColumn):
+    def render(self, task: Task) -> Text:
+        return Text() if task.finished or task.time_remaining is None else super().render(task) + " left"
+
+
 def progress_bars() -> Progress:
     """Each bar's description may be changed as it goes, to show how the work is doing."""
     description = TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold"))
-    counts = MofNCompleteColumn(table_column=Column(no_wrap=True)), TimeElapsedColumn(Column(no_wrap=True))
+    bar, count, elapsed, left = (Column(no_wrap=True) for _ in range(4))
     return Progress(
-        BarColumn(20, table_column=Column(no_wrap=True)), *counts, description, console=err, refresh_per_second=2
+        BarColumn(20, table_column=bar),
+        MofNCompleteColumn(table_column=count),
+        TimeElapsedColumn(elapsed),
+        _TimeLeft(table_column=left),
+        description,
+        console=err,
+        refresh_per_second=2,
+        speed_estimate_period=_RECENT_S,
     )
 
 

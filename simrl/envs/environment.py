@@ -19,7 +19,7 @@ from simrl.envs.world_model.metrics import count
 from simrl.envs.world_model.search import world_facts
 from simrl.rewards.grading import grade
 from simrl.rewards.rubric import RubricJudge
-from simrl.scenario.builtin_tools import EPISODE_IS_OVER, WAIT, builtin_tools
+from simrl.scenario.builtin_tools import BUILT_IN, EPISODE_IS_OVER, WAIT
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
@@ -41,12 +41,12 @@ class ScenarioEnvironment:
         self._parts: list[Backend | Narrator] = [part for part in (backend, narrator) if part]
         self._meter = meter
         self._judge = judge
-        self._built_in = {tool.name: tool for tool in builtin_tools(scenario)}
-        tools = (*(offer(tool, scenario) for tool in scenario.tools), *self._built_in.values())
+        tools = (*BUILT_IN, *(offer(tool, scenario) for tool in scenario.tools))
         self._schemas = {tool.name: to_json(tool.parameters) for tool in tools}
 
     async def reset(self, task: Task) -> None:
         self._task = task
+        self._built_in = {tool.name for tool in BUILT_IN if tool in task.tools}
         self._faults = Faults(self._scenario, task, self._backend)
         self._turns = self._faults.context.turns
         self._met: set[str] = set()

@@ -1,5 +1,6 @@
 """The local learner: one process that holds the policy, samples from it and updates it, on a CPU or one GPU."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from simrl.core.concurrency import together
 from simrl.core.draws import seed_for
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, refuse_newer
 from simrl.core.files import written_whole
 from simrl.learn.export import export_model
+from simrl.learn.guidance import guide_examples, guide_if_needed, reply_examples
 from simrl.learn.lora import with_lora
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.player import BaseLearner
@@ -32,6 +35,7 @@ class _Submitted(NamedTuple):
 
     requests: Sequence[GroupRequest[Any]]
     groups: list[list[Played]]
+    guides: Sequence[Played | None]
     seconds: float
 
 
@@ -66,20 +70,21 @@ class LocalLearner(BaseLearner):
         repeated = [group.task for group in groups for _ in range(group.size)]
         played = iter(player.play_all(self._model, self.spec.policy.temperature, repeated, groups[0].seed))
         by_group = [list(islice(played, group.size)) for group in groups]
-        self._submitted.append(_Submitted(groups, by_group, time.perf_counter() - started))
+        needs = (guide_if_needed(player, group, _episodes(own)) for group, own in zip(groups, by_group, strict=True))
+        guides = asyncio.run(together(needs)) if self.spec.is_guided else [None] * len(groups)
+        self._submitted.append(_Submitted(groups, by_group, guides, time.perf_counter() - started))
 
     def step(self) -> tuple[list[Group], dict[str, float]]:
         started = time.perf_counter()
-        requests, played, rollout_seconds = self._submitted.popleft()
-        step = requests[0].step
-        examples = [[(trajectory, episode.reward) for episode, trajectory in group] for group in played]
-        metrics = {f"learner/{name}": value for name, value in self._optimizer.update(examples, step).items()}
-        times = {"seconds/rollout": rollout_seconds, "seconds/update": time.perf_counter() - started}
-        groups = [
-            Group.of(request, (episode for episode, _ in group), step - 1)
-            for request, group in zip(requests, played, strict=True)
-        ]
-        return groups, metrics | times
+        requests, played, guides, rollout_seconds = self._submitted.popleft()
+        step, groups, fixed = requests[0].step, [], []
+        for request, own, guide in zip(requests, played, guides, strict=True):
+            groups.append(Group.of(request, _episodes(own), step - 1, guide.episode if guide else None))
+            fixed += guide_examples(request, _episodes(own), guide) if guide else []
+            fixed += [example for each in own for example in reply_examples(request, each)]
+        rewarded = [[(trajectory, episode.reward) for episode, trajectory in own] for own in played if own]
+        metrics = {f"learner/{name}": value for name, value in self._optimizer.update(rewarded, step, fixed).items()}
+        return groups, metrics | {"seconds/rollout": rollout_seconds, "seconds/update": time.perf_counter() - started}
 
     def save(self, checkpoint: Path) -> None:
         # There is no random state to save: every draw is keyed by the seed and the step.
@@ -98,3 +103,7 @@ class LocalLearner(BaseLearner):
     def export(self, folder: Path) -> str:
         export_model(self._pretrained, self._model.module, folder)
         return weights_sha256(folder)
+
+
+def _episodes(played: Sequence[Played]) -> list[Episode]:
+    return [episode for episode, _ in played]

@@ -13,7 +13,7 @@ from simrl.core.episode import is_flat
 from simrl.learn.settings import LearnerSettings
 
 
-def advantages(groups: Sequence[Sequence[float | None]]) -> list[list[float]]:
+def advantages(groups: Sequence[Sequence[float | None]], *, scaled: bool = True) -> list[list[float]]:
     """For each reward, how much better it is than its group's. None, a failed environment, gets 0.
 
     verl would let a masked episode move its group's baseline, give a lone survivor its raw reward, and turn
@@ -26,7 +26,7 @@ def advantages(groups: Sequence[Sequence[float | None]]) -> list[list[float]]:
     if slots:
         rewards = torch.tensor([[groups[g][i]] for g, i in slots], dtype=torch.float64)
         values, _ = core_algos.compute_grpo_outcome_advantage(
-            rewards, torch.ones_like(rewards), index=np.array([g for g, _ in slots])
+            rewards, torch.ones_like(rewards), index=np.array([g for g, _ in slots]), norm_adv_by_std_in_grpo=scaled
         )
         for (g, i), value in zip(slots, values[:, 0].tolist(), strict=True):
             result[g][i] = value

@@ -2,7 +2,8 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -12,12 +13,12 @@ from torch import Tensor
 from simrl.core.episode import is_flat
 from simrl.core.errors import RunFailure
 from simrl.learn.objective import Objective, advantages
+from simrl.learn.protocol import Example
 from simrl.learn.settings import LearnerSettings
 from simrl.models.local.local_model import LocalModel
 from simrl.models.sampling import Trajectory
 
 Group = Sequence[tuple[Trajectory, float | None]]
-Example = tuple[Trajectory, float]
 
 
 class PolicyOptimizer:
@@ -33,25 +34,24 @@ class PolicyOptimizer:
         self._weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         self._adam = torch.optim.AdamW(self._weights.values(), lr, weight_decay=0, fused=True)
 
-    def update(self, groups: Sequence[Group], step: int) -> dict[str, float]:
+    def update(self, groups: Sequence[Group], step: int, fixed: Sequence[Example] = ()) -> dict[str, float]:
+        """`fixed` are tokens that the policy did not sample, whose advantages are given."""
         rewards = [[reward for _, reward in group] for group in groups]
-        examples = [
-            (trajectory, advantage)
-            for group, own_advantages in zip(groups, advantages(rewards), strict=True)
-            for (trajectory, reward), advantage in zip(group, own_advantages, strict=True)
+        sampled = [
+            Example(trajectory, advantage)
+            for group, own in zip(groups, advantages(rewards, scaled=self._settings.scale_advantages), strict=True)
+            for (trajectory, reward), advantage in zip(group, own, strict=True)
             if reward is not None and any(trajectory.mask)
         ]
-        metrics = {"flat_groups": fmean(map(is_flat, rewards)), "lr": self._lr * self._settings.lr_factor(step)}
-        if not examples:
+        metrics = {"lr": self._lr * self._settings.lr_factor(step)}
+        metrics |= {"flat_groups": fmean(map(is_flat, rewards))} if groups else {}
+        if not (examples := [*sampled, *fixed]):
             return metrics
         self._adam.param_groups[0]["lr"] = metrics["lr"]
-        tokens = sum(sum(trajectory.mask) for trajectory, _ in examples)
-        metrics["sampled_tokens"] = tokens
-        metrics["entropy"] = -sum(sum(trajectory.logprobs) for trajectory, _ in examples) / tokens
-        objective = Objective(self._settings, len(examples), tokens)
+        objective = Objective(self._settings, len(examples), sum(sum(tokens.mask) for tokens, _ in examples))
 
         # An episode with no advantage has no gradient, unless there is a KL term.
-        if useful := [example for example in examples if example[1] or self._settings.kl]:
+        if useful := [example for example in examples if example.advantage or self._settings.kl]:
             parts = self._model.micro_batches([t for t, _ in useful], self._settings.micro_batch_tokens)
             batches = [[useful[index] for index in part] for part in parts]
             before: dict[int, Tensor] = {}
@@ -60,8 +60,9 @@ class PolicyOptimizer:
         else:
             batches = [examples[:1]]
             with torch.no_grad():
-                before = {0: self._model.logprobs([examples[0][0]], self._temperature)}
-        return metrics | {"logprob_gap": max(_gap(batch, before[index]) for index, batch in enumerate(batches))}
+                before = {0: self._model.logprobs([examples[0].trajectory], self._temperature)}
+        scored = [pair for index, batch in enumerate(batches) for pair in _by_example(batch, before[index])]
+        return metrics | _sampling_metrics(sampled, scored) | _imitation_metrics(fixed, scored)
 
     def state(self) -> dict[str, Any]:
         return {"weights": {name: w.detach() for name, w in self._weights.items()}, "adam": self._adam.state_dict()}
@@ -110,7 +111,26 @@ def _text_only_name(name: str) -> str:
     return name.replace("language_model.", "")
 
 
-def _gap(batch: list[Example], logprobs: Tensor) -> float:
-    """The most by which the sampler's logprobs differ from these."""
-    reported = [logprob for t, _ in batch for logprob, sampled in zip(t.logprobs, t.mask, strict=True) if sampled]
-    return (logprobs.cpu() - torch.tensor(reported)).abs().max().item()
+def _by_example(batch: list[Example], logprobs: Tensor) -> Iterator[tuple[Example, Tensor]]:
+    return zip(batch, torch.split(logprobs.cpu(), [sum(tokens.mask) for tokens, _ in batch]), strict=True)
+
+
+def _sampling_metrics(sampled: Sequence[Example], scored: Sequence[tuple[Example, Tensor]]) -> dict[str, float]:
+    """`logprob_gap` is the most by which the sampler's logprobs differ from the update's."""
+    if not (tokens := sum(sum(trajectory.mask) for trajectory, _ in sampled)):
+        return {}
+    metrics = {"sampled_tokens": tokens, "entropy": -sum(sum(t.logprobs) for t, _ in sampled) / tokens}
+    if ours := _among(scored, sampled):
+        reported = [logprob for (t, _), _ in ours for logprob in compress(t.logprobs, t.mask)]
+        metrics["logprob_gap"] = (torch.cat([own for _, own in ours]) - torch.tensor(reported)).abs().max().item()
+    return metrics
+
+
+def _imitation_metrics(fixed: Sequence[Example], scored: Sequence[tuple[Example, Tensor]]) -> dict[str, float]:
+    ours = _among(scored, fixed)
+    return {"cross_entropy": -torch.cat([own for _, own in ours]).mean().item()} if ours else {}
+
+
+def _among(scored: Sequence[tuple[Example, Tensor]], examples: Sequence[Example]) -> list[tuple[Example, Tensor]]:
+    wanted = set(map(id, examples))
+    return [pair for pair in scored if id(pair[0]) in wanted]

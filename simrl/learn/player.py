@@ -12,6 +12,7 @@ from simrl.learn.protocol import Engine, GroupRequest, Learner, LearnerSpec, Pla
 from simrl.learn.start import Start
 from simrl.models.local.local_model import LocalModel
 from simrl.rollout.concurrent import run_to_end
+from simrl.rollout.guide import Guide, GuideAgent
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.token_policy import TokenAgent, TokenLimits, local_policy
@@ -37,6 +38,13 @@ class PoolPlayer(Player[Task]):
     async def play(self, engine: Engine, task: Task, rng: Random) -> Played:
         async with self.pool.environment() as environment:
             episode, agent = await run_to_end(environment, lambda: self.agent(engine, task, copy(rng)), task)
+        return Played(episode, agent.trajectory)
+
+    async def demonstrate(self, guide: Guide) -> Played:
+        async with self.pool.environment() as environment:
+            episode, agent = await run_to_end(
+                environment, partial(GuideAgent, guide, self.chat, self.limits), guide.task
+            )
         return Played(episode, agent.trajectory)
 
     def agent(self, engine: Engine, task: Task, rng: Random) -> TokenAgent:

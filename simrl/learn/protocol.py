@@ -1,7 +1,7 @@
 """What the driver of a run asks of a learner, and what passes between them."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self
@@ -16,6 +16,7 @@ from simrl.scenario.tasks import Task
 if TYPE_CHECKING:
     from simrl.models.local.local_model import LocalModel
     from simrl.models.local.policy import Pretrained
+    from simrl.rollout.guide import Guide
     from simrl.rollout.pool import SimulatorPool
 
 
@@ -42,6 +43,10 @@ class LearnerSpec:
     """How many episodes may run at once."""
     max_staleness: int = 0
     """How many steps may be submitted beyond the one that is next to be trained on."""
+    is_guided: bool = False
+    """A group may get a guide."""
+    learns_replies: bool = False
+    """A group may have a `reply_weight`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,12 @@ class GroupRequest(Generic[T]):
     size: int
     seed: Hashable
     """The step's. Each episode samples from a stream of its own, by its position in the step."""
+    guide: "Guide | None" = None
+    """It plays the task if none of the episodes succeeds. With a `size` of 0, it plays alone."""
+    call_weight: float = 1
+    """Scales the advantage of the guide's own tokens."""
+    reply_weight: float = 0
+    """The advantage that the tokens of tool replies are trained with, in every episode."""
 
     @property
     def id(self) -> str:
@@ -65,15 +76,27 @@ class GroupRequest(Generic[T]):
 class Group:
     episodes: tuple[Episode, ...]
     """Each carries the group's id and the version of the policy that played it."""
+    guide: Episode | None = None
+    """It is not the policy's, and so counts in no success."""
 
     @classmethod
-    def of(cls, request: GroupRequest[Any], episodes: Iterable[Episode], policy_version: int) -> Self:
-        return cls(tuple(episode.played_by(policy_version, request.id) for episode in episodes))
+    def of(
+        cls, request: GroupRequest[Any], episodes: Iterable[Episode], policy_version: int, guide: Episode | None = None
+    ) -> Self:
+        own = tuple(episode.played_by(policy_version, request.id) for episode in episodes)
+        return cls(own, guide and replace(guide, group=request.id))
 
 
 class Played(NamedTuple):
     episode: Episode
     trajectory: Trajectory
+
+
+class Example(NamedTuple):
+    """The tokens whose mask is 1 are made likelier in proportion to the advantage."""
+
+    trajectory: Trajectory
+    advantage: float
 
 
 class Engine(Protocol):
@@ -92,6 +115,10 @@ class Player(Protocol[T_contra]):
         """With a model in this process. The task at `index` samples from `stream(seed, index)`."""
 
     async def play(self, engine: Engine, task: T_contra, rng: Random) -> Played: ...
+
+    async def demonstrate(self, guide: "Guide") -> Played | None:
+        """The guide's episode, in the policy's tokens. Only a scenario's player has one."""
+        return None
 
 
 class Learner(Protocol):

@@ -59,6 +59,7 @@ class LearnerSettings(Model):
     epochs: PositiveInt
     max_grad_norm: PositiveFloat
     micro_batch_tokens: Operational[PositiveInt]
+    scale_advantages: bool = True
 
     nodes: PositiveInt = 1
     gpus_per_node: PositiveInt = 1

@@ -11,7 +11,7 @@ from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError, State
 from simrl.rewards.checks import Evidence, Judge, Mark, mark
 from simrl.scenario.checks import guards, needs_a_judge
-from simrl.scenario.schema import Scenario
+from simrl.scenario.schema import Reward, Scenario
 from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
 
@@ -33,6 +33,7 @@ async def grade(
     """`verdict` is the real system's own. It must hold besides the checks, and its reward scales theirs."""
     if not (task.checks or verdict):
         raise EnvironmentFailure(f"task {task.id!r} has no checks, and this environment has no grader of its own")
+    rules = _rules(scenario, task)
     gave_up = any(turn.ends_episode for turn in turns)
     turns = [turn for turn in turns if not turn.ends_episode]
     with State(task.initial_state, task.seed) as initial:
@@ -47,7 +48,7 @@ async def grade(
                 earned, success = await _for_giving_up(evidence, blocker, is_done=not failed)
             else:
                 success = not failed
-                is_partial = not checks_hold and scenario.reward.partial_credit
+                is_partial = not checks_hold and rules.partial_credit
                 earned = await _progress(evidence, marks) if is_partial else checks_hold
                 earned *= verdict.reward if verdict else 1
         except SqlError as error:
@@ -57,7 +58,7 @@ async def grade(
     reports = [its.scores for its in marks if its.scores]
     scores = {name: fmean(report[name] for report in reports) for name in (reports[0] if reports else ())}
     return Grade(
-        reward=earned * max(0.0, 1 - scenario.reward.call_cost * extra_calls),
+        reward=earned * max(0.0, 1 - rules.call_cost * extra_calls),
         success=success,
         failed_checks=failed,
         scores=scores | dict(verdict.scores if verdict else {}),
@@ -65,6 +66,10 @@ async def grade(
         false_success=false_success,
         repeated_writes=_repeated_writes(scenario, turns),
     )
+
+
+def _rules(scenario: Scenario, task: Task) -> Reward:
+    return task.reward or scenario.reward
 
 
 async def _for_giving_up(evidence: Evidence, blocker: Feasibility, *, is_done: bool) -> tuple[float, bool]:
@@ -77,7 +82,7 @@ async def _for_giving_up(evidence: Evidence, blocker: Feasibility, *, is_done: b
             return 0.0, False
     if not is_done and await blocker() is not None:
         return 1.0, True
-    return scenario.reward.give_up or 0.0, False
+    return _rules(scenario, task).give_up or 0.0, False
 
 
 async def _progress(evidence: Evidence, marks: Sequence[Mark]) -> float:
@@ -89,7 +94,7 @@ async def _progress(evidence: Evidence, marks: Sequence[Mark]) -> float:
 
 
 async def _is_false_success(evidence: Evidence, judge: Judge | None, *, has_failed: bool) -> bool | None:
-    if evidence.scenario.reward.give_up is not None:
+    if _rules(evidence.scenario, evidence.task).give_up is not None:
         return has_failed  # It could have given up, so to answer is to claim success.
     if judge is None or not evidence.scenario.reward.judge_claims:
         return None

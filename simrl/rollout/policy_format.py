@@ -80,6 +80,19 @@ class PolicyFormat(ChatFormat):
         """A whole turn, without its stop token. A template may open a thought before the first turn and no other."""
         return self._notation.read(self.decode(ids), tools, self._first_thought if is_first else self._later_thought)
 
+    def write(self, calls: Sequence[Call], answer: str, *, is_first: bool) -> tuple[int, ...]:
+        """The turn that `read` takes for these calls, or else for this answer, with its stop token."""
+        calls = [Call(self._inert(call.name), self._inert(call.arguments)) for call in calls]
+        if not calls:
+            text = self._template.answer_text(self._inert(answer))
+        else:
+            text = self._template.calls_text(calls) if self._call_messages else "\n".join(map(format_call, calls))
+        thought = self._first_thought if is_first else self._later_thought
+        if thought and thought.closer not in text:
+            text = thought.closer + text
+        after_calls = self.results([RESULT])[0]
+        return (*self._encode_parts(text), after_calls if calls and after_calls in self.stop_ids else self.end_of_turn)
+
     def results(
         self, observations: Sequence[str], calls: Sequence[WrittenCall] = (), stop: int | None = None
     ) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from simrl.core.files import read_json_lines
 from simrl.core.validation import validate
 from simrl.envs.careful.agent import Blocked, Careful
 from simrl.envs.careful.route import route_of
-from simrl.rollout.episode import Action
+from simrl.rollout.episode import Action, Agent
 from simrl.scenario.code import Code
 from simrl.scenario.contained import run_contained
 from simrl.scenario.schema import AnswerStep, Scenario, Step
@@ -50,7 +50,7 @@ class CarefulAgent:
         self._task = task
         self._bothers = bothers
         self._careful: Careful | None = None
-        self._calls: Generator[Call, Turn, str]
+        self._agent: Agent
 
     @property
     def blocked(self) -> Blocked | None:
@@ -60,8 +60,18 @@ class CarefulAgent:
     async def act(self, turns: Sequence[Turn]) -> Action:
         if self._careful is None:
             route = await route_of(self._scenario, self._task)
-            self._careful = Careful(self._scenario, self._task, route, self._bothers)
-            self._calls = self._careful.play()
+            self._careful = Careful(self._scenario.tools, self._task, route, self._bothers)
+            self._agent = GeneratorAgent(self._careful.play())
+        return await self._agent.act(turns)
+
+
+class GeneratorAgent:
+    """Runs a generator that yields calls, is sent their turns, and returns its answer."""
+
+    def __init__(self, calls: Generator[Call, Turn, str]) -> None:
+        self._calls = calls
+
+    async def act(self, turns: Sequence[Turn]) -> Action:
         try:
             return Action((self._calls.send(turns[-1]) if turns else next(self._calls),))
         except StopIteration as stop:

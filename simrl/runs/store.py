@@ -40,7 +40,8 @@ FORMAT_VERSION = 2
 FILE_NAME = "run.sqlite"
 _LOCK_WAIT_S = 120
 
-Phase = Literal["before", "train", "after"]
+Phase = Literal["before", "train", "guide", "after"]
+"""`guide` holds the careful agent's episodes in training, which are not the policy's."""
 
 _SCHEMA = MetaData()
 FACTS = Table("facts", _SCHEMA, Column("name", Text, primary_key=True), Column("value", JSON))
@@ -145,8 +146,11 @@ class RunStore:
         """All of it or none."""
         labels = {key: getattr(batch, key) for key in ("phase", "step", "environment", "condition")}
         rows = [labels | {"position": position} | _columns(episode) for position, episode in enumerate(batch.episodes)]
+        if not (rows or metrics):
+            return
         with _transaction(self._engine) as connection:
-            connection.execute(insert(EPISODES), rows)
+            if rows:
+                connection.execute(insert(EPISODES), rows)
             if metrics:
                 values = [{"step": batch.step, "name": name, "value": value} for name, value in metrics.items()]
                 connection.execute(insert(METRICS), values)

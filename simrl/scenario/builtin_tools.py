@@ -20,6 +20,7 @@ GIVE_UP = Tool(
     "End the task without finishing it, when it cannot be done. Say why.",
     {"type": "object", "properties": {"reason": {"type": "string"}}, "required": ["reason"]},
 )
+BUILT_IN = (WAIT, GIVE_UP)
 EPISODE_IS_OVER = "You gave up, and the task is over."
 
 
@@ -29,7 +30,6 @@ def builtin_tools(scenario: Scenario) -> tuple[Tool, ...]:
     return (WAIT,) * has_clock + (GIVE_UP,) * (scenario.reward.give_up is not None)
 
 
-def own_tools(scenario: Scenario, offered: Iterable[Tool]) -> list[Tool]:
+def own_tools(offered: Iterable[Tool]) -> list[Tool]:
     """Without the built-in ones: those of the system that the scenario describes."""
-    built_in = {tool.name for tool in builtin_tools(scenario)}
-    return [tool for tool in offered if tool.name not in built_in]
+    return [tool for tool in offered if tool not in BUILT_IN]

@@ -74,7 +74,7 @@ def _values(scenario: Scenario, task: Task) -> dict[str, Any]:
         tables = {} if world and not world["whole"] else state.tables()
     return {
         "description": scenario.description.strip(),
-        "tools": [tool.signature() | {"output_schema": tool.output_schema} for tool in own_tools(scenario, task.tools)],
+        "tools": [tool.signature() | {"output_schema": tool.output_schema} for tool in own_tools(task.tools)],
         "schema": ddl,
         "tables": tables,
         "world": world,

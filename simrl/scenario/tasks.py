@@ -20,7 +20,7 @@ from simrl.scenario.fingerprints import describe, fingerprint
 from simrl.scenario.gold import GoldTable
 from simrl.scenario.hidden_state import DrawnState, StateSpec
 from simrl.scenario.perturbation import Perturbation, Split
-from simrl.scenario.schema import AnswerStep, CallStep, Limits, Scenario, Step, TaskSpec
+from simrl.scenario.schema import AnswerStep, CallStep, Limits, Reward, Scenario, Step, TaskSpec
 from simrl.scenario.tools import offer
 from simrl.scenario.variables import Choice, Lookup, TooFewRows, as_text, fill, fill_text
 from simrl.worlds.questions import Question
@@ -66,6 +66,8 @@ class Task:
     """The name of the scenario that it was drawn from."""
     fingerprint_as_drawn: str = ""
     """Also of the order that its rows were drawn in. An exported dataset holds this one."""
+    reward: Reward | None = None
+    """In place of the scenario's, where a run trains with another."""
 
     @property
     def image(self) -> bytes:

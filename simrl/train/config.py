@@ -4,7 +4,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    model_validator,
+)
 
 from simrl.core.errors import InputError
 from simrl.core.validation import Affects, Model, Name, Operational, validate
@@ -18,6 +26,7 @@ from simrl.tiny.world_model import TinyWorldModelSettings
 from simrl.train.identity import SHARED, settings_of, shared_settings
 
 Arm = Literal["controlled", "uncontrolled", "real_perturbed", "real"]
+Share = Annotated[float, Field(ge=0, le=1)]
 VariantName = Annotated[Name, StringConstraints(pattern=r"^\w[\w.-]{0,39}$")]
 
 
@@ -38,11 +47,32 @@ class TrainSettings(Model):
     max_staleness: NonNegativeInt = 0
     checkpoint_every: Operational[PositiveInt]
     keep_checkpoints: Operational[PositiveInt] = 2
+    guide: bool = False
+    warm_up_steps: NonNegativeInt = 0
+    warm_up_on: Literal["calls", "replies"] = "calls"
+    reply_loss: NonNegativeFloat = 0
+    mix: dict[Name, Share] = Field(default_factory=dict)
+    call_cost: Share | None = None
+
+    @model_validator(mode="after")
+    def _mix_is_of_shares(self) -> Self:
+        if (total := round(sum(self.mix.values()), 9)) > 1:
+            raise ValueError(f"the shares in train.mix add up to {total:g}, which is more than 1")
+        return self
+
+    @property
+    def is_guided(self) -> bool:
+        return self.guide or self.warm_up_steps > 0
+
+    @property
+    def learns_replies(self) -> bool:
+        return self.reply_loss > 0 or (self.warm_up_steps > 0 and self.warm_up_on == "replies")
 
 
 class EvalSettings(Model):
     tasks: PositiveInt
     per_perturbation: NonNegativeInt
+    in_simulation: bool = True
 
 
 class PoolSettings(Model):
@@ -100,6 +130,8 @@ class RunConfig(Model):
             group_size=self.train.group_size,
             concurrency=self.pool.episodes,
             max_staleness=self.max_staleness,
+            is_guided=self.train.is_guided,
+            learns_replies=self.train.learns_replies,
         )
 
     @property

@@ -27,9 +27,11 @@ def take_steps(plan: Plan, folder: RunFolder, learner: Learner, pool: SimulatorP
         under_way.remove(step)
 
         episodes = [episode for group in groups for episode in group.episodes]
-        metrics |= monitor.measure(episodes)
-        if all(episode.failure for episode in episodes):
+        guides = [group.guide for group in groups if group.guide]
+        metrics |= monitor.measure(episodes, guides)
+        if all(episode.failure for episode in (*episodes, *guides)):
             continue  # There was no update, and an outage must not use up the run's steps.
+        folder.store.add(Batch("guide", step, plan.training_kind, plan.training_condition, guides))
         folder.store.add(Batch("train", step, plan.training_kind, plan.training_condition, episodes), metrics)
         # Not after a bad step, so that a run that bad steps stop takes them again.
         if (step % settings.checkpoint_every == 0 and not monitor.bad_steps) or step == settings.steps:

@@ -30,6 +30,7 @@ class Part:
     scenario: Scenario
     tasks: TaskSource
     weight: float
+    path: Path
 
 
 class Mixture:
@@ -58,7 +59,7 @@ class Mixture:
                     weight = weights[position] / len(paths)
                 else:
                     weight = (weights or {}).get(scenario.name, 1)
-                parts.append(Part(scenario, TaskSource(scenario, test_tasks), weight))
+                parts.append(Part(scenario, TaskSource(scenario, test_tasks), weight, path))
                 files[scenario.name] = path
                 notes += its_notes
         for name in weights if isinstance(weights, Mapping) else ():

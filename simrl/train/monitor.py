@@ -1,5 +1,6 @@
 """Watching a run: what it spends, how it progresses, and when it must stop."""
 
+import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -12,12 +13,13 @@ from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import check_budget, rates
 from simrl.runs.flat_groups import flat_metrics, flat_summary, progress_note
 from simrl.runs.store import RunStore
-from simrl.runs.summary import step_metrics, total_counts
+from simrl.runs.summary import spending, step_metrics, total_counts
 from simrl.runs.tracking import Tracker
 from simrl.train.plan import Plan
 
 _MOST_BAD_STEPS = 3
 _RECENT_STEPS = 10
+_LOG_EVERY_S = 60
 
 
 class Monitor:
@@ -35,23 +37,35 @@ class Monitor:
 
     def begin_training(self, done: int) -> None:
         self._bar = self.bars.add_task("training", total=self._config.train.steps, completed=done)
+        self._printed = time.monotonic()
 
-    def measure(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        """A step's metrics. Raises `RunFailure` after too many bad steps in a row."""
-        counts = self.spend(episodes)
-        self.bad_steps = self.bad_steps + 1 if mostly_failed(episodes) else 0
+    def measure(self, episodes: Sequence[Episode], guides: Sequence[Episode]) -> dict[str, float]:
+        """A step's metrics. A step of the warm-up has only guides. Raises `RunFailure` after too many bad steps."""
+        counts = self.spend(played := [*episodes, *guides])
+        self.bad_steps = self.bad_steps + 1 if mostly_failed(played) else 0
         if self.bad_steps == _MOST_BAD_STEPS:
-            cause = describe_failures(episodes)
+            cause = describe_failures(played)
             raise RunFailure(f"stopped after {self.bad_steps} bad steps in a row; in the last, {cause}")
-        spent = {f"spent/{name}": rate for name, rate in rates(counts).items()}
-        return step_metrics(episodes, self._tools) | flat_metrics(episodes) | simulation_metrics(counts) | spent
+        metrics = step_metrics(episodes, self._tools) | flat_metrics(episodes) if episodes else {}
+        if self._config.train.is_guided:
+            metrics["guide/episodes"] = len(guides)
+            metrics["guide/failed"] = sum(not (guide.grade and guide.grade.success) for guide in guides)
+        spent = {f"spent/{name}": value for name, value in (spending(counts) | rates(counts)).items()}
+        return metrics | simulation_metrics(counts) | spent
 
     def report(self, step: int, metrics: Mapping[str, float], episodes: Sequence[Episode]) -> None:
         self._tracker.log_step(step, metrics, episodes)
-        self._recent.append(metrics)
-        success = fmean(recent["train/success"] for recent in self._recent)
-        description = f"training, success {success:.2f}, {progress_note(flat_summary(self._recent))}"
+        description = "warming up on the careful agent"
+        if "train/success" in metrics:
+            self._recent.append(metrics)
+            success = fmean(recent["train/success"] for recent in self._recent)
+            description = f"training, success {success:.2f}, {progress_note(flat_summary(self._recent))}"
+            if self._config.train.guide:
+                description += f", {fmean(recent['guide/episodes'] for recent in self._recent):.1f} guides a step"
         self.bars.update(self._bar, advance=1, description=description)
+        if not self.bars.console.is_terminal and time.monotonic() - self._printed > _LOG_EVERY_S:
+            self._printed = time.monotonic()  # A log file shows no bar until the run ends.
+            self.bars.console.print(self.bars.make_tasks_table(self.bars.tasks[-1:]))
 
     def spend(self, episodes: Sequence[Episode]) -> Counter[str]:
         if counts := total_counts(episodes):

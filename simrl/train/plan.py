@@ -1,5 +1,6 @@
 """All that can be settled, and refused, before Ray starts."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,13 +16,15 @@ from simrl.envs.backends import check_real_training, real_system
 from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.learn.protocol import GroupRequest
 from simrl.models.chat import ModelSettings
+from simrl.rollout.guide import Guide
 from simrl.scenario.schema import Condition, Scenario
-from simrl.scenario.tasks import Task
+from simrl.scenario.tasks import Task, state_of
 from simrl.tiny.policy import Source, TinyPolicy
 from simrl.tiny.world_model import TinyWorldModel
 from simrl.train.config import RunConfig
 from simrl.train.evaluation import Setting, conditions
 from simrl.train.mixture import Mixture
+from simrl.train.variety import Variety
 
 _SPARES_A_GROUP = 10
 
@@ -46,9 +49,11 @@ class Plan:
             if self.spec(self.tiny_world_model.scenario, "grounded").judging is self.world_model:
                 raise InputError("the tiny world model cannot judge a rubric; name a judge with judge.urls=[URL]")
         for name, part in self.mixture.parts.items():
-            self.spec(part.scenario, self.training_kind).check(part.scenario.perturbations_for("perturbed"))
+            self.spec(part.scenario, self.training_kind).check(self.varieties[name].perturbations)
             self.spec(part.scenario, self.evaluated_on[name]).check(part.scenario.perturbations)
             part.tasks.training("training", config.seed, 0, 1)
+        if config.train.is_guided and not any(map(_has_solutions, self.mixture.scenarios)):
+            raise InputError("train.guide and train.warm_up_steps need the careful agent, and no task has a `solution`")
         if config.policy.dtype == "bfloat16" and not config.policy.lora_rank:
             raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
         if config.policy.lora_layers and not config.policy.lora_rank:
@@ -77,6 +82,7 @@ class Plan:
         real = scenario.real
         if (
             real is None
+            or not self.config.eval.in_simulation
             or not real_system(scenario).has_simulated_tasks
             or self.training_kind == self.evaluated_on[scenario.name]
         ):
@@ -101,6 +107,14 @@ class Plan:
     def training_condition(self) -> Condition:
         return "perturbed" if self.config.trains_perturbed else "clean"
 
+    @cached_property
+    def varieties(self) -> dict[str, Variety]:
+        config = self.config
+        return {
+            name: Variety.of(part.scenario, part.path, config.perturbations, config.train.mix, config.train.call_cost)
+            for name, part in self.mixture.parts.items()
+        }
+
     def groups(self, step: int) -> list[GroupRequest]:
         """The same tasks in every arm, and whether or not the run was ever interrupted."""
         size = self.config.train.groups
@@ -115,13 +129,19 @@ class Plan:
         return self._requests(step, self.mixture.training("refill", config.seed, start, number), size)
 
     def _requests(self, step: int, tasks: list[Task], first: int) -> list[GroupRequest]:
-        size, seed = self.config.train.group_size, seed_for("training", self.config.seed, step)
-        parts, drawn_from = self.mixture.parts, {task.scenario for task in tasks}
-        perturbations = {name: parts[name].scenario.perturbations_for(self.training_condition) for name in drawn_from}
-        return [
-            GroupRequest(step, index, task.under(perturbations[task.scenario], step - 1), size, seed)
-            for index, task in enumerate(tasks, first)
-        ]
+        return [self._request(step, index, task) for index, task in enumerate(tasks, first)]
+
+    def _request(self, step: int, index: int, task: Task) -> GroupRequest:
+        settings, seed = self.config.train, seed_for("training", self.config.seed, step)
+        task = self.varieties[task.scenario].varied(task, self.training_condition, step - 1)
+        request = GroupRequest(step, index, task, settings.group_size, seed, reply_weight=settings.reply_loss)
+        is_warm_up = step <= settings.warm_up_steps
+        if task.solution is None or not (is_warm_up or settings.guide):
+            return request
+        guide = asyncio.run(Guide.of(self.mixture.parts[task.scenario].scenario, task))
+        if is_warm_up and settings.warm_up_on == "replies":
+            request = replace(request, call_weight=0, reply_weight=1)
+        return replace(request, guide=guide, size=0 if is_warm_up else request.size)
 
     def evaluations(self) -> dict[Setting, list[Task]]:
         wanted: dict[Setting, list[Task]] = defaultdict(list)
@@ -185,7 +205,12 @@ class Plan:
     # Which run this is
 
     def identity(self) -> dict[str, Any]:
-        return self.mixture.identity() | self.config.identity()
+        packs = [content for variety in self.varieties.values() for content in variety.identity()]
+        return (
+            self.mixture.identity()
+            | self.config.identity()
+            | ({"the packs of train.mix": digest(packs)} if packs else {})
+        )
 
     def starts_like(self, other: "Plan") -> bool:
         """Whether another run of the same experiment begins from the same weights, so one warm start serves both."""
@@ -214,3 +239,8 @@ def _can_train_on_real(scenario: Scenario) -> bool:
     except InputError:
         return False
     return True
+
+
+def _has_solutions(scenario: Scenario) -> bool:
+    """A generator or a fictional world may give its tasks one."""
+    return any(t.solution is not None or t.generator or state_of(scenario, t).world for t in scenario.tasks)

@@ -39,6 +39,9 @@ def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
         summary["simulated"] = {end: results(batches, gap) for end, batches in ends.items()}
     if flat := flat_summary(store.metrics().values()):
         summary["flat_groups"] = flat
+    if config.train.is_guided:
+        steps = store.metrics().values()
+        summary["guides"] = {key: int(sum(step[f"guide/{key}"] for step in steps)) for key in ("episodes", "failed")}
     summary["spent"] = spending(spent)
     if simulation := simulation_metrics(spent):
         summary["simulation"] = {name.removeprefix("simulation/"): share for name, share in simulation.items()}

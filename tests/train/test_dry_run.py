@@ -29,8 +29,8 @@ def dry_run(capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", [path.stem for path in sorted(BUNDLED.glob("conf/preset/*.yaml"))])
-def test_each_preset_passes(preset, dry_run):
+@pytest.mark.parametrize("preset", sorted({path.stem for path in BUNDLED.glob("conf/preset/*.yaml")} - {"cpu"}))
+def test_each_gpu_preset_passes(preset, dry_run):
     printed = dry_run(f"+preset={preset}")
     assert f"GPUs: {GPUS[preset]}." in printed
     assert "verl accepts its config" in printed

@@ -45,7 +45,7 @@ def test_rollouts_run_ahead_by_the_staleness_and_each_step_is_stored_once(tmp_pa
     ahead = plan.config.train.model_copy(update={"max_staleness": staleness})
     plan = Plan(plan.config.model_copy(update={"train": ahead}), plan.mixture)
     with claim(tmp_path, {}, 4) as folder:
-        take_steps(plan, folder, learner, SimpleNamespace(), Mock(measure=lambda episodes: {}))
+        take_steps(plan, folder, learner, SimpleNamespace(), Mock(measure=lambda episodes, guides: {}))
         assert [(batch.step, len(batch.episodes)) for batch in folder.store.batches("train")] == [
             (step, 1) for step in (1, 2, 3, 4)
         ]

@@ -13,7 +13,7 @@ from simrl.envs.careful.recoveries import halves, recovery_of
 from simrl.envs.careful.route import Stop, filled, guessed
 from simrl.scenario.builtin_tools import GIVE_UP
 from simrl.scenario.perturbation import Perturbation
-from simrl.scenario.schema import Scenario
+from simrl.scenario.schema import ToolSpec
 from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
 
@@ -37,7 +37,7 @@ class Blocked(Exception):
 class Careful:
     def __init__(
         self,
-        scenario: Scenario,
+        tools: Sequence[ToolSpec],
         task: Task,
         route: Sequence[Stop],
         bothers: Callable[[], bool] = lambda: True,
@@ -51,7 +51,7 @@ class Careful:
         self._task = task
         self._route = route
         self._bothers = bothers
-        self._tools = {tool.name: tool for tool in scenario.tools}
+        self._tools = {tool.name: tool for tool in tools}
         self._perturbations = {perturbation.name: perturbation for perturbation in task.perturbations}
         self._calls_left = task.limits.calls
         self._unseen = {value for stop in route for value in stop.teaches}

@@ -76,7 +76,7 @@ class Feasibility:
                 obstacle = blocked if told is task else None
                 while True:
                     ignored += [obstacle.perturbation.name] if obstacle else []
-                    agent = Careful(self.scenario, told, route, ignores=ignored)
+                    agent = Careful(self.scenario.tools, told, route, ignores=ignored)
                     if (await environment.grade((await play(agent))[1])).success:
                         return True
                     if not (obstacle := agent.blocked) or obstacle.perturbation.name in ignored or told is not task:
@@ -84,7 +84,7 @@ class Feasibility:
             return False
 
         try:
-            agent = Careful(self.scenario, task, route)
+            agent = Careful(self.scenario.tools, task, route)
             turns, answer = await play(agent)
             blocked = agent.blocked or (agent.split_for if can_grade else None)
             if blocked and can_grade and ((await environment.grade(answer)).success or await has_a_way_round(blocked)):

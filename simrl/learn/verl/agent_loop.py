@@ -1,6 +1,7 @@
 """simrl's episode loop as an agent loop of verl's."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from random import Random
@@ -10,11 +11,10 @@ from omegaconf import OmegaConf
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
 from simrl.core.draws import digest, stream
-from simrl.core.episode import Episode
 from simrl.core.validation import validate
 from simrl.envs.factory import EnvironmentSpec
 from simrl.learn.player import PoolPlayer
-from simrl.learn.protocol import Player, T
+from simrl.learn.protocol import Played, Player, T
 from simrl.learn.verl.dataset import LoopSettings, task_of
 from simrl.learn.verl.policy import EnginePolicy
 from simrl.rollout.policy_format import PolicyFormat
@@ -32,29 +32,34 @@ class EpisodeLoop(AgentLoopBase):  # type: ignore[misc]
 
     async def play(
         self, player: Player[T], task: T, sampling: dict[str, Any], rng: Random
-    ) -> tuple[Episode, list[AgentLoopOutput]]:
+    ) -> tuple[Played, list[AgentLoopOutput]]:
         """The episode, and what verl may learn from it: nothing, if the environment failed."""
         policy = EnginePolicy(self.client, self.rollout_config.name, sampling)
         episode, tokens = await player.play(policy, task, rng)
-        episode = replace(episode, policy_version=policy.versions[0] if policy.versions else None)
-        if episode.grade is None or not any(tokens.mask):
-            return episode, []
-        start = tokens.mask.index(1)
-        output = AgentLoopOutput(
-            prompt_ids=tokens.ids[:start],
-            response_ids=tokens.ids[start:],
-            response_mask=tokens.mask[start:],
-            response_logprobs=tokens.logprobs[start:],
-            reward_score=episode.grade.reward,
-            num_turns=len(policy.versions),
-            metrics=AgentLoopMetrics(),
-            extra_fields={
-                "reward_extra_info": {"acc": float(episode.grade.success), "calls": len(episode.turns)},
-                "min_global_steps": policy.versions[0],
-                "max_global_steps": policy.versions[-1],
-            },
-        )
-        return episode, [output]
+        played = Played(replace(episode, policy_version=policy.versions[0] if policy.versions else None), tokens)
+        return played, [as_row(played, policy.versions)] if episode.grade and any(tokens.mask) else []
+
+
+def as_row(played: Played, versions: Sequence[int | None], **more: Any) -> AgentLoopOutput:
+    """`versions` are those of the weights that wrote it. `more` goes with it through verl's queue."""
+    episode, tokens = played
+    assert episode.grade is not None
+    start = tokens.mask.index(1)
+    return AgentLoopOutput(
+        prompt_ids=tokens.ids[:start],
+        response_ids=tokens.ids[start:],
+        response_mask=tokens.mask[start:],
+        response_logprobs=tokens.logprobs[start:],
+        reward_score=episode.grade.reward,
+        num_turns=len(versions),
+        metrics=AgentLoopMetrics(),
+        extra_fields={
+            "reward_extra_info": {"acc": float(episode.grade.success), "calls": len(episode.turns)},
+            "min_global_steps": versions[0],
+            "max_global_steps": versions[-1],
+            **more,
+        },
+    )
 
 
 class ScenarioLoop(EpisodeLoop):

@@ -35,8 +35,7 @@ class RolloutBuffer:
     def record(self, step: int, group: int, member: int, outcome: Episode | Exception) -> None:
         self._outcomes.setdefault(step, {})[group, member] = outcome
 
-    def take_outcomes(self, step: int) -> list[Episode | Exception]:
-        """By group and member. The step's requests are then forgotten."""
+    def take_outcomes(self, step: int) -> dict[tuple[int, int], Episode | Exception]:
+        """By group and member, where a group's guide comes after its last. The step's requests are then forgotten."""
         self._requests = {key: value for key, value in self._requests.items() if key[0] != step}
-        outcomes = self._outcomes.pop(step, {})
-        return [outcomes[key] for key in sorted(outcomes)]
+        return self._outcomes.pop(step, {})

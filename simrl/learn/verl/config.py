@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _LABEL = "learner.verl."
 """What errors put before the key of one of the user's options."""
+_BYPASS = "algorithm.rollout_correction.bypass_mode"
 
 
 def _of_trainer(names: str, advice: str) -> dict[str, str]:
@@ -74,6 +75,8 @@ def trainer_config(run: LearnerSpec, source: str, context: int, label: str = _LA
     policy = run.policy
     if policy.lora_rank and "model_engine" in run.learner.verl:
         raise InputError(f"policy.lora_rank is for verl's FSDP engine; with another, set {_LABEL}{MODEL}.lora.rank")
+    if (run.is_guided or run.learns_replies) and dict(flattened(run.learner.verl)).get(_BYPASS):
+        raise InputError(f"{_LABEL}{_BYPASS} takes the engine's probabilities, and a guide or a tool's reply has none")
     job = Job(
         source=source,
         lora_rank=policy.lora_rank,
@@ -81,7 +84,7 @@ def trainer_config(run: LearnerSpec, source: str, context: int, label: str = _LA
         temperature=policy.temperature,
         context=context,
         groups=run.groups,
-        group_size=run.group_size,
+        group_size=run.group_size * (1 + run.is_guided + run.learns_replies),
         steps=run.steps,
         on_cpu=run.learner.on_cpu(policy),
         loop="simrl_run",

@@ -4,6 +4,8 @@ No other file uses one, and tests/learn/verl/test_internals.py names those that 
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from verl.trainer.ppo.v1.trainer_base import PPOTrainer
@@ -17,6 +19,10 @@ class SteppedTrainer(PPOTrainer):  # type: ignore[misc]
     @abstractmethod
     def roll_out(self, groups: int) -> None:
         """Put so many more groups of episodes in verl's queue."""
+
+    @abstractmethod
+    def add_advantages(self, batch: Any, estimate: Callable[[], Any]) -> Any:
+        """`estimate` is verl's own way."""
 
     def start_workers(self) -> None:
         self._setup()
@@ -35,6 +41,9 @@ class SteppedTrainer(PPOTrainer):  # type: ignore[misc]
 
     def _init_dataloader(self) -> None:
         self.total_training_steps = self.config.actor_rollout_ref.actor.optim.total_training_steps
+
+    def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        return self.add_advantages(batch, partial(PPOTrainer._compute_advantage, self, batch, metrics))
 
     def _add_prompts_to_generate(self, num_prompts: int) -> int:
         """verl calls it to replace the groups that it has filtered out."""

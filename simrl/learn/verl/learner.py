@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
@@ -75,12 +75,16 @@ class VerlLearner(BaseLearner):
 
     def step(self) -> tuple[list[Group], dict[str, float]]:
         self._checkpoint = None
-        requests, episodes, metrics = self._trainer.train()
-        played = iter(episodes)
-        groups = [Group(tuple(self._marked(e, request) for e in islice(played, request.size))) for request in requests]
-        flat = fmean(is_flat([episode.reward for episode in group.episodes]) for group in groups)
-        staleness = fmean(requests[0].step - 1 - (e.policy_version or 0) for group in groups for e in group.episodes)
-        return groups, _metrics(metrics) | {"learner/flat_groups": flat, "learner/staleness": staleness}
+        played, metrics = self._trainer.train()
+        groups = [
+            Group(tuple(self._marked(e, request) for e in episodes), guide and replace(guide, group=request.id))
+            for request, episodes, guide in played
+        ]
+        metrics, step = _metrics(metrics), played[0][0].step
+        if sampled := [group.episodes for group in groups if group.episodes]:
+            metrics["learner/flat_groups"] = fmean(is_flat([episode.reward for episode in own]) for own in sampled)
+            metrics["learner/staleness"] = fmean(step - 1 - (e.policy_version or 0) for own in sampled for e in own)
+        return groups, metrics
 
     def _marked(self, episode: Episode, request: GroupRequest[Any]) -> Episode:
         """With the version that wrote its first turn. One that wrote nothing counts as fresh."""

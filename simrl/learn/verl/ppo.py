@@ -20,6 +20,7 @@ class Job:
     context: int
     groups: int
     group_size: int
+    """The most rows that a group can have. verl pads a batch to that, and updates once for each such batch."""
     steps: int
     on_cpu: bool
     loop: str
@@ -33,7 +34,7 @@ def ppo_options(learner: LearnerSettings, job: Job) -> dict[str, Any]:
     low, high = learner.clip_range
     modules = [f"{__package__}.advantage", job.loop_module]
     options: dict[str, Any] = {
-        "algorithm.adv_estimator": "simrl_grpo",
+        "algorithm": {"adv_estimator": "simrl_grpo", "norm_adv_by_std_in_grpo": learner.scale_advantages},
         "data": {"train_batch_size": job.groups, "max_prompt_length": job.context, "max_response_length": job.context},
         MODEL: {
             "path": job.source,

@@ -1,7 +1,7 @@
 """verl's trainers, stepped from outside and given group requests in place of a dataset."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,7 @@ from simrl.core.episode import Episode
 from simrl.core.errors import RunFailure
 from simrl.learn.protocol import GroupRequest
 from simrl.learn.verl.buffer import BUFFER, RolloutBuffer, SharedPlayer
+from simrl.learn.verl.fixed_rows import estimate_beside, fixed_advantages, without
 from simrl.learn.verl.internals import SteppedTrainer
 from simrl.rollout.actors import Actor
 
@@ -42,7 +43,18 @@ class _Step:
     requests: Iterator[GroupRequest[Any]]
     started: dict[str, GroupRequest[Any]] = field(default_factory=dict)
     """By verl's id for each."""
-    episodes: list[Episode] = field(default_factory=list)
+    episodes: dict[tuple[int, int], Episode] = field(default_factory=dict)
+    """By group and member, with a group's guide after its last."""
+    fixed: dict[str, float] = field(default_factory=dict)
+    """The rows whose advantage is given."""
+
+    def played(self, request: GroupRequest[Any]) -> "PlayedGroup":
+        episodes = [self.episodes[request.index, member] for member in range(request.size)]
+        return request, episodes, self.episodes.get((request.index, request.size))
+
+
+PlayedGroup = tuple[GroupRequest[Any], list[Episode], Episode | None]
+"""The last is its guide's episode."""
 
 
 class Trainer(SteppedTrainer):
@@ -83,8 +95,8 @@ class Trainer(SteppedTrainer):
         self.wake()
         self._start(step, self.config.data.train_batch_size)
 
-    def train(self) -> tuple[list[GroupRequest[Any]], list[Episode], dict[str, Any]]:
-        """One step of verl's `fit`, on the earliest that was submitted. Returns its groups and their episodes."""
+    def train(self) -> tuple[list[PlayedGroup], dict[str, Any]]:
+        """One step of verl's `fit`, on the earliest that was submitted. Returns its groups, and metrics."""
         self._step = step = self._submitted.pop(min(self._submitted))
         self.wake()
         metrics: dict[str, Any] = {}
@@ -99,10 +111,11 @@ class Trainer(SteppedTrainer):
             self.global_steps, metrics = trained_steps, {}
         else:
             self._awake = False
-            self.add_batch_metrics(batch, metrics)
+            if sampled := without(step.fixed, batch):
+                self.add_batch_metrics(sampled, metrics)
             tq.kv_clear(keys=batch.keys, partition_id=batch.partition_id)
         self.timing_raw, self.curr_step_profile = {}, False
-        return list(step.started.values()), step.episodes, metrics
+        return [step.played(request) for request in step.started.values()], metrics
 
     def save(self, folder: Path) -> None:
         self._sleep()
@@ -122,6 +135,11 @@ class Trainer(SteppedTrainer):
         if all(tag.get("is_prompt") for tag in _queued(self._step).values()):
             raise _NothingToLearn
         return {}
+
+    def add_advantages(self, batch: Any, estimate: Callable[[], Any]) -> Any:
+        if any(request.guide or request.reply_weight for request in self._step.started.values()):
+            self._step.fixed = fixed_advantages(batch)
+        return estimate_beside(self._step.fixed, batch, estimate) if self._step.fixed else estimate()
 
     def roll_out(self, groups: int) -> None:
         self._start(self._step, groups)
@@ -158,12 +176,12 @@ class Trainer(SteppedTrainer):
             # verl would wait for ever on the groups of an agent worker that died.
             ray.get([worker.__ray_ready__.remote() for worker in self.agent_loop_manager.agent_loop_workers])
             time.sleep(_POLL_S)
-        for outcome in self._buffer.call(RolloutBuffer.take_outcomes, step.number).result():
+        for place, outcome in sorted(self._buffer.call(RolloutBuffer.take_outcomes, step.number).result().items()):
             if isinstance(outcome, Exception):
                 raise outcome
-            step.episodes.append(outcome)
-        expected = sum(request.size for request in step.started.values())
-        if len(step.episodes) < expected or "failure" in _statuses(step, *self._submitted.values()):
+            step.episodes[place] = outcome
+        expected = {(request.index, member) for request in step.started.values() for member in range(request.size)}
+        if expected - step.episodes.keys() or "failure" in _statuses(step, *self._submitted.values()):
             raise RunFailure("verl's agent worker failed on an episode; its error is above")
 
 

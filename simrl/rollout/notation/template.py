@@ -90,6 +90,22 @@ class TemplateNotation:
         )
         self._read_back()
 
+    def calls_text(self, calls: Sequence[Call]) -> str:
+        """A turn of calls as the model should write it, without the token that ends it."""
+        assert self.messages is not None
+        text = self._write(calls)
+        if self.call_stop not in self._call_turn(self.messages, calls):  # DeepSeek R1's closes only several calls.
+            several = self._write([*calls, *calls])
+            text = text.removesuffix(_after_shared(text, several))
+            text += several.rpartition(self._tags(text)[-1])[2]
+        return text.replace(ID, "call0000")
+
+    def answer_text(self, answer: str) -> str:
+        """Likewise for an answer."""
+        before, _, after = self._written(self._answer).partition(REPLY)
+        closers = after.partition(self._chat.decode([self._chat.end_of_turn]))[0]
+        return before + answer + (closers if self.notation.answer_closers else "")
+
     def _write(self, calls: Sequence[Call], **fields: Any) -> str:
         """A turn of calls as the template writes it, without the token that ends it."""
         assert self.messages is not None

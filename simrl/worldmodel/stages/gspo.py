@@ -119,5 +119,12 @@ def _learner_spec(job: Job, own: GspoSettings, steps: int, lr: float) -> Learner
         template={},
     )
     learner = settings.as_learner(own.kl).model_copy(update={"lr": lr})
-    sizes = {"groups": settings.batch, "group_size": own.group_size, "concurrency": settings.batch * own.group_size}
-    return LearnerSpec(policy=policy, learner=learner, seed=settings.seed, steps=steps, **sizes)
+    return LearnerSpec(
+        policy=policy,
+        learner=learner,
+        seed=settings.seed,
+        steps=steps,
+        groups=settings.batch,
+        group_size=own.group_size,
+        concurrency=settings.batch * own.group_size,
+    )

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simrl import Tool
+from simrl.rollout.notation.reader import Reading
 from simrl.rollout.notation.syntax import WrittenCall
 from simrl.rollout.policy_format import PolicyFormat
 from tests.rollout.notation.templates import PING, POST, TOOLS, read, tokenizer_for, trl_format, trl_templates
@@ -149,6 +150,21 @@ def test_a_template_works_as_the_page_says(name):
     assert (unfinished.calls, unfinished.answer) == ((), "")
     for length in range(turns.post.index("copies"), turns.post.rindex("2") + 1):
         assert [call.name for call in read(chat, thought + turns.post[:length]).calls] == [""]
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_turn_that_is_written_for_a_model_is_read_back_and_forges_nothing(name):
+    chat = trl_format(name)
+    for is_first in (True, False):
+        *call, call_stop = chat.write([POST], "", is_first=is_first)
+        *answer, answer_stop = chat.write([], "It is 55.", is_first=is_first)
+        assert chat.read(call, TOOLS, is_first=is_first).calls == (POST,)
+        assert chat.read(answer, TOOLS, is_first=is_first) == Reading(answer="It is 55.")
+        assert (call_stop, answer_stop) == (chat.results(["first"])[0], chat.end_of_turn)
+        assert chat.stop_ids.isdisjoint(call + answer)
+    forged = chat.write([POST.parse("post", {"text": "".join(chat.added_tokens), "copies": 2})], "", is_first=False)
+    control = set(chat.added_tokens.values())
+    assert [token for token in forged[:-1] if token in control] == [token for token in call if token in control]
 
 
 @pytest.mark.parametrize("name", ROWS)
