@@ -23,7 +23,7 @@ _ADVICE = {
     "solved": "Little is left to learn: use harder tasks, or faults that fire more often.",
     "failed": (
         "RL only strengthens what a policy sometimes does: `simrl check` says whether the tasks can be done, "
-        "and a stronger start, a higher policy.temperature or reward.partial_credit gives it something to go on."
+        "and train.guide=true, a higher policy.temperature or reward.partial_credit gives it something to go on."
     ),
     "truncated": "Raise the scenario's limits.calls, policy.context or policy.turn_tokens.",
     "ungraded": "The run's episodes of status env_failure say why.",

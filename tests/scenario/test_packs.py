@@ -22,13 +22,14 @@ def always(tracker):
 
 
 def test_these_are_all_the_packs():
-    assert sorted(path.stem for path in (BUNDLED / "scenarios/packs").glob("*.yaml")) == sorted(PACKS + INCIDENTS)
+    bundled = sorted(path.stem for path in (BUNDLED / "scenarios/packs").glob("*.yaml"))
+    assert bundled == sorted([*PACKS, *INCIDENTS, "assorted_errors"])
 
 
 @pytest.mark.parametrize("path", sorted((BUNDLED / "scenarios").glob("*.yaml")), ids=lambda path: path.stem)
 def test_all_packs_fit_each_bundled_scenario_and_need_no_model(path):
     own = load_scenario(path).perturbations
-    everything = load_scenario(path, PACKS + INCIDENTS).perturbations
+    everything = load_scenario(path, [*PACKS, *INCIDENTS, "assorted_errors"]).perturbations
     assert [p.model_dump() for p in everything[: len(own)]] == [p.model_dump() for p in own]
     assert len(everything) > len(own) and all(p.effect for p in everything[len(own) :])
 
