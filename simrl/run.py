@@ -37,7 +37,7 @@ def run(config: RunConfig) -> None:
     # A run that has begun goes on, even where a later release would refuse its scenario.
     is_new = config.dry_run or not any(map(has_begun, plans))
     checked = [note for scenario in first.mixture.scenarios if is_new for note in preflight(scenario)]
-    for note in (*first.mixture.notes, *checked):
+    for note in (*first.mixture.notes, *first.notes(), *checked):
         err.print(f"Note: {note}", style="yellow", soft_wrap=True)
     for scenario in first.mixture.scenarios:
         if scenario.real and first.evaluated_on[scenario.name] != "real":

@@ -21,7 +21,8 @@ class Faults:
 
     def __init__(self, scenario: Scenario, task: Task, backend: Backend | None) -> None:
         self.context = EpisodeContext(scenario, task, backend)
-        self._scenario = scenario
+        own = [(p.name, p.effect) for p in scenario.perturbations]
+        self._known = (*scenario.perturbations, *(p for p in task.perturbations if (p.name, p.effect) not in own))
         self._backend = backend
         self._schedule = Schedule(task)
         self._effects = {p.effect.kind: p.effect for p in task.perturbations if p.effect}
@@ -30,7 +31,7 @@ class Faults:
     async def answer(self, call: Call) -> Draft:
         """Answer a call that fits its tool's schema."""
         request = Request(call, self.context)
-        for perturbation in self._scenario.perturbations:
+        for perturbation in self._known:
             if perturbation.effect and perturbation.covers(call.name):
                 if isinstance(accepted := perturbation.effect.accept(request), str):
                     return Draft(call, Observation(accepted, is_error=True), valid=False)

@@ -13,12 +13,16 @@ from simrl.learn.protocol import Example, GroupRequest, Played, Player
 from simrl.models.sampling import Trajectory
 
 
+def is_exemplary(episode: Episode) -> bool:
+    """One that did the task and went on until it was cut off is not: the policy has yet to learn to stop."""
+    return bool(episode.grade and episode.grade.success and episode.status == "done")
+
+
 async def guide_if_needed(
     player: Player[Any], request: GroupRequest[Any], episodes: Sequence[Episode]
 ) -> Played | None:
-    """An episode that did the task and went on until it was cut off is no success here: it has yet to learn to stop."""
-    graded = [(episode.status, episode.grade.success) for episode in episodes if episode.grade]
-    if request.guide is None or ("done", True) in graded or (episodes and not graded):
+    all_ungraded = episodes and not any(episode.grade for episode in episodes)
+    if request.guide is None or all_ungraded or any(map(is_exemplary, episodes)):
         return None
     return await player.demonstrate(request.guide)
 
@@ -26,7 +30,7 @@ async def guide_if_needed(
 def guide_examples(request: GroupRequest[Any], episodes: Sequence[Episode], guide: Played) -> list[Example]:
     """Its advantage is what it earned beyond the episodes' mean. A guide that fails is not imitated."""
     grade, examples = guide.episode.grade, reply_examples(request, guide)
-    if not (grade and grade.success and guide.episode.status == "done"):
+    if not (grade and is_exemplary(guide.episode)):
         return examples
     baseline = fmean([episode.grade.reward for episode in episodes if episode.grade] or [0])
     advantage = request.call_weight * (grade.reward - baseline)

@@ -56,13 +56,15 @@ def progress_note(flat: Mapping[str, Any]) -> str:
     return f"{flat['share']:.0%} flat groups" + (f" ({_CAUSES[commonest]})" if flat["share"] >= _STALLED else "")
 
 
-def closing_note(flat: Mapping[str, Any]) -> str:
+def closing_note(flat: Mapping[str, Any], *, is_guided: bool = False) -> str:
+    """A guide gives a flat group a gradient, and is the advice that a stalled run would get."""
     causes = [f"in {flat[kind]:.0%} {_CAUSES[kind]}{_culprit(flat, kind)}" for kind in _KINDS if flat[kind] >= 0.005]
-    note = f"{flat['share']:.1%} of the groups gave no gradient" + (f": {'; '.join(causes)}." if causes else ".")
-    if flat["share"] < _STALLED:
+    note = f"{flat['share']:.1%} of the groups {'were flat' if is_guided else 'gave no gradient'}"
+    note += f": {'; '.join(causes)}." if causes else "."
+    if flat["share"] - is_guided * flat["failed"] < _STALLED:
         return note
     # Groups that are solved are only the cause where hardly any others remain.
-    unsolved = max(_KINDS[1:], key=flat.__getitem__)
+    unsolved = max(_KINDS[2:] if is_guided else _KINDS[1:], key=flat.__getitem__)
     return f"{note} {_ADVICE[unsolved if flat[unsolved] >= 0.05 else 'solved']}"
 
 

@@ -140,7 +140,7 @@ def closing_notes(summary: dict[str, Any]) -> list[str]:
     return [
         f"{summary['scenario']}{variant}, arm {summary['arm']}, seed {summary['seed']}, {summary['steps']} steps.",
         f"Trained on {summary['training_environment']}.",
-        *([closing_note(summary["flat_groups"])] if "flat_groups" in summary else []),
+        *([closing_note(summary["flat_groups"], is_guided="guides" in summary)] if "flat_groups" in summary else []),
         *([_guide_note(summary["guides"])] if "guides" in summary else []),
         *_world_model_notes(summary),
         *outcome_notes(summary["after"]["perturbed"], summary["before"]["perturbed"]),
@@ -150,7 +150,10 @@ def closing_notes(summary: dict[str, Any]) -> list[str]:
 
 def _guide_note(guides: Mapping[str, int]) -> str:
     note = f"The careful agent played {guides['episodes']:,} episodes to learn from, which count in no success."
-    failed = f" It failed in {guides['failed']:,}, which were not imitated; `simrl check` says where it needs help."
+    failed = (
+        f" It failed or was cut off in {guides['failed']:,}, which were not imitated: "
+        "see `simrl check`, policy.turn_tokens and policy.context."
+    )
     return note + failed * bool(guides["failed"])
 
 

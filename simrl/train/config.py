@@ -65,6 +65,14 @@ class TrainSettings(Model):
         return self.guide or self.warm_up_steps > 0
 
     @property
+    def sampled_episodes(self) -> int:
+        return max(0, self.steps - self.warm_up_steps) * self.groups * self.group_size
+
+    @property
+    def most_guides(self) -> int:
+        return self.groups * (self.steps if self.guide else min(self.steps, self.warm_up_steps))
+
+    @property
     def learns_replies(self) -> bool:
         return self.reply_loss > 0 or (self.warm_up_steps > 0 and self.warm_up_on == "replies")
 

@@ -21,8 +21,11 @@ _ASSUMED_THOUGHT = 2_000
 def dry_run(plan: Plan) -> None:
     """A fault is raised, as in a run. What cannot be told from this machine is listed as not checked."""
     config, unchecked = plan.config, []
-    episodes = config.train.steps * config.train.groups * config.train.group_size
-    out.print(f"Training: {episodes:,} episodes of {plan.mixture.name} in {config.train.steps:,} steps.")
+    out.print(
+        f"Training: {config.train.sampled_episodes:,} episodes of {plan.mixture.name} in {config.train.steps:,} steps."
+    )
+    if config.train.is_guided:
+        out.print(f"Guides: up to {config.train.most_guides:,} more episodes, by the careful agent.")
     for name, part in plan.mixture.parts.items():
         distinct, of = len({task.fingerprint for task in part.tasks.evaluation}), _of(plan, name)
         where = f"in the {plan.evaluated_on[name]} environment"
@@ -135,7 +138,7 @@ def _thoughts(plan: Plan, model: ModelSettings) -> tuple[float, str]:
     """The tokens of thought in a reply, and how that is known."""
     if model.thinking is False or plan.tiny_world_model:
         return 0, ""
-    if model.urls and (measured := asyncio.run(thought_tokens(plan))) is not None:
+    if model.urls and (measured := asyncio.run(thought_tokens(plan, plan.groups(step=1)[0].task))) is not None:
         return measured, "as measured on one episode"
     most = f"; world_model.max_tokens allows {model.max_tokens:,}" if model.max_tokens else ""
     assumed = min(_ASSUMED_THOUGHT, model.max_tokens or _ASSUMED_THOUGHT)

@@ -50,9 +50,8 @@ def simulator_tokens(plan: Plan) -> dict[str, Estimate]:
     }
 
 
-async def thought_tokens(plan: Plan) -> float | None:
+async def thought_tokens(plan: Plan, task: Task) -> float | None:
     """What a served world model writes for each reply beyond the reply itself, measured on one episode."""
-    task = plan.groups(step=1)[0].task
     agent = ScriptedAgent(task.solution or Script((Call(task.tools[0].name, {}),)))
     async with replace(plan.specs[plan.training_kind][task.scenario], kind="llm").opened() as environment:
         episode = await run_episode(Ungraded(environment), agent, task.under(()))
@@ -68,7 +67,7 @@ def _of_scenario(plan: Plan, name: str) -> dict[str, Estimate]:
     tasks = [task.under(perturbations) for task in part.tasks.training("training", config.seed, 0, _SAMPLE)]
     system = fmean(len(compile_prompt(part.scenario, task)) for task in tasks)
     typical, call, reply = _typical_episode(part.scenario, tasks)
-    episodes = config.train.steps * config.train.groups * config.train.group_size * plan.mixture.shares[name]
+    episodes = (config.train.sampled_episodes + config.train.most_guides) * plan.mixture.shares[name]
     tested = (drawn for (kind, _), drawn in plan.evaluations().items() if kind == plan.training_kind)
     episodes += 2 * sum(task.scenario == name for drawn in tested for task in drawn)
     worded = 1.0 if plan.training_kind == "llm" else min(1.0, sum(p.chance for p in perturbations if not p.effect))

@@ -10,6 +10,7 @@ from rich.progress import Progress
 from simrl.core.episode import Episode, describe_failures
 from simrl.core.errors import RunFailure
 from simrl.envs.world_model.metrics import simulation_metrics
+from simrl.learn.guidance import is_exemplary
 from simrl.models.spending import check_budget, rates
 from simrl.runs.flat_groups import flat_metrics, flat_summary, progress_note
 from simrl.runs.store import RunStore
@@ -49,7 +50,7 @@ class Monitor:
         metrics = step_metrics(episodes, self._tools) | flat_metrics(episodes) if episodes else {}
         if self._config.train.is_guided:
             metrics["guide/episodes"] = len(guides)
-            metrics["guide/failed"] = sum(not (guide.grade and guide.grade.success) for guide in guides)
+            metrics["guide/failed"] = sum(not is_exemplary(guide) for guide in guides)
         spent = {f"spent/{name}": value for name, value in (spending(counts) | rates(counts)).items()}
         return metrics | simulation_metrics(counts) | spent
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from simrl.core.draws import digest, seed_for
-from simrl.core.errors import InputError
+from simrl.core.errors import EnvironmentFailure, InputError
 from simrl.core.validation import Affects
 from simrl.envs.backends import check_real_training, real_system
 from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.learn.protocol import GroupRequest
 from simrl.models.chat import ModelSettings
 from simrl.rollout.guide import Guide
-from simrl.scenario.schema import Condition, Scenario
+from simrl.scenario.schema import Condition, Scenario, TaskSpec
 from simrl.scenario.tasks import Task, state_of
 from simrl.tiny.policy import Source, TinyPolicy
 from simrl.tiny.world_model import TinyWorldModel
@@ -52,8 +52,12 @@ class Plan:
             self.spec(part.scenario, self.training_kind).check(self.varieties[name].perturbations)
             self.spec(part.scenario, self.evaluated_on[name]).check(part.scenario.perturbations)
             part.tasks.training("training", config.seed, 0, 1)
-        if config.train.is_guided and not any(map(_has_solutions, self.mixture.scenarios)):
+        if config.train.is_guided and not any(_has_a_solution(s, t) for s in self.mixture.scenarios for t in s.tasks):
             raise InputError("train.guide and train.warm_up_steps need the careful agent, and no task has a `solution`")
+        if config.train.warm_up_steps and config.learner.refills:
+            raise InputError(
+                "train.warm_up_steps samples nothing for verl's group filter or refill to judge; turn one off"
+            )
         if config.policy.dtype == "bfloat16" and not config.policy.lora_rank:
             raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
         if config.policy.lora_layers and not config.policy.lora_rank:
@@ -65,6 +69,15 @@ class Plan:
             from simrl.learn.verl.config import check_trainer
 
             check_trainer(config.learner_spec)
+
+    def notes(self) -> Iterator[str]:
+        """Where a setting will not do all that it says."""
+        for name, part in self.mixture.parts.items():
+            for pack in self.varieties[name].unused_packs:
+                yield f"train.mix: {pack} has nothing new for {name}, whose own perturbations take that share"
+            unsolved = [task.id for task in part.scenario.tasks if not _has_a_solution(part.scenario, task)]
+            if unsolved and self.config.train.is_guided:
+                yield f"{name}: with no `solution`, {unsolved[0]!r} gets no guide, and is sampled even in a warm-up"
 
     # Where episodes run
 
@@ -138,7 +151,10 @@ class Plan:
         is_warm_up = step <= settings.warm_up_steps
         if task.solution is None or not (is_warm_up or settings.guide):
             return request
-        guide = asyncio.run(Guide.of(self.mixture.parts[task.scenario].scenario, task))
+        try:
+            guide = asyncio.run(Guide.of(self.mixture.parts[task.scenario].scenario, task))
+        except EnvironmentFailure:  # The group's own episodes meet the failure, and report it.
+            return request
         if is_warm_up and settings.warm_up_on == "replies":
             request = replace(request, call_weight=0, reply_weight=1)
         return replace(request, guide=guide, size=0 if is_warm_up else request.size)
@@ -241,6 +257,6 @@ def _can_train_on_real(scenario: Scenario) -> bool:
     return True
 
 
-def _has_solutions(scenario: Scenario) -> bool:
-    """A generator or a fictional world may give its tasks one."""
-    return any(t.solution is not None or t.generator or state_of(scenario, t).world for t in scenario.tasks)
+def _has_a_solution(scenario: Scenario, task: TaskSpec) -> bool:
+    """A generator or a fictional world may give it one."""
+    return bool(task.solution is not None or task.generator or state_of(scenario, task).world)

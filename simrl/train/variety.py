@@ -36,6 +36,7 @@ class Stratum:
 class Variety:
     strata: tuple[Stratum, ...]
     """The last is the scenario's own, which takes the share that the others leave."""
+    unused_packs: tuple[str, ...]
 
     @classmethod
     def of(
@@ -43,14 +44,15 @@ class Variety:
     ) -> Self:
         """The scenario was loaded from `path` with `packs`."""
         reward = scenario.reward if call_cost is None else scenario.reward.model_copy(update={"call_cost": call_cost})
-        strata = [
-            Stratum(share, (), reward)
+        strata = {
+            name: Stratum(share, (), reward)
             if name == CLEAN
             else _of_pack(scenario, load_scenario(path, [*packs, name]), share, reward)
             for name, share in sorted(mix.items())
             if share
-        ]
-        return cls((*filter(None, strata), Stratum(1, scenario.perturbations_for("perturbed"), reward)))
+        }
+        own = Stratum(1, scenario.perturbations_for("perturbed"), reward)
+        return cls((*filter(None, strata.values()), own), tuple(name for name in strata if not strata[name]))
 
     @property
     def perturbations(self) -> list[Perturbation]:
@@ -75,7 +77,7 @@ def _of_pack(scenario: Scenario, with_pack: Scenario, share: float, reward: Rewa
     for perturbation in added:
         alone = scenario.model_copy(update={"perturbations": (*scenario.perturbations, perturbation)})
         if not perturbation.effect or any(offer(tool, alone) != offer(tool, scenario) for tool in scenario.tools):
-            lack = "adds an argument to a tool" if perturbation.effect else "needs a world model"
+            lack = "changes a tool's arguments or output schema" if perturbation.effect else "needs a world model"
             cause = f"train.mix: {perturbation.name!r} {lack}; add its pack to the scenario, with perturbations=[PACK]"
             raise InputError.at(perturbation.place(), cause)
     dead_ends = [p for p in added if p.is_permanent and p.execution_chance == 0]

@@ -9,7 +9,7 @@ import torch
 
 from simrl import EnvironmentSpec, Grade, load_scenario, make_task
 from simrl.core.episode import Episode
-from simrl.learn.guidance import guide_examples, guide_if_needed, reply_examples
+from simrl.learn.guidance import guide_examples, guide_if_needed, is_exemplary, reply_examples
 from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.player import PoolPlayer
 from simrl.learn.protocol import Example, GroupRequest, Played
@@ -86,6 +86,10 @@ async def test_a_guide_whose_turn_does_not_fit_is_cut_off_and_not_imitated(guide
     _, guide = await guided([episode(0)], turn_tokens=5)
     assert guide.episode.status == "truncated"
     assert guide_examples(GroupRequest(1, 0, None, 1, 0), [episode(0)], guide) == []
+
+
+def test_a_guide_that_did_the_task_and_was_then_cut_off_counts_as_failed():
+    assert is_exemplary(episode(1)) and not is_exemplary(episode(1, status="truncated"))
 
 
 @pytest.mark.parametrize(

@@ -34,3 +34,8 @@ def test_a_run_that_learns_nothing_is_told_why(episodes, said):
 
 def test_steps_of_an_earlier_release_have_no_such_figure():
     assert flat_summary([{"train/success": 1}]) == {}
+
+
+def test_a_guided_run_is_not_told_to_use_guides():
+    note = closing_note(flat_summary([flat_metrics(step([0, 0]))]), is_guided=True)
+    assert note == "100.0% of the groups were flat: in 100% every episode fails, mostly under outage."

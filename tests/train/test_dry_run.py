@@ -99,3 +99,10 @@ def test_the_estimate_counts_thoughts_as_measured_or_else_as_assumed(dry_run, se
     assert long > 1000 > 50 > short and "as measured on one episode" in printed
     assumed, printed = tokens("world_model=agentworld_35b")
     assert assumed == pytest.approx(2000, rel=0.1) and "max_tokens allows 32,768" in printed
+
+
+@pytest.mark.slow
+def test_a_guided_run_counts_its_guides_apart(dry_run, serve):
+    served = "simulator=llm", "world_model.guards=false", f"world_model.urls=[{serve(lambda request: '[]').url}]"
+    printed = dry_run(*served, "train.steps=10", "train.warm_up_steps=7")
+    assert "Training: 192 episodes" in printed and "Guides: up to 56 more" in printed

@@ -1,3 +1,5 @@
+import asyncio
+import json
 from collections import Counter
 
 import pytest
@@ -64,7 +66,7 @@ def test_a_changed_pack_is_another_run(write):
     ("perturbation", "cause"),
     [
         ("Answer in verse.", "needs a world model"),
-        ("{name: x, effect: {kind: paginate, page_size: 2}}", "adds an argument"),
+        ("{name: x, effect: {kind: paginate, page_size: 2}}", "changes a tool's arguments"),
     ],
 )
 def test_a_pack_that_the_scenarios_environment_cannot_carry_out_is_refused(tracker, write, perturbation, cause):
@@ -83,3 +85,53 @@ def test_shares_over_one_and_unknown_packs_are_refused():
 def test_a_guide_needs_a_solution(tracker):
     with pytest.raises(InputError, match="no task has a `solution`"):
         plan("train.guide=true", "policy.model=x", scenario=tracker("tasks: [{id: close, solution: null}]"))
+
+
+def test_settings_that_will_not_do_all_that_they_say_are_noted(tracker):
+    assert list(plan(*MIX, "train.guide=true").notes()) == []
+    (note,) = plan("+train.mix.token_expiry=0.5").notes()
+    assert "token_expiry has nothing new for mcp_perturb" in note
+    partly = tracker("tasks: [{id: ask, prompt: Say yes., checks: [{answer: {equals: 'yes'}}]}]")
+    (note,) = plan("train.warm_up_steps=1", scenario=partly).notes()
+    assert "'ask' gets no guide" in note
+
+
+def test_mixed_in_pagination_goes_past_the_first_page_of_a_tool_with_its_own_cursor(tracker, write):
+    pack = write(
+        "pack.yaml", "perturbations: [{name: x, tools: [list_issues], effect: {kind: paginate, page_size: 1}}]"
+    )
+    arguments = "{type: object, properties: {label: {type: string}, cursor: {type: string}}}"
+    mixed = plan(
+        f"+train.mix={{{pack}:1}}", scenario=tracker(f"tools: [{{name: list_issues, parameters: {arguments}}}]")
+    )
+
+    async def pages(task):
+        async with EnvironmentSpec(mixed.mixture.scenarios[0]).opened() as environment:
+            await environment.reset(task)
+            first = json.loads((await environment.step(Call("list_issues", {"label": "bug"}))).observation)
+            second = await environment.step(Call("list_issues", {"label": "bug", "cursor": first["next_cursor"]}))
+        return first["items"], json.loads(second.observation)["items"]
+
+    first, second = asyncio.run(pages(tasks(mixed, 1)[0]))
+    assert len(first) == len(second) == 1 and first != second
+
+
+def test_a_task_on_which_the_twin_fails_goes_unguided(write):
+    write("twin.py", "class Twin:\n    def __init__(self, state): ...\n    def ping(self, n): return 10 // (n - 2)\n")
+    scenario = """
+    twin: twin.py:Twin
+    tools: [{name: ping, parameters: {type: object, properties: {n: {type: integer}}, required: [n]}}]
+    tasks:
+      - id: ping
+        prompt: Ping {n}.
+        vars: {n: [1, 2]}
+        checks: [{answer: {equals: ok}}]
+        solution: [{name: ping, arguments: {n: "{n}"}}, {answer: ok}]
+    """
+    groups = plan("train.guide=true", "policy.model=x", scenario=write("ping.yaml", scenario)).groups(1)
+    assert {(group.task.prompt, group.guide is None) for group in groups} == {("Ping 1.", False), ("Ping 2.", True)}
+
+
+def test_a_warm_up_is_refused_under_verls_group_filter():
+    with pytest.raises(InputError, match="samples nothing for verl's group filter"):
+        plan("train.warm_up_steps=1", "learner=verl", "+learner.verl.algorithm.filter_groups.enable=true")

@@ -33,7 +33,7 @@ def select_episodes(comparison: Comparison, limit: int) -> Selection:
     """Past the limit: the same first tasks of every evaluation, and whole training steps at even distances."""
     evaluations = list(_evaluations(comparison))
     sizes = np.array([len(batch.episodes) for *_, batch in evaluations])
-    trained = sum(_step_size(run) * len(run.metrics) for run in comparison.runs)
+    trained = sum(_step_size(run) * len(_sampled_steps(run)) for run in comparison.runs)
 
     room = limit - min(trained, limit // 2)
     tasks = max(count for count in range(sizes.max() + 1) if np.minimum(sizes, count).sum() <= room)
@@ -73,11 +73,16 @@ def _evaluations(comparison: Comparison) -> Iterator[tuple[str, int, Batch]]:
 def _training(comparison: Comparison, each: int) -> Iterator[tuple[str, int, Batch]]:
     for label, arm in comparison.arms.items():
         for seed, run in arm.items():
-            last = len(run.metrics)
-            count = min(last, max(1, each // _step_size(run)))
-            for step in sorted(np.linspace(last, 1, count).round().astype(int).tolist()):
-                for batch in run.store.batches("train", step):
+            steps = _sampled_steps(run)
+            count = min(len(steps), max(1, each // _step_size(run)))
+            for place in sorted(np.linspace(len(steps), 1, count).round().astype(int).tolist()):
+                for batch in run.store.batches("train", steps[place - 1]):
                     yield label, seed, replace(batch, episodes=batch.episodes[:each])
+
+
+def _sampled_steps(run: FinishedRun) -> list[int]:
+    """Without those of a warm-up."""
+    return sorted(step for step, metrics in run.metrics.items() if any(name.startswith("train/") for name in metrics))
 
 
 def _step_size(run: FinishedRun) -> int:

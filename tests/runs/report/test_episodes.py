@@ -1,6 +1,7 @@
 import gzip
 import json
 from base64 import b64decode
+from unittest.mock import patch
 
 import pytest
 
@@ -28,6 +29,13 @@ def test_the_limit_holds_and_what_fits_is_all_there(comparison, limit):
     assert selection.included == sum(len(batch["episodes"]) for batch in unpacked(selection)) <= limit
     assert selection.total == TOTAL
     assert (selection.included == TOTAL) == (limit >= TOTAL)
+
+
+def test_the_steps_of_a_warm_up_have_no_episodes_to_count(comparison):
+    run = comparison.runs[0]
+    with patch.dict(run.metrics, {step: {"guide/episodes": 2} for step in (1, 2, 3)}):
+        selection = select_episodes(comparison, 10**9)
+    assert selection.included == selection.total == TOTAL - 3 * 4
 
 
 def test_a_sample_has_the_same_tasks_in_every_evaluation_and_whole_steps_from_end_to_end(comparison):
