@@ -8,14 +8,14 @@ policy:
 
 learner:
   lr: 2.0e-4
-  decay_steps: 44
+  decay_steps: 96
   scale_advantages: false
 
 train:
-  steps: 48
+  steps: 100
   groups: 4
   group_size: 4
-  warm_up_steps: 36
+  warm_up_steps: 90
   guide: true
   mix: {clean: 0.1, assorted_errors: 0.35}
   call_cost: 0.03
