@@ -10,12 +10,13 @@ learner:
   lr: 2.0e-4
   decay_steps: 96
   scale_advantages: false
+  micro_batch_tokens: 1280
 
 train:
-  steps: 100
+  steps: 96
   groups: 4
   group_size: 4
-  warm_up_steps: 90
+  warm_up_steps: 86
   guide: true
   mix: {clean: 0.1, assorted_errors: 0.35}
   call_cost: 0.03
