@@ -116,7 +116,7 @@ class _Run:
             if mostly_failed(episodes):
                 raise RunFailure(f"evaluating {condition}: {describe_failures(episodes)}")
             store.add(Batch(phase, step, kind, condition, [e.played_by(step) for e in episodes]))
-            bars.advance(bar, len(episodes))
+            self.monitor.advance(bar, len(episodes))
 
     def _warm_up(self) -> None:
         plan, bars, steps = self.plan, self.monitor.bars, self.plan.config.policy.tiny.steps

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from rich.progress import Progress
+from rich.progress import Progress, TaskID
 
 from simrl.core.episode import Episode, describe_failures
 from simrl.core.errors import RunFailure
@@ -35,10 +35,10 @@ class Monitor:
         self._store = store
         self._tracker = tracker
         self._recent: deque[Mapping[str, float]] = deque(maxlen=_RECENT_STEPS)
+        self._printed = time.monotonic()
 
     def begin_training(self, done: int) -> None:
         self._bar = self.bars.add_task("training", total=self._config.train.steps, completed=done)
-        self._printed = time.monotonic()
 
     def measure(self, episodes: Sequence[Episode], guides: Sequence[Episode]) -> dict[str, float]:
         """A step's metrics. A step of the warm-up has only guides. Raises `RunFailure` after too many bad steps."""
@@ -63,7 +63,10 @@ class Monitor:
             description = f"training, success {success:.2f}, {progress_note(flat_summary(self._recent))}"
             if self._config.train.guide:
                 description += f", {fmean(recent['guide/episodes'] for recent in self._recent):.1f} guides a step"
-        self.bars.update(self._bar, advance=1, description=description)
+        self.advance(self._bar, 1, description)
+
+    def advance(self, bar: TaskID, done: int, description: str | None = None) -> None:
+        self.bars.update(bar, advance=done, description=description)
         if not self.bars.console.is_terminal and time.monotonic() - self._printed > _LOG_EVERY_S:
             self._printed = time.monotonic()  # A log file shows no bar until the run ends.
             self.bars.console.print(self.bars.make_tasks_table(self.bars.tasks[-1:]))
