@@ -37,6 +37,7 @@ class Variety:
     strata: tuple[Stratum, ...]
     """The last is the scenario's own, which takes the share that the others leave."""
     unused_packs: tuple[str, ...]
+    scenario_reward: Reward
 
     @classmethod
     def of(
@@ -52,7 +53,8 @@ class Variety:
             if share
         }
         own = Stratum(1, scenario.perturbations_for("perturbed"), reward)
-        return cls((*filter(None, strata.values()), own), tuple(name for name in strata if not strata[name]))
+        unused = tuple(name for name in strata if not strata[name])
+        return cls((*filter(None, strata.values()), own), unused, scenario.reward)
 
     @property
     def perturbations(self) -> list[Perturbation]:
@@ -66,7 +68,8 @@ class Variety:
         """The task's seed picks its stratum, so that all arms get the same tools."""
         left = uniform("stratum", task.id, task.seed)
         stratum = next(stratum for stratum in self.strata if (left := left - stratum.share) < 0)
-        task = replace(task, tools=(*task.tools, *stratum.added_tools), reward=stratum.reward)
+        reward = None if stratum.reward == self.scenario_reward else stratum.reward
+        task = replace(task, tools=(*task.tools, *stratum.added_tools), reward=reward)
         return task.under(() if condition == "clean" else stratum.perturbations, step)
 
 
