@@ -23,6 +23,7 @@ from simrl.models.clients.keys import find_key, without_traces_of_key
 # The system closes that end however we die, so not even SIGKILL leaves a worker holding a GPU.
 _TETHER = 'exec 3<&0; (trap "" TERM; read _ <&3; kill -s KILL 0) & exec "$@" 3<&- </dev/null'
 _GRACE_S = 15
+_RESTART_DELAY_S = 2
 _RESTARTS_IN_A_ROW = 3
 _QUOTED_BYTES = 200_000
 
@@ -130,7 +131,10 @@ class VllmServer:
 
     def _keep_running(self, process: subprocess.Popen[bytes] | None) -> None:
         while process:
-            self._report(self._failure(f"exited with code {process.wait()}, and is being started again"))
+            code = process.wait()
+            # A job that is being ended loses its processes one by one, and the server may go just before this one.
+            time.sleep(_RESTART_DELAY_S)
+            self._report(self._failure(f"exited with code {code}, and is being started again"))
             process = self._restart()
 
     def _restart(self) -> subprocess.Popen[bytes] | None:
