@@ -138,7 +138,8 @@ def furnish(folder):
     for name in ("chats.jsonl", "real.jsonl"):
         shutil.copy(folder / "traces.jsonl", folder / name)
     shutil.copytree(ROOT / "examples", folder / "examples")
-    shutil.copytree(ROOT / "tests/formats/0.1/run/policy", folder / "runs/first/policy")
+    for run in ("first", "granite"):
+        shutil.copytree(ROOT / "tests/formats/0.1/run/policy", folder / "runs" / run / "policy")
     for model in ("small", "large"):
         shutil.copytree(folder / "runs/first/policy", folder / "models" / model)
     for experiment in ("tracker", "search"):
