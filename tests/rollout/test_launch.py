@@ -6,6 +6,8 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
+from threading import Event, current_thread, main_thread
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import psutil
@@ -110,6 +112,29 @@ def test_a_crash_at_start_quotes_its_cause_without_the_key(fake, tmp_path, monke
         server.start("127.0.0.1")
     server.stop()
     assert_all_ended(tmp_path, 2)
+
+
+@pytest.mark.parametrize("job_ends", [True, False])
+def test_a_server_that_dies_is_reported_unless_its_job_is_ending_too(fake, capsys, monkeypatch, job_ends):
+    watchers, delay_is_over = [], Event()
+
+    def sleep(seconds):
+        if current_thread() is main_thread() or delay_is_over.is_set():
+            return time.sleep(seconds)
+        watchers.append(current_thread())
+        return delay_is_over.wait()
+
+    monkeypatch.setattr("simrl.models.clients.vllm_server.time", SimpleNamespace(monotonic=time.monotonic, sleep=sleep))
+    server = VllmServer(fake().launch, "name", None, None)
+    os.kill(seen_by(server.start("127.0.0.1"))["pid"], signal.SIGKILL)
+    [watcher] = eventually(lambda: watchers)
+    if not job_ends:
+        delay_is_over.set()
+        eventually(server.is_healthy)
+    server.stop()
+    delay_is_over.set()
+    watcher.join(90)
+    assert ("is being started again" in capsys.readouterr().err) != job_ends
 
 
 def test_a_replica_that_crashes_later_comes_back_at_its_url(launched, fake, tmp_path):
