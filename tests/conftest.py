@@ -51,6 +51,13 @@ tasks:
 """
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with long or slow tests go first, so that no worker is left with one of them while the other idles."""
+    long, slow = ({item.path for item in items if item.get_closest_marker(name)} for name in ("long", "slow"))
+    items.sort(key=lambda item: (item.path not in long, item.path not in slow))
+
+
 @pytest.fixture
 def write(tmp_path):
     """write("a.yaml", text) saves dedented text in the test's folder and returns its path."""

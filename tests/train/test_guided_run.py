@@ -38,7 +38,7 @@ def test_guides_are_stored_apart_and_the_run_is_reported(tmp_path, cli):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("ahead", [pytest.param(1, marks=pytest.mark.fragile), 0])
+@pytest.mark.parametrize("ahead", [1, 0])
 def test_verl_trains_on_guides_and_replies_with_the_gradient_of_the_local_learner(tmp_path, ahead):
     settings = ("scenario=mcp_perturb", *BRIEF, *GUIDED, "train.reply_loss=0.1")
     train(*settings, "train.steps=1", f"run_dir={tmp_path / 'local'}")
