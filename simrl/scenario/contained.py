@@ -37,7 +37,8 @@ def run_contained(function: Callable[[], T], limit: TimeLimit) -> T:
     except Overrun as overrun:
         raise limit.error().with_traceback(overrun.__traceback__) from None
     except SystemExit as leaving:
-        error = RuntimeError(f"it called sys.exit({'' if leaving.code is None else repr(leaving.code)})")
+        # No code and 0 read alike, since wandb replaces `sys.exit` with a function that turns the one into the other.
+        error = RuntimeError(f"it called sys.exit({repr(leaving.code) if leaving.code else ''})")
         raise error.with_traceback(leaving.__traceback__) from None
 
 

@@ -128,7 +128,7 @@ async def test_each_episode_has_an_instance_unless_it_is_reused_and_has_not_fail
         ("def grade(self, answer): return Grade(float('nan'), True)", "finite numbers"),
         ("def call(self, call): return {1}", "not JSON serializable"),
         ("def call(self, call): return Observation(3)", "must be a str"),
-        ("def call(self, call): sys.exit(0)", r"counter.py:13: RuntimeError: it called sys.exit(0)"),
+        ("def call(self, call): sys.exit(0)", r"counter.py:13: RuntimeError: it called sys.exit()"),
         ("async def call(self, call): await asyncio.sleep(60)", "counter.py:13: TimeoutError: still running after"),
         ("async def call(self, call):\n  while True: pass", "0.2 s (real.timeout_s)"),
         ("def state(self): return {}", "state must return a simrl.State"),
