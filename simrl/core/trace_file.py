@@ -1,15 +1,39 @@
-"""Adding to a file of traces, so that it holds only whole lines whatever happens."""
+"""Writing traces, so that their file holds only whole lines whatever happens."""
 
 import mmap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from simrl.core.calls import json_or_text, to_json
+from simrl.core.calls import Tool, json_or_text, to_json
 from simrl.core.console import err
+from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place
-from simrl.core.traces import VERSION_KEY, read_traces
+from simrl.core.traces import FORMAT_VERSION, VERSION_KEY, read_traces
 
 _OUR_START = f'{{"{VERSION_KEY}"'.encode()
+
+
+def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
+    """One line of a trace file, as data."""
+    messages: list[dict[str, Any]] = [{"role": "user", "content": episode.prompt}]
+    for number, turn in enumerate(episode.turns, 1):
+        arguments = turn.arguments if isinstance(turn.arguments, str) else to_json(turn.arguments)
+        call = {"id": f"call_{number}", "type": "function", "function": {"name": turn.name, "arguments": arguments}}
+        messages += [
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": turn.observation, "is_error": turn.is_error},
+        ]
+    if episode.answer:
+        messages.append({"role": "assistant", "content": episode.answer})
+    functions = [tool.as_function() for tool in tools]
+    return {
+        VERSION_KEY: FORMAT_VERSION,
+        "task": episode.task,
+        "seed": episode.seed,
+        "tools": functions,
+        "messages": messages,
+    }
 
 
 def prepare(path: Path, append: bool) -> None:

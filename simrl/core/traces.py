@@ -13,7 +13,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from simrl.core.calls import Call, Tool, to_json
 from simrl.core.chats import Asked, Event, Replied, Said, events_of, mappings, parsed, with_calls_in_text
-from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, Problem, refuse_newer
 from simrl.core.files import read_json_lines
 
@@ -68,28 +67,6 @@ def read_traces(path: Path) -> list[Trace]:
     if problems or not traces:
         raise InputError(*problems[:20] or [Problem("the file holds no traces", Place(str(path)))])
     return traces
-
-
-def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
-    """One line of a trace file, as data."""
-    messages: list[dict[str, Any]] = [{"role": "user", "content": episode.prompt}]
-    for number, turn in enumerate(episode.turns, 1):
-        arguments = turn.arguments if isinstance(turn.arguments, str) else to_json(turn.arguments)
-        call = {"id": f"call_{number}", "type": "function", "function": {"name": turn.name, "arguments": arguments}}
-        messages += [
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": turn.observation, "is_error": turn.is_error},
-        ]
-    if episode.answer:
-        messages.append({"role": "assistant", "content": episode.answer})
-    functions = [tool.as_function() for tool in tools]
-    return {
-        VERSION_KEY: FORMAT_VERSION,
-        "task": episode.task,
-        "seed": episode.seed,
-        "tools": functions,
-        "messages": messages,
-    }
 
 
 def _trace(record: Any, place: Place) -> Trace:

@@ -15,6 +15,7 @@ from simrl.scenario.hidden_state import StateSpec
 from simrl.scenario.parameters import arguments, resolved
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.real import AnyReal
+from simrl.scenario.real.http import Route
 from simrl.scenario.variables import Variable, VariableName
 
 FORMAT_VERSION = 1
@@ -35,6 +36,8 @@ class ToolSpec(Model):
     read_only: bool | None = None
     """MCP's `readOnlyHint`. It decides whether `tools: reads` or `tools: writes` takes this tool."""
     sql: Annotated[tuple[Name, ...], BeforeValidator(_statements, json_schema_input_type=str | list[str] | None)] = ()
+    http: Route | None = None
+    """The request that answers it, where `real.http` names a REST API."""
 
     @property
     def properties(self) -> dict[str, Any]:

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from simrl import Call, InputError, Tool, load_scenario, make_task
-from simrl.core.traces import Exchange, read_traces, trace_record
+from simrl.core.trace_file import trace_record
+from simrl.core.traces import Exchange, read_traces
 
 
 def asks(*calls):

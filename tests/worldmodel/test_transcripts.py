@@ -3,7 +3,8 @@ import json
 import pytest
 
 from simrl import Call, EnvironmentSpec, InputError, load_scenario, make_task, run_episode
-from simrl.core.traces import read_traces, trace_record
+from simrl.core.trace_file import trace_record
+from simrl.core.traces import read_traces
 from simrl.rollout.scripted import ScriptedAgent, TeacherAgent
 from simrl.scenario.tasks import Script
 from simrl.tiny.recording import record

@@ -21,7 +21,7 @@ from simrl.core.text import printable_line
 from simrl.core.traces import Trace, read_traces
 from simrl.core.validation import validate
 from simrl.envs.backends.mcp_system import list_tools
-from simrl.scenario.importers.starter import Starter, doubtful_keywords, tools_in_traces
+from simrl.scenario.importers.starter import Starter, tools_in_traces
 from simrl.scenario.importers.tools import read_tools, tools_in, usable_tools
 from simrl.scenario.real import RealMcp
 from simrl.scenario.schema import ToolSpec
@@ -77,7 +77,7 @@ def command(
     if listed:
         write_text(saved_tools, json.dumps({"tools": listed}, ensure_ascii=False, indent=2) + "\n")
     write_text(target, starter.text())
-    for remark in (*map(str, remarks), *doubtful_keywords(specs)):
+    for remark in (*map(str, remarks), *starter.remarks()):
         err.print(printable_line(remark), soft_wrap=True)
     say(f"Wrote {target}, with the {len(specs)} {'tool' if len(specs) == 1 else 'tools'} of {saved_tools}.")
     say(f"Edit its state and tasks, then run: simrl check {shlex.quote(str(target))}")

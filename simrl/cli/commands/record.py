@@ -26,7 +26,7 @@ from simrl.core.console import err, progress_bars, say
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.text import printable
-from simrl.core.traces import trace_record
+from simrl.core.trace_file import trace_record
 from simrl.envs.backends import real_system
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from simrl.core.errors import InputError
+from simrl.envs.backends.http_system import HttpSystem
 from simrl.envs.backends.mcp_system import McpSystem
 from simrl.envs.backends.python_system import PythonSystem
 from simrl.envs.backends.search_system import SearchSystem
+from simrl.envs.backends.shell_system import ShellSystem
 from simrl.envs.backends.stand_in import STAND_IN, StandInSystem
 from simrl.envs.backends.system import RealSystem
-from simrl.scenario.real import Real, RealMcp, RealPython, RealSearch, StandIn
+from simrl.scenario.real import Real, RealHttp, RealMcp, RealPython, RealSearch, RealShell, StandIn
 from simrl.scenario.schema import Scenario
 
 __all__ = ["STAND_IN", "RealSystem", "check_real_training", "real_system"]
@@ -18,6 +20,8 @@ _SYSTEMS: dict[type[Real], Callable[[Scenario, Any], RealSystem[Real]]] = {
     RealMcp: McpSystem,
     RealSearch: SearchSystem,
     RealPython: PythonSystem,
+    RealHttp: HttpSystem,
+    RealShell: ShellSystem,
     StandIn: StandInSystem,
 }
 

@@ -54,6 +54,10 @@ class Starter:
             tasks=_tasks(self.traces, known),
         )
 
+    def remarks(self) -> Iterator[str]:
+        """What its author should know about it."""
+        return doubtful_keywords(self.tools)
+
 
 def tools_in_traces(traces: Sequence[Trace]) -> tuple[list[dict[str, Any]], list[str]]:
     """The tools that the traces record, and the names of those whose schemas had to be guessed from their calls."""

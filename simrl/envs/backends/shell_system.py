@@ -1,0 +1,11 @@
+from simrl.envs.backends.system import RealSystem
+from simrl.envs.protocol import Backend, Meter
+from simrl.scenario.real import RealShell
+
+
+class ShellSystem(RealSystem[RealShell]):
+    def backend(self, meter: Meter) -> Backend:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
