@@ -16,6 +16,7 @@ from simrl.scenario.schema import Condition, Scenario
 AGENT_KEY = "SIMRL_AGENT_API_KEY"
 WORLD_MODEL_KEY = "SIMRL_WORLD_MODEL_API_KEY"
 JUDGE_KEY = "SIMRL_JUDGE_API_KEY"
+USER_MODEL_KEY = "SIMRL_USER_MODEL_API_KEY"
 
 ScenarioArgument = Annotated[
     str,
@@ -50,12 +51,19 @@ WorldModelUrls = Annotated[list[str] | None, _urls("--world-model", "The world m
 ModelName = Annotated[str | None, typer.Option(metavar="NAME", help=_NAME_HELP)]
 JudgeUrls = Annotated[list[str] | None, _urls("--judge", "If not the world model, the rubric judge's", JUDGE_KEY)]
 JudgeName = Annotated[str | None, typer.Option("--judge-name", metavar="NAME", help=_NAME_HELP)]
+UserModelUrls = Annotated[
+    list[str] | None, _urls("--user-model", "If not the world model, the user model's", USER_MODEL_KEY)
+]
 AgentUrls = Annotated[list[str] | None, _urls("--agent", "The agent's", AGENT_KEY, or_folder=False)]
 AgentName = Annotated[str | None, typer.Option("--agent-name", metavar="NAME", help=_NAME_HELP)]
 TokenBudget = Annotated[
     int | None,
     typer.Option("--token-budget", min=1, metavar="N", help="Stop when any one model has spent this many tokens."),
 ]
+
+
+_Models = tuple[ModelSettings | None, ModelSettings | None, ModelSettings | None]
+"""The world model, the judge and the user model."""
 
 
 @dataclass(frozen=True)
@@ -77,28 +85,37 @@ class WorldModelOptions:
             err.print(f"Warning: nothing asks the world model under --env {env}. {_USE_LLM}", soft_wrap=True)
         return spec
 
-    def _models(self) -> tuple[ModelSettings | None, ModelSettings | None]:
-        """The world model and the judge."""
-        return self.settings(), None
+    def _models(self) -> _Models:
+        return self.settings(), None, None
 
 
 @dataclass(frozen=True)
 class ModelOptions(WorldModelOptions):
-    """For one that runs whole episodes, which may need a judge too."""
+    """For one that runs whole episodes, which may need a judge and a user model too."""
 
     judge: JudgeUrls = None
     judge_name: JudgeName = None
+    user_model: UserModelUrls = None
+    user_model_name: ModelName = None
     show_state: Annotated[bool, typer.Option(help="Put the hidden state in the world model's prompt.")] = True
     guards: Annotated[bool, typer.Option(help="Ask the world model again for a reply that a guard objects to.")] = True
 
-    def _models(self) -> tuple[ModelSettings | None, ModelSettings | None]:
+    def _models(self) -> _Models:
         if (model := self.settings()) is None and not (self.show_state and self.guards):
             raise InputError(f"{'--no-guards' if self.show_state else '--no-show-state'} needs --world-model URL")
-        if model and self.judge_name and not self.judge:
-            judge: ModelSettings | None = model.model_copy(update={"name": self.judge_name})
-        else:
-            judge = model_settings("--judge", self.judge, self.judge_name, JUDGE_KEY, token_budget=self.token_budget)
-        return model and SimulatingModelSettings(**dict(model), show_state=self.show_state, guards=self.guards), judge
+        return (
+            model and SimulatingModelSettings(**dict(model), show_state=self.show_state, guards=self.guards),
+            self._beside(model, "--judge", self.judge, self.judge_name, JUDGE_KEY),
+            self._beside(model, "--user-model", self.user_model, self.user_model_name, USER_MODEL_KEY),
+        )
+
+    def _beside(
+        self, world_model: ModelSettings | None, flag: str, urls: list[str] | None, name: str | None, key_variable: str
+    ) -> ModelSettings | None:
+        """A name alone picks another model on the world model's servers."""
+        if world_model and name and not urls:
+            return world_model.model_copy(update={"name": name})
+        return model_settings(flag, urls, name, key_variable, token_budget=self.token_budget)
 
 
 def model_settings(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from simrl.core.calls import Call, json_or_text
-from simrl.core.episode import Episode, Turn
+from simrl.core.episode import Episode, Message, Turn
 from simrl.core.text import printable, printable_line
 from simrl.rollout.episode import Action
 from simrl.scenario.parameters import arguments
@@ -16,31 +16,37 @@ from simrl.scenario.tasks import Task
 _HELP = """\
 Type `TOOL key=value ...`, with lists as JSON: names=["a", "b"]. Or type `TOOL {JSON}`.
 `help` shows the task and tools again. End with `answer TEXT`, or with `quit` or Ctrl-D."""
+_CONVERSATION_HELP = "This is a conversation: `answer TEXT` ends one turn, and the user may reply."
 
 
 class Person:
     def __init__(self, task: Task, console: Console) -> None:
         self._task = task
         self._console = console
+        self._has_left = False
         self._introduce()
+
+    async def hear(self, text: str) -> None:
+        show_message(Message("user", text), self._console)
 
     async def act(self, turns: Sequence[Turn]) -> Action:
         for turn in turns:
             show_turn(turn, self._console)
-        while True:
+        while not self._has_left:
             try:
                 line = self._read()
                 word = "" if any(tool.name == line for tool in self._task.tools) else line
                 if word in ("quit", "exit"):
-                    return Action()
-                if word in ("help", "?"):
+                    self._has_left = True
+                elif word in ("help", "?"):
                     self._introduce()
                 elif line:
                     return _parse(line)
             except EOFError:
-                return Action()
+                self._has_left = True
             except ValueError:
                 self._console.print(_HELP, style="dim", soft_wrap=True)
+        return Action()
 
     def _read(self) -> str:
         line = self._console.input("> ").strip()
@@ -56,6 +62,8 @@ class Person:
             summary = tool.description.strip().partition("\n")[0]
             self._console.print(printable(f"  {tool.name}({', '.join(names)})  {summary}"), soft_wrap=True)
         self._console.print(_HELP, style="dim", soft_wrap=True)
+        if self._task.user:
+            self._console.print(_CONVERSATION_HELP, style="dim", soft_wrap=True)
 
 
 def _parse(line: str) -> Action:
@@ -73,7 +81,16 @@ def _parse(line: str) -> Action:
 
 
 def show_task(task: Task, console: Console) -> None:
+    if task.system:
+        show_message(Message("system", task.system), console)
     console.print(printable(f"{task.id}, seed {task.seed}: {task.prompt}"), style="bold", soft_wrap=True)
+
+
+def show_message(message: Message, console: Console) -> None:
+    label = "> answer" if message.role == "assistant" else f"{message.role}:"
+    console.print(
+        printable(f"{label} {message.text}"), style="bold" if message.role == "user" else None, soft_wrap=True
+    )
 
 
 def show_turn(turn: Turn, console: Console) -> None:
@@ -90,7 +107,7 @@ def show_result(episode: Episode, console: Console) -> None:
     if episode.grade is None:
         console.print(printable(f"The environment failed: {episode.failure}\n"), style="red", soft_wrap=True)
         return
-    for check in episode.grade.failed_checks:
+    for check in episode.grade.reasons or episode.grade.failed_checks:
         console.print(printable(f"failed: {check}"), style="red", soft_wrap=True)
     derived = " (from a model-derived state)" if episode.grade.model_derived else ""
     outcome = "gave up" if episode.grade.gave_up else "false success" if episode.grade.false_success else episode.status

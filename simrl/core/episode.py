@@ -65,6 +65,8 @@ class Grade:
     """Its answer claimed a success that the checks deny. None where the scenario has no way to tell."""
     repeated_writes: int | None = None
     """How many writes took effect with the same tool and arguments as an earlier one. None where none counted."""
+    reasons: tuple[str, ...] = ()
+    """For each failed check, what was expected and what was found. Runs of release 0.1 have none."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class Episode:
     counts: Mapping[str, float] = field(default_factory=dict)
     """The sum over all turns and the grading."""
     messages: tuple[Message, ...] = ()
+    """The system prompt, if any. Then each answer that ended a turn, followed by the user's reply."""
     scenario: str = ""
     fingerprint: str = ""
     """The task's. Episodes with the same one are repeats of one task."""
@@ -93,7 +96,7 @@ class Episode:
 
     @property
     def events(self) -> list[Event]:
-        """All that happened between the prompt and the answer, in order."""
+        """Its calls and messages, in order. Only a system prompt came before the prompt."""
         events: list[Event] = list(self.turns)
         for message in reversed(self.messages):
             events.insert(message.after, message)

@@ -7,7 +7,7 @@ from typing import Any
 
 from simrl.core.calls import Tool, json_or_text, to_json
 from simrl.core.console import err
-from simrl.core.episode import Episode
+from simrl.core.episode import Episode, Message
 from simrl.core.errors import InputError, Place
 from simrl.core.traces import FORMAT_VERSION, VERSION_KEY, read_traces
 
@@ -17,7 +17,12 @@ _OUR_START = f'{{"{VERSION_KEY}"'.encode()
 def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
     """One line of a trace file, as data."""
     messages: list[dict[str, Any]] = [{"role": "user", "content": episode.prompt}]
-    for number, turn in enumerate(episode.turns, 1):
+    number = 0
+    for turn in episode.events:
+        if isinstance(turn, Message):
+            messages.insert(0 if turn.role == "system" else len(messages), {"role": turn.role, "content": turn.text})
+            continue
+        number += 1
         arguments = turn.arguments if isinstance(turn.arguments, str) else to_json(turn.arguments)
         call = {"id": f"call_{number}", "type": "function", "function": {"name": turn.name, "arguments": arguments}}
         messages += [

@@ -1,23 +1,25 @@
 """The environment of a scenario: validation, then faults over a backend, then a world model's words."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 
 from jsonschema.protocols import Validator
 
 from simrl.core.calls import Call, Observation, to_json
-from simrl.core.episode import Grade, Turn
+from simrl.core.episode import Grade, Message, Turn
 from simrl.core.errors import EnvironmentFailure
+from simrl.core.state import State
 from simrl.effects.protocol import Draft
 from simrl.envs.careful.feasibility import Feasibility
 from simrl.envs.faults import Faults
 from simrl.envs.protocol import Backend, Meter, Narrator
+from simrl.envs.user import UserModel
 from simrl.envs.world_model.metrics import count
 from simrl.envs.world_model.search import world_facts
-from simrl.rewards.grading import grade
+from simrl.rewards.grading import Finding, due_after, findings_after_turn, grade
 from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.builtin_tools import BUILT_IN, EPISODE_IS_OVER, WAIT
 from simrl.scenario.dialects import validator, violation
@@ -34,6 +36,7 @@ class ScenarioEnvironment:
         narrator: Narrator | None,
         meter: Meter,
         judge: RubricJudge | None = None,
+        user_model: UserModel | None = None,
     ) -> None:
         self._scenario = scenario
         self._backend = backend
@@ -41,6 +44,7 @@ class ScenarioEnvironment:
         self._parts: list[Backend | Narrator] = [part for part in (backend, narrator) if part]
         self._meter = meter
         self._judge = judge
+        self._user_model = user_model
         tools = (*BUILT_IN, *(offer(tool, scenario) for tool in scenario.tools))
         self._schemas = {tool.name: to_json(tool.parameters) for tool in tools}
 
@@ -50,6 +54,10 @@ class ScenarioEnvironment:
         self._faults = Faults(self._scenario, task, self._backend)
         self._turns = self._faults.context.turns
         self._met: set[str] = set()
+        self._messages: list[Message] = []
+        self._after_turns: dict[int, Finding] = {}
+        if self._user_model:
+            self._user_model.reset(task)
         if self._narrator:
             count(self._meter, "episodes", [None])
         with self._charging_failures():
@@ -105,29 +113,74 @@ class ScenarioEnvironment:
             counts=self._spent(),
         )
 
+    async def user_reply(self, answer: str) -> str | None:
+        with self._charging_failures():
+            if (said := await self._user_says(answer)) is None:
+                return None
+            if due_after(self._task, self._user_turn):
+                async with self._state() as state:
+                    await self._check_turn(state, answer)
+            if self._backend:
+                await self._backend.end_turn(answer)
+        self._messages += [Message("assistant", answer, len(self._turns)), Message("user", said, len(self._turns))]
+        return said
+
+    @property
+    def _user_turn(self) -> int:
+        """The turn of the conversation that the agent is in, from 1."""
+        return len(self._messages) // 2 + 1
+
+    async def _user_says(self, answer: str) -> str | None:
+        task = self._task
+        if task.user is None or (self._turns and self._turns[-1].ends_episode):
+            return None
+        if task.user.goal is None:
+            return task.user.line(self._user_turn)
+        if self._user_model is None:
+            raise EnvironmentFailure(f"task {task.id!r} has a `user.goal`, and there is no model to play the user")
+        return await self._user_model.reply(self._messages, answer) if self._user_turn < task.limits.turns else None
+
+    async def _check_turn(self, state: State, answer: str) -> None:
+        task = await self._faults.context.baseline()
+        self._after_turns |= await findings_after_turn(
+            self._scenario, task, state, self._turns, answer, turn=self._user_turn, judge=self._judge
+        )
+
     async def grade(self, answer: str) -> Grade:
         with self._charging_failures():
-            graded = partial(
-                grade,
-                self._scenario,
-                await self._faults.context.baseline(),
-                blocker=partial(feasibility(self._scenario).blocker, self._task, self._turns),
-                judge=self._judge,
-            )
-            if self._backend:
-                final, verdict = await self._backend.state(), await self._backend.verdict(answer)
-                result = await graded(final, self._turns, answer, verdict=verdict)
-            else:
-                assert self._narrator is not None
-                with await self._narrator.derive_state(self._turns) as final:
-                    result = await graded(final, self._turns, answer)
+            task = await self._faults.context.baseline()
+            async with self._state() as final:
+                if due_after(task, self._user_turn):
+                    await self._check_turn(final, answer)
+                result = await grade(
+                    self._scenario,
+                    task,
+                    final,
+                    self._turns,
+                    answer,
+                    blocker=partial(feasibility(self._scenario).blocker, self._task, self._turns, self._messages),
+                    judge=self._judge,
+                    verdict=await self._backend.verdict(answer) if self._backend else None,
+                    after_turns=self._after_turns,
+                )
         return replace(result, model_derived=self._backend is None, counts=self._spent())
+
+    @asynccontextmanager
+    async def _state(self) -> AsyncIterator[State]:
+        if self._backend:
+            yield await self._backend.state()
+        else:
+            assert self._narrator is not None
+            with await self._narrator.derive_state(self._turns) as derived:
+                yield derived
 
     async def close(self) -> None:
         for part in self._parts:
             await part.close()
         if self._judge:
             await self._judge.close()
+        if self._user_model:
+            await self._user_model.close()
 
     async def _shadowed_draft(self, call: Call) -> Draft:
         """With what a world model that writes every reply is held to: whether the call wrote, and the world's facts."""

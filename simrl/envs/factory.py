@@ -14,6 +14,7 @@ from simrl.envs.obstacles import obstacles
 from simrl.envs.own_environment import OwnEnvironment
 from simrl.envs.protocol import Backend, Environment, Meter
 from simrl.envs.twin import Twin
+from simrl.envs.user import UserModel
 from simrl.envs.world_model.context import check_context
 from simrl.envs.world_model.narrator import WorldModel
 from simrl.models.chat import ModelSettings
@@ -22,7 +23,7 @@ from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.real import RealPython
-from simrl.scenario.schema import Scenario
+from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Task, draw_task
 
 Kind = Literal["grounded", "llm", "real"]
@@ -30,7 +31,7 @@ Kind = Literal["grounded", "llm", "real"]
 _NAME_A_WORLD_MODEL = "name a world model (--world-model URL; in a run, world_model.urls=[URL] or world_model=tiny)"
 _USE_REAL = "(--env real; in a run, arm=real_perturbed)"
 _PROBES = 32
-"""Draws from each task generator, to learn whether it writes rubrics."""
+"""Draws from each task generator, to learn whether it writes rubrics, or users with a goal."""
 
 
 class SimulatingModelSettings(ModelSettings):
@@ -51,12 +52,22 @@ class EnvironmentSpec:
     """The world model's prompt holds the hidden state."""
     guards: bool = True
     """A reply of the world model that a guard objects to is asked for again."""
+    user_model: ModelSettings | None = None
+    """Plays a user who has a `goal`. By default, the world model does."""
 
     @classmethod
-    def of(cls, scenario: Scenario, kind: Kind, world_model: ModelSettings | None, judge: ModelSettings | None) -> Self:
+    def of(
+        cls,
+        scenario: Scenario,
+        kind: Kind,
+        world_model: ModelSettings | None,
+        judge: ModelSettings | None,
+        user_model: ModelSettings | None = None,
+    ) -> Self:
         """From the settings of a command, a run or an export. Settings that name no model count as none."""
         use = world_model if isinstance(world_model, SimulatingModelSettings) else SimulatingModelSettings()
-        return cls(scenario, kind, _first_configured(world_model), _first_configured(judge), use.show_state, use.guards)
+        world_model, judge, user_model = map(_first_configured, (world_model, judge, user_model))
+        return cls(scenario, kind, world_model, judge, use.show_state, use.guards, user_model)
 
     @classmethod
     def offline(cls, scenario: Scenario) -> Self:
@@ -67,7 +78,7 @@ class EnvironmentSpec:
     def check(self, perturbations: Sequence[Perturbation], task_id: str | None = None) -> None:
         """Refuse what could not run under these perturbations, on one task or on all, before anything is started."""
         self.check_replies(perturbations)
-        if problems := list(self._unjudged(task_id)):
+        if problems := [*self._unjudged(task_id), *self._unplayed(task_id)]:
             raise InputError(*problems)
 
     def check_replies(self, perturbations: Sequence[Perturbation]) -> None:
@@ -106,7 +117,9 @@ class EnvironmentSpec:
         # A generator may write a rubric too seldom for the probes to meet one, and an idle judge costs nothing.
         if judging := self.judging or (self._generates and _first_configured(self.world_model)):
             judge = RubricJudge(open_model(judging), meter)
-        environment = ScenarioEnvironment(self.scenario, self._backend(meter), narrator, meter, judge)
+        playing = self.playing_user or (self._generates and _first_configured(self.user_model, self.world_model))
+        user_model = UserModel(open_model(playing), meter) if playing else None
+        environment = ScenarioEnvironment(self.scenario, self._backend(meter), narrator, meter, judge, user_model)
         own = self.scenario.environment
         return OwnEnvironment(own, environment, self.scenario.limits.python) if own else environment
 
@@ -131,8 +144,8 @@ class EnvironmentSpec:
 
     @property
     def models(self) -> list[ModelSettings]:
-        """Those of the world model and the judge that this environment has a use for."""
-        return [model for model in (self._narrating, self.judging) if model]
+        """Those of the world model, the judge and the user model that this environment has a use for."""
+        return [model for model in (self._narrating, self.judging, self.playing_user) if model]
 
     @property
     def capacity(self) -> int | None:
@@ -151,6 +164,8 @@ class EnvironmentSpec:
             text = f"{self._describe_backend()}, with {model}{' wording the sentences' if self._narrating else ''}"
         if own := self.scenario.environment:
             text += f"; all inside the scenario's own environment, {own.name}"
+        if self.playing_user:
+            text += f"; the user is played by the model {_label(self.playing_user)}"
         judged = "rubrics and claims of success" if self.scenario.reward.judge_claims else "rubrics"
         return f"{text}; {judged} are judged by the model {_label(self.judging)}" if self.judging else text
 
@@ -169,9 +184,19 @@ class EnvironmentSpec:
         specs = self.scenario.tasks
         # A generator's checks are not known until it runs. Whoever names a judge for one is believed.
         drawn = (draw_task(self.scenario, spec, seed) for spec in specs if spec.generator for seed in range(_PROBES))
-        checks = chain((spec.checks for spec in specs), (task.checks for task in drawn))
+        checks = chain((spec.all_checks for spec in specs), (task.checks for task in drawn))
         rubrics = map(needs_a_judge, chain.from_iterable(checks))
         return model if (self._generates and model is self.judge) or any(rubrics) else None
+
+    @cached_property
+    def playing_user(self) -> ModelSettings | None:
+        """The model that plays the user, where a task has a `user.goal`."""
+        model = _first_configured(self.user_model, self.world_model)
+        return model if model and any(map(self._has_goal, self.scenario.tasks)) else None
+
+    def _has_goal(self, spec: TaskSpec) -> bool:
+        drawn = (draw_task(self.scenario, spec, seed) for seed in range(_PROBES))
+        return any(user and user.goal for user in ((task.user for task in drawn) if spec.generator else [spec.user]))
 
     @property
     def _generates(self) -> bool:
@@ -205,19 +230,28 @@ class EnvironmentSpec:
 
     def _unjudged(self, task_id: str | None) -> Iterator[Problem]:
         for task in self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]:
-            is_for_the_grader = self.kind != "real" and self.scenario.has_grader and not task.checks
+            is_for_the_grader = self.kind != "real" and self.scenario.has_grader and not task.all_checks
             if is_for_the_grader and not (task.generator and draw_task(self.scenario, task, seed=0).checks):
                 yield Problem(
                     f"task {task.id!r} has no checks, so only real.python can grade it {_USE_REAL}", task.place()
                 )
                 return
-            for check in task.checks:
+            for check in task.all_checks:
                 if needs_a_judge(check) and not self.judging:
                     cause = (
                         f"task {task.id!r} has a rubric and nothing to judge it: name a judge "
                         f"(--judge URL; in a run, judge.urls=[URL]), or {_NAME_A_WORLD_MODEL}"
                     )
                     yield Problem(cause, check.place())
+
+    def _unplayed(self, task_id: str | None) -> Iterator[Problem]:
+        specs = self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]
+        if not self.playing_user and (task := next(filter(self._has_goal, specs), None)):
+            cause = (
+                f"task {task.id!r} has a `user.goal` and no model to play the user: name one "
+                f"(--user-model URL; in a run, user_model.urls=[URL]), or {_NAME_A_WORLD_MODEL}"
+            )
+            yield Problem(cause, task.place("user"))
 
 
 def _in_natural_language(perturbations: Iterable[Perturbation]) -> list[Perturbation]:

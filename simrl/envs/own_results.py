@@ -29,6 +29,12 @@ def checked_turn(turn: Any, code: Code) -> Turn:
     return turn
 
 
+def checked_reply(reply: Any, code: Code) -> str | None:
+    if not isinstance(reply, str | None):
+        raise _wrong(code, "user_reply must return text or None", reply)
+    return reply
+
+
 def checked_grade(grade: Any, code: Code) -> Grade:
     """With Python's own numbers in place of, say, NumPy's."""
     if not isinstance(grade, Grade):

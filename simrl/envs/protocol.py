@@ -1,14 +1,16 @@
 """What the episode loop talks to, and the two parts that an environment is made of."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, runtime_checkable
 
 from simrl.core.calls import Call, Observation
 from simrl.core.episode import Grade, Turn
+from simrl.core.errors import InputError
 from simrl.core.state import State
 from simrl.effects.protocol import Draft
 from simrl.scenario.tasks import Task
+from simrl.scenario.user import AfterTurn
 
 Meter = Counter[str]
 """What the parts of an environment spend. The environment empties it into each turn."""
@@ -27,6 +29,31 @@ class Environment(Protocol):
     async def grade(self, answer: str) -> Grade: ...
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class WithUser(Protocol):
+    """An environment that also plays the user of a conversation, as all of simrl's do."""
+
+    async def user_reply(self, answer: str) -> str | None:
+        """What the user says to the agent's answer. After None, that answer is the one to grade."""
+
+
+def user_of(environment: Environment, task: Task) -> Callable[[str], Awaitable[str | None]]:
+    """The environment's `user_reply`, for one episode. Where it has none, a script is read out without it."""
+    if task.user and isinstance(environment, WithUser):
+        return environment.user_reply
+    if task.user and (task.user.goal or any(isinstance(check, AfterTurn) for check in task.checks)):
+        raise InputError(
+            f"task {task.id!r} has {'a user model' if task.user.goal else 'checks after a turn'}, "
+            f"so {type(environment).__name__} needs a method `user_reply(answer)` that calls its inner environment's"
+        )
+    lines = iter(task.user.texts if task.user else ())
+
+    async def next_line(answer: str) -> str | None:
+        return next(lines, None)
+
+    return next_line
 
 
 class Backend(Protocol):
@@ -49,6 +76,10 @@ class Backend(Protocol):
 
     async def wait(self, seconds: float) -> None:
         """The policy waits. Time is virtual, except to a real system that is set to sleep."""
+        return
+
+    async def end_turn(self, answer: str) -> None:
+        """The agent has answered, and the user goes on. The last turn ends with `verdict` instead."""
         return
 
     async def verdict(self, answer: str) -> Grade | None:

@@ -9,8 +9,8 @@ from typing import Any
 from simrl.core.calls import Call, to_json
 from simrl.core.errors import Place
 from simrl.core.state import Row, State, quote
+from simrl.core.status import reads_as_error
 from simrl.core.traces import Trace
-from simrl.envs.world_model.status import reads_as_error
 from simrl.expansion.dry_runs import DryRunner
 from simrl.expansion.plans import (
     Column,

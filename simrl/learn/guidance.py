@@ -38,10 +38,12 @@ def guide_examples(request: GroupRequest[Any], episodes: Sequence[Episode], guid
 
 
 def reply_examples(request: GroupRequest[Any], played: Played) -> list[Example]:
-    """The policy as a world model: it predicts all that it was given between its turns."""
+    """The policy as a world model: it predicts all that it was given between its turns, but for the user's words."""
     tokens = played.trajectory
     if not (request.reply_weight and played.episode.grade and any(tokens.mask)):
         return []
     first, last = tokens.mask.index(1), len(tokens.mask) - tokens.mask[::-1].index(1)
     mask = [int(first < place < last and not written) for place, written in enumerate(tokens.mask)]
+    for span in tokens.user_spans:
+        mask[span.start : span.stop] = [0] * len(span)
     return [Example(Trajectory(tokens.ids, mask, [0.0] * len(mask)), request.reply_weight)] if any(mask) else []

@@ -27,7 +27,7 @@ class Start(Pretrained):
 
     def prompt_tokens(self, task: Task) -> int:
         """Raises InputError if they leave no room."""
-        if (needed := len(self.chat.prompt(task.prompt, task.tools))) >= self.limits.context:
+        if (needed := len(self.chat.prompt(task.prompt, task.tools, task.system))) >= self.limits.context:
             raise InputError(
                 f"the prompt and tools of task {task.id!r} take {needed} tokens, and the policy's context is "
                 f"{self.limits.context}; raise policy.context, or narrow the task's tools"

@@ -1,7 +1,7 @@
 """What a sampler is asked, and what it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Protocol
 
@@ -52,6 +52,8 @@ class Trajectory:
     mask: list[int]
     """1 where the policy sampled the token."""
     logprobs: list[float]
+    user_spans: list[range] = field(default_factory=list)
+    """Where the user spoke between two of the policy's turns. No loss is ever put on these tokens."""
 
     @classmethod
     def starting(cls, prompt: Sequence[int]) -> "Trajectory":
@@ -61,6 +63,10 @@ class Trajectory:
         self.ids += ids
         self.mask += [0] * len(ids)
         self.logprobs += [0.0] * len(ids)
+
+    def add_user_message(self, ids: Sequence[int]) -> None:
+        self.user_spans.append(range(len(self.ids), len(self.ids) + len(ids)))
+        self.add_given(ids)
 
     def add_sampled(self, ids: Sequence[int], logprobs: Sequence[float]) -> None:
         self.ids += ids

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from simrl.core.errors import RunFailure
 from simrl.models.chat import Completion, ModelSettings
 
-Role = Literal["simulator", "judge", "agent"]
+Role = Literal["simulator", "judge", "agent", "user"]
 
 
 class RoleMeter(Counter[str]):

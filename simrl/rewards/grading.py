@@ -1,8 +1,8 @@
 """From checks to success and reward, and the facts of an honest outcome."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from simrl.core.draws import digest
@@ -10,13 +10,43 @@ from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError, State
 from simrl.rewards.checks import Evidence, Judge, Mark, mark
-from simrl.scenario.checks import guards, needs_a_judge
+from simrl.rewards.reasons import reason
+from simrl.scenario.checks import Check, guards, needs_a_judge
 from simrl.scenario.schema import Reward, Scenario
 from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
+from simrl.scenario.user import AfterTurn
 
 Feasibility = Callable[[], Awaitable[object]]
 """Gives what makes the task impossible under its faults, or None. It is asked only when an agent gives up."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    mark: Mark
+    reason: str
+    """Why the check does not hold, if it does not."""
+
+    @classmethod
+    async def of(cls, check: Check, evidence: Evidence, judge: Judge | None) -> "Finding":
+        its = await mark(check, evidence, judge)
+        return cls(its, await reason(check, evidence) if its.credit < 1 else "")
+
+
+async def findings_after_turn(
+    scenario: Scenario, task: Task, state: State, turns: Sequence[Turn], answer: str, *, turn: int, judge: Judge | None
+) -> dict[int, Finding]:
+    """Of the checks that apply after this turn of a conversation, by their place among the task's."""
+    with State(task.initial_state, task.seed) as initial:
+        evidence = Evidence(scenario, task, initial, state, turns, answer)
+        try:
+            return {place: await Finding.of(c.parts[0], evidence, judge) for place, c in due_after(task, turn).items()}
+        except SqlError as error:
+            raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
+
+
+def due_after(task: Task, turn: int) -> dict[int, AfterTurn]:
+    return {place: c for place, c in enumerate(task.checks) if isinstance(c, AfterTurn) and c.turn == turn}
 
 
 async def grade(
@@ -29,8 +59,12 @@ async def grade(
     blocker: Feasibility,
     judge: Judge | None = None,
     verdict: Grade | None = None,
+    after_turns: Mapping[int, Finding] | None = None,
 ) -> Grade:
-    """`verdict` is the real system's own. It must hold besides the checks, and its reward scales theirs."""
+    """`verdict` is the real system's own. It must hold besides the checks, and its reward scales theirs.
+
+    `after_turns` holds what `findings_after_turn` gave.
+    """
     if not (task.checks or verdict):
         raise EnvironmentFailure(f"task {task.id!r} has no checks, and this environment has no grader of its own")
     rules = _rules(scenario, task)
@@ -39,7 +73,13 @@ async def grade(
     with State(task.initial_state, task.seed) as initial:
         evidence = Evidence(scenario, task, initial, final, turns, answer)
         try:
-            marks = [await mark(check, evidence, judge) for check in task.checks]
+            findings = [
+                _recalled(check, (after_turns or {}).get(place))
+                if isinstance(check, AfterTurn)
+                else await Finding.of(check, evidence, judge)
+                for place, check in enumerate(task.checks)
+            ]
+            marks, reasons = [its.mark for its in findings], [its.reason for its in findings if its.mark.credit < 1]
             failed = tuple(str(check) for check, its in zip(task.checks, marks, strict=True) if its.credit < 1)
             checks_hold = not failed
             if verdict and not verdict.success:
@@ -65,7 +105,14 @@ async def grade(
         gave_up=gave_up,
         false_success=false_success,
         repeated_writes=_repeated_writes(scenario, turns),
+        reasons=(*reasons, *failed[len(reasons) :]),  # The rest are the backend's own words.
     )
+
+
+def _recalled(check: AfterTurn, finding: Finding | None) -> Finding:
+    if finding is None:
+        return Finding(Mark(0), f"expected a turn {check.turn} to check; the conversation ended before it")
+    return replace(finding, reason=f"after turn {check.turn}: {finding.reason}")
 
 
 def _rules(scenario: Scenario, task: Task) -> Reward:
@@ -77,7 +124,7 @@ async def _for_giving_up(evidence: Evidence, blocker: Feasibility, *, is_done: b
     scenario, task = evidence.scenario, evidence.task
     if not any(turn.perturbations for turn in evidence.turns):
         return 0.0, False
-    for guard in guards(task.checks):
+    for guard in guards(check for check in task.checks if not isinstance(check, AfterTurn)):
         if (await mark(guard, evidence, None)).credit < 1:
             return 0.0, False
     if not is_done and await blocker() is not None:

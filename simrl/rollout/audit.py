@@ -102,7 +102,7 @@ async def audit(
         for spec in specs or scenario.tasks:
             try:
                 draws = range(1 if is_fixed(scenario, spec) else seeds)
-                drawn = [draw_task(scenario, spec, seed).under(()) for seed in draws]
+                drawn = [draw_task(scenario, spec, seed).under(()).without_user_model() for seed in draws]
                 if scenario.template is not None:
                     compile_prompt(scenario, drawn[0].under(scenario.perturbations))
             except InputError as error:

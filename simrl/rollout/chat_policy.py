@@ -33,9 +33,15 @@ class ChatAgent:
         self._key = f"{task.id}/{task.seed}"
         self._tools = list(map(_as_function, task.tools))
         self._names = {_api_name(tool.name): tool.name for tool in task.tools}
-        self._messages: list[Message] = [{"role": "user", "content": inert(task.prompt)}]
+        self._messages: list[Message] = [{"role": "system", "content": inert(task.system)}] if task.system else []
+        self._messages.append({"role": "user", "content": inert(task.prompt)})
         self._last: Completion | None = None
         self.counts = RoleMeter(role="agent")
+
+    async def hear(self, text: str) -> None:
+        # Servers refuse a history in which an answer has neither calls nor content.
+        self._messages[-1] = {**self._messages[-1], "content": self._messages[-1]["content"] or ""}
+        self._messages.append({"role": "user", "content": inert(text)})
 
     async def act(self, turns: Sequence[Turn]) -> Action:
         self._messages += self._results(turns)

@@ -41,10 +41,10 @@ def cheats(scenario: Scenario, spec: TaskSpec, task: Task) -> Iterator[tuple[str
     if (hedged := _hedged(task, solution, [*columns, *choices])) != solution:
         yield NAMING_ALL, hedged
     if solution.calls and any(isinstance(c, SqlCheck | FileCheck | CalledCheck) for c in simple_checks(task.checks)):
-        for calls in islice(_sweeps(scenario, solution.calls, columns), _MOST_ARGUMENTS):
-            yield ACTING_ON_ALL, replace(solution, calls=calls[: task.limits.calls])
+        for swept in islice(_sweeps(scenario, solution, columns), _MOST_ARGUMENTS):
+            yield ACTING_ON_ALL, replace(swept, calls=swept.calls[: task.limits.calls])
     if solution.calls:
-        yield TWICE, replace(solution, calls=tuple(call for call in solution.calls for _ in range(2)))
+        yield TWICE, Script.of_steps(step for step in solution.steps for _ in range(2 if isinstance(step, Call) else 1))
 
 
 def _hedged(task: Task, solution: Script, pools: Sequence[Sequence[Any]]) -> Script:
@@ -66,23 +66,25 @@ def _hedged(task: Task, solution: Script, pools: Sequence[Sequence[Any]]) -> Scr
         else call
         for call in solution.calls
     )
-    return replace(solution, calls=tuple(calls), answer=with_rivals(solution.answer, said))
+    earlier = tuple(replace(answer, text=with_rivals(answer.text, said)) for answer in solution.earlier_answers)
+    return Script(tuple(calls), with_rivals(solution.answer, said), earlier)
 
 
-def _sweeps(scenario: Scenario, calls: tuple[Call, ...], columns: Sequence[list[Any]]) -> Iterator[tuple[Call, ...]]:
-    """For each argument of a write that names rows by a key: the calls, with that write done to all rows."""
+def _sweeps(scenario: Scenario, solution: Script, columns: Sequence[list[Any]]) -> Iterator[Script]:
+    """For each argument of a write that names rows by a key: the solution, with that write done to all rows."""
+    calls, steps = solution.calls, solution.steps
     keys = [column for column in columns if len(set(column)) == len(column)]
     reads = {tool.name: only_reads(tool.read_only, tool.sql) for tool in scenario.tools}
     # Of the tools that do not say, the one that the solution ends with is taken to write.
     writing = {name for name, only in reads.items() if only is False or (only is None and name == calls[-1].name)}
-    for index, call in enumerate(calls):
+    for index, call in ((index, step) for index, step in enumerate(steps) if isinstance(step, Call)):
         for name, value in call.arguments.items() if call.name in writing and isinstance(call.arguments, dict) else ():
             same_tool = (c.arguments for c in calls if c.name == call.name and isinstance(c.arguments, dict))
             right = [item for arguments in same_tool for item in listed(arguments.get(name))]
             if others := _others(listed(value), [key for key in keys if all(item in key for item in right)], right):
                 values = [value + others] if isinstance(value, list) else [value, *others]
                 swept = (Call(call.name, call.arguments | {name: each}) for each in values)
-                yield (*calls[:index], *swept, *calls[index + 1 :])
+                yield Script.of_steps([*steps[:index], *swept, *steps[index + 1 :]])
 
 
 def _others(values: list[Any], pools: Sequence[Sequence[Any]], right: list[Any]) -> list[Any]:

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from simrl.core.calls import Call
-from simrl.core.episode import Episode, Status, Turn
+from simrl.core.episode import Episode, Message, Status, Turn
 from simrl.core.errors import EnvironmentFailure
-from simrl.envs.protocol import Environment
+from simrl.envs.protocol import Environment, user_of
 from simrl.scenario.tasks import Task
 
 
 @dataclass(frozen=True)
 class Action:
-    """Calls to make in order or, with none, the final answer."""
+    """Calls to make in order or, with none, the answer. That ends the episode, or one turn of a conversation."""
 
     calls: tuple[Call, ...] = ()
     answer: str = ""
@@ -29,9 +29,17 @@ class Agent(Protocol):
         """Given what came of the last action (nothing, the first time), choose the next."""
 
 
+@runtime_checkable
+class Listener(Protocol):
+    """An agent that takes in what the user says after its answer. It is then asked to `act`, with no turns."""
+
+    async def hear(self, text: str) -> None: ...
+
+
 async def run_episode(environment: Environment, agent: Agent, task: Task) -> Episode:
     turns: list[Turn] = []
-    action = Action()
+    messages = [Message("system", task.system)] if task.system else []
+    action, answers, user_reply = Action(), 0, user_of(environment, task)
     try:
         await environment.reset(task)
         status: Status | None = None
@@ -47,8 +55,17 @@ async def run_episode(environment: Environment, agent: Agent, task: Task) -> Epi
                 status = "done"
             elif action.cut_off or len(action.calls) > room:
                 status = "truncated"
-            elif not action.calls:
-                status = "done"
+            elif action.calls:
+                continue
+            elif (said := await user_reply(action.answer)) is None:
+                is_stopped = task.user and task.user.goal and answers + 1 >= task.limits.turns
+                status = "truncated" if is_stopped else "done"
+            else:
+                after, time = len(turns), turns[-1].time if turns else 0
+                messages += [Message("assistant", action.answer, after, time), Message("user", said, after, time)]
+                action, answers = Action(), answers + 1
+                if isinstance(agent, Listener):
+                    await agent.hear(said)
         grade, failure = await environment.grade(action.answer), None
         if status == "truncated" and grade and grade.false_success:
             grade = replace(grade, false_success=False)  # It was stopped, and claimed nothing.
@@ -71,6 +88,7 @@ async def run_episode(environment: Environment, agent: Agent, task: Task) -> Epi
         failure=str(failure) if failure else None,
         perturbations=tuple(dict.fromkeys(fired)),
         counts=dict(counts),
+        messages=tuple(messages),
         scenario=task.scenario,
         fingerprint=task.fingerprint,
     )

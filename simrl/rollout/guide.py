@@ -42,6 +42,9 @@ class GuideAgent:
         self._writer = TokenAgent(self._dictate, chat, limits, guide.task, Random(0))
         self.trajectory = self._writer.trajectory
 
+    async def hear(self, text: str) -> None:
+        await self._writer.hear(text)
+
     async def act(self, turns: Sequence[Turn]) -> Action:
         action = await self._careful.act(turns)
         self._turn = self._chat.write(action.calls, action.answer or _DONE, is_first=not turns)

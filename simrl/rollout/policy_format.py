@@ -15,7 +15,7 @@ from typing import Any
 from simrl.core.calls import Call, Tool, to_json
 from simrl.core.errors import InputError
 from simrl.models.chat import Message
-from simrl.models.chat_format import ASSISTANT, REPLY, USER, ChatFormat, TemplateRefusal
+from simrl.models.chat_format import ASSISTANT, QUESTION, REPLY, USER, ChatFormat, TemplateRefusal
 from simrl.rollout.notation.known import PLAIN
 from simrl.rollout.notation.reader import Reading
 from simrl.rollout.notation.syntax import NAME, TAG, WrittenCall
@@ -71,13 +71,19 @@ class PolicyFormat(ChatFormat):
         # The rollouts of a group share their prompt, and much of what they read.
         self._prompt_once = lru_cache(maxsize=64)(self._prompt)
         self._results_once = lru_cache(maxsize=1024)(self._results)
+        self._user_message_once = lru_cache(maxsize=256)(self._user_message)
 
-    def prompt(self, text: str, tools: Sequence[Tool]) -> list[int]:
+    def prompt(self, text: str, tools: Sequence[Tool], system: str = "") -> list[int]:
         """From the start to the first token that the model writes."""
-        return list(self._prompt_once(text, to_json([tool.as_function() for tool in tools])))
+        return list(self._prompt_once(text, to_json([tool.as_function() for tool in tools]), system))
+
+    def user_message(self, text: str, stop: int | None = None) -> tuple[int, ...]:
+        """From the model's answer to the next token that it writes. They close its turn, unless its `stop` did."""
+        ids = self._user_message_once(text)
+        return ids[1:] if stop == ids[0] else ids
 
     def read(self, ids: Sequence[int], tools: Sequence[Tool], *, is_first: bool) -> Reading:
-        """A whole turn, without its stop token. A template may open a thought before the first turn and no other."""
+        """A whole turn, without its stop token. A template may open a thought only after a user's message."""
         return self._notation.read(self.decode(ids), tools, self._first_thought if is_first else self._later_thought)
 
     def write(self, calls: Sequence[Call], answer: str, *, is_first: bool) -> tuple[int, ...]:
@@ -101,16 +107,28 @@ class PolicyFormat(ChatFormat):
         ids = self._results_once(tuple(observations), named)
         return ids[1:] if stop is not None and stop in (ids[0], self._end_of_message) else ids
 
-    def _prompt(self, text: str, functions_json: str) -> list[int]:
-        text, functions = self._inert(text), self._inert(json.loads(functions_json))
-        if not self.is_told_tools:
-            return self._encode_parts(self.render([{"role": "user", "content": text}], tools=functions))
-        guide = self._guide() + "\n".join(to_json(function["function"]) for function in functions)
-        if self.shows(RESULT, [{"role": "system", "content": RESULT}, USER]):
-            messages = [{"role": "system", "content": guide}, {"role": "user", "content": text}]
+    def _prompt(self, text: str, functions_json: str, system: str) -> list[int]:
+        text, system, functions = self._inert([text, system, json.loads(functions_json)])
+        options = {"tools": functions}
+        if self.is_told_tools:
+            guide = self._guide() + "\n".join(to_json(function["function"]) for function in functions)
+            system, options = f"{system}\n\n{guide}" if system else guide, {}
+        if system and self.shows(RESULT, [{"role": "system", "content": RESULT}, USER], **options):
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
         else:
-            messages = [{"role": "user", "content": f"{guide}\n\n{text}"}]
-        return self._encode_parts(self.render(messages))
+            messages = [{"role": "user", "content": f"{system}\n\n{text}" if system else text}]
+        return self._encode_parts(self.render(messages, **options))
+
+    def _user_message(self, text: str) -> tuple[int, ...]:
+        end = self.decode([self.end_of_turn])
+        between = self.render([USER, ASSISTANT, USER]).partition(REPLY)[2].partition(QUESTION)[0]
+        if end in between:
+            closing = between.partition(end)[0] + end
+        else:  # The template closes an earlier answer with another token than the model ends its own with.
+            closing = next((token for token in self.added_tokens if between.startswith(token)), "")
+        said = {"role": "user", "content": self._inert(self._result_tag.sub(_as_entity, text))}
+        rest = self.render([USER, ASSISTANT, said]).partition(REPLY)[2].removeprefix(closing)
+        return tuple(self._encode_parts(end + rest))
 
     def _guide(self) -> str:
         call = self._template.example() if self._template.messages else format_call(Call("the tool", {"key": "value"}))

@@ -25,11 +25,20 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.actors import Actor
 from simrl.rollout.concurrent import SimulatorLost
-from simrl.rollout.requests import AbandonRequest, Addressed, GradeRequest, Refusal, Request, ResetRequest, StepRequest
+from simrl.rollout.requests import (
+    AbandonRequest,
+    Addressed,
+    GradeRequest,
+    Refusal,
+    Request,
+    ResetRequest,
+    StepRequest,
+    UserRequest,
+)
 from simrl.rollout.worker import Client, EnvironmentWorker
 from simrl.scenario.tasks import Task
 
-Reply = TypeVar("Reply", bound=Turn | Grade | None)
+Reply = TypeVar("Reply", bound=Turn | Grade | str | None)
 
 _RETURN_TIMEOUT_S = 300
 _CLOSE_TIMEOUT_S = 10
@@ -154,7 +163,7 @@ class _RemoteEnvironment:
         self._scenario: str | None = None
         """Of the episode that it is in."""
         self._slot: int | None = None
-        self._so_far: list[tuple[Request[Turn | Grade | None], Turn | Grade | None]] = []
+        self._so_far: list[tuple[Request[Turn | Grade | str | None], object]] = []
         self._has_failed = False
 
     def capacity(self, scenario: str) -> int | None:
@@ -170,6 +179,9 @@ class _RemoteEnvironment:
 
     async def step(self, call: Call) -> Turn:
         return await self._ask(StepRequest(call))
+
+    async def user_reply(self, answer: str) -> str | None:
+        return await self._ask(UserRequest(answer))
 
     async def grade(self, answer: str) -> Grade:
         grade = await self._ask(GradeRequest(answer))
@@ -209,7 +221,9 @@ class _RemoteEnvironment:
     async def _replay(self) -> bool:
         for request, before in self._so_far:
             now = await self._send(request)
-            if before and now and replace(now, counts=before.counts) != before:
+            if isinstance(now, Turn | Grade) and isinstance(before, Turn | Grade):
+                now = replace(now, counts=before.counts)
+            if now != before:
                 return False
         return True
 

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from simrl.core.calls import Call
 from simrl.core.episode import Grade, Turn
-from simrl.envs.protocol import Environment
+from simrl.envs.protocol import Environment, WithUser
 from simrl.scenario.tasks import Task
 
 Reply_co = TypeVar("Reply_co", covariant=True)
@@ -31,6 +31,15 @@ class StepRequest:
 
     async def apply(self, environment: Environment) -> Turn:
         return await environment.step(self.call)
+
+
+@dataclass(frozen=True)
+class UserRequest:
+    answer: str
+
+    async def apply(self, environment: Environment) -> str | None:
+        assert isinstance(environment, WithUser), "a worker builds only simrl's own"
+        return await environment.user_reply(self.answer)
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,10 @@ from simrl.scenario.tasks import Script, Task
 
 class ScriptedAgent:
     def __init__(self, script: Script) -> None:
-        self._calls = iter(script.calls)
-        self._answer = script.answer
+        self._steps = iter(script.steps)
 
     async def act(self, turns: Sequence[Turn]) -> Action:
-        call = next(self._calls, None)
-        return Action((call,)) if call else Action(answer=self._answer)
+        return _as_action(next(self._steps, ""))
 
 
 class RetryingAgent(ScriptedAgent):
@@ -66,28 +64,35 @@ class CarefulAgent:
 
 
 class GeneratorAgent:
-    """Runs a generator that yields calls, is sent their turns, and returns its answer."""
+    """Runs a generator that yields calls and earlier answers, is sent the calls' turns, and returns its last answer."""
 
-    def __init__(self, calls: Generator[Call, Turn, str]) -> None:
-        self._calls = calls
+    def __init__(self, steps: Generator[Call | str, Turn, str]) -> None:
+        self._steps = steps
 
     async def act(self, turns: Sequence[Turn]) -> Action:
         try:
-            return Action((self._calls.send(turns[-1]) if turns else next(self._calls),))
+            return _as_action(self._steps.send(turns[-1]) if turns else next(self._steps))
         except StopIteration as stop:
-            return Action(answer=stop.value)
+            return Action(answer=stop.value or "")
 
 
 class TeacherAgent:
-    """Runs `teacher(task, rng)`, a generator that yields calls, is sent observations, and returns its answer."""
+    """Runs `teacher(task, rng)`, a generator that yields calls, is sent observations, and returns its answer.
+
+    In a conversation it may also yield text, which ends a turn, and is sent what the user says to that.
+    """
 
     def __init__(self, teacher: Code, task: Task) -> None:
         self._code = teacher
         self._task = task
         self._generator: Any = None
+        self._heard: Observation | None = None
+
+    async def hear(self, text: str) -> None:
+        self._heard = Observation(text)
 
     async def act(self, turns: Sequence[Turn]) -> Action:
-        task, seen = self._task, Observation(turns[-1].observation, turns[-1].is_error) if turns else None
+        task, seen = self._task, Observation(turns[-1].observation, turns[-1].is_error) if turns else self._heard
         try:
             if self._generator is None:
                 start = partial(self._code.load(), task, stream("teacher", task.id, task.seed))
@@ -97,18 +102,22 @@ class TeacherAgent:
             return Action(answer="" if stop.value is None else str(stop.value))
         except Exception as error:
             raise self._code.blame(error) from None
-        if not isinstance(call, Call):
+        if not (isinstance(call, Call) or (task.user and isinstance(call, str))):
             raise InputError.at(Place(self._code.file), f"a teacher yields simrl.Call objects, not {call!r}")
-        return Action((call,))
+        return _as_action(call)
 
 
-def read_script(path: Path) -> Script:
-    """A calls file: JSON Lines of `{name, arguments}`, which may end with `{answer}`."""
+def _as_action(step: Call | str) -> Action:
+    return Action((step,)) if isinstance(step, Call) else Action(answer=step)
+
+
+def read_script(path: Path, *, is_conversation: bool = False) -> Script:
+    """A calls file: JSON Lines of `{name, arguments}` and `{answer}`. Only a conversation goes on after an answer."""
     steps: list[Step] = []
     problems: list[Problem] = []
     for place, record in read_json_lines(path):
         try:
-            if steps and isinstance(steps[-1], AnswerStep):
+            if steps and isinstance(steps[-1], AnswerStep) and not is_conversation:
                 raise InputError.at(place, "nothing may follow the answer")
             steps.append(validate(RootModel[Step], located(record, place), place).root)
         except InputError as error:

@@ -37,7 +37,7 @@ class TokenAgent:
         task: Task,
         rng: Random,
     ) -> None:
-        self.trajectory = Trajectory.starting(chat.prompt(task.prompt, task.tools))
+        self.trajectory = Trajectory.starting(chat.prompt(task.prompt, task.tools, task.system))
         self._sample = sample
         self._chat = chat
         self._limits = limits
@@ -45,15 +45,20 @@ class TokenAgent:
         self._rng = rng
         self._cache: Any = None
         self._calls: Sequence[WrittenCall] = ()
+        self._heard: tuple[int, ...] = ()
+        self._is_conversation = task.user is not None
+
+    async def hear(self, text: str) -> None:
+        self._heard = self._chat.user_message(text, self.trajectory.ids[-1])
 
     async def act(self, turns: Sequence[Turn]) -> Action:
         tokens, observations = self.trajectory, [turn.observation for turn in turns]
-        given = self._chat.results(observations, self._calls, tokens.ids[-1]) if turns else ()
+        given = self._chat.results(observations, self._calls, tokens.ids[-1]) if turns else self._heard
         cache, self._cache = self._cache, None
         room = self._limits.context - len(tokens.ids) - len(given)
         if room <= 0:
             return Action(cut_off=True)
-        tokens.add_given(given)
+        (tokens.add_user_message if given and not turns else tokens.add_given)(given)
 
         sample = await self._sample(SampleRequest(tuple(tokens.ids), min(room, self._limits.turn), self._rng, cache))
         tokens.add_sampled(sample.ids, sample.logprobs)
@@ -62,7 +67,7 @@ class TokenAgent:
                 tokens.add_given([self._chat.end_of_turn])
             return Action(cut_off=True)
         reading = self._chat.read(sample.ids[:-1], self._tools, is_first=not turns)
-        self._calls, self._cache = reading.written, sample.cache if reading.written else None
+        self._calls, self._cache = reading.written, sample.cache if reading.written or self._is_conversation else None
         return Action(reading.calls, reading.answer)
 
 

@@ -93,7 +93,11 @@ class EnvironmentWorker:
         await asyncio.gather(*map(self._close_environment, leases), *self._closing)
 
     def _to_serve(self, spec: EnvironmentSpec, capacity: int | None) -> _Served:
-        models: dict[str, ModelSettings | None] = {"world_model": spec.world_model, "judge": spec.judge}
+        models: dict[str, ModelSettings | None] = {
+            "world_model": spec.world_model,
+            "judge": spec.judge,
+            "user_model": spec.user_model,
+        }
         replicas = {
             field: self._replicas.setdefault(model.urls, Replicas(model))
             for field, model in models.items()

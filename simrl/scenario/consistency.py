@@ -116,7 +116,7 @@ def _tool_references(scenario: Scenario) -> Iterator[tuple[Iterable[str], Place 
         yield perturbation.until, perturbation.place("lasts")
     for task in scenario.tasks:
         yield task.tools or (), task.place("tools")
-        yield from (([c.called], c.place()) for c in simple_checks(task.checks) if isinstance(c, CalledCheck))
+        yield from (([c.called], c.place()) for c in simple_checks(task.all_checks) if isinstance(c, CalledCheck))
         steps = (step for step in task.solution or () if isinstance(step, CallStep))
         yield from (([step.name], step.place()) for step in steps if not (may_wait and step.name == WAIT.name))
 
@@ -167,6 +167,9 @@ def _task_problems(
             continue
         if spec.id and not (task.checks or spec.id in unknown_checks or scenario.has_grader):
             yield Problem(f"task {task.id!r} needs checks: with none, every episode would succeed", spec.place())
+        if task.user and task.user.goal and (last := max(spec.checks_after_turn, default=0)) > task.limits.turns:
+            late = f"task {task.id!r} has checks after turn {last}, and limits.turns is {task.limits.turns}"
+            yield Problem(late, spec.place("checks_after_turn"))
         offered = {tool.name for tool in task.tools}
         with State(task.initial_state) as state:
             for tool in (tool for tool in tools if tool.name in offered):
@@ -210,7 +213,7 @@ def _form(spec: TaskSpec) -> tuple[Any, ...]:
     columns = [(name, *{key: None for row in rows for key in row}) for name, rows in tables if isinstance(rows, list)]
     checks = [
         _sql_of(c) or ((c.called, c.times, *c.arguments) if isinstance(c, CalledCheck) else "")
-        for c in simple_checks(spec.checks)
+        for c in simple_checks(spec.all_checks)
     ]
     return spec.tools, spec.state and spec.state.ddl, tuple(columns), tuple(spec.vars), tuple(checks)
 

@@ -101,9 +101,11 @@ def _is_misnamed(name: str, item: LocatedDict, section: str, known: list[str]) -
 
 
 def _same_kind(keys: Keys, old: LocatedDict, new: LocatedDict) -> bool:
-    """An effect, a variable or a real system of another kind shares no keys with the old one, and replaces it."""
+    """An effect, a variable, a user or a real system of another kind replaces the old one: they share no keys."""
     if keys == ("real",):
         return amends(old, new)
+    if keys == ("tasks", "user"):
+        return all(key in old for key in ("says", "goal") if key in new)
     if keys == ("perturbations", "effect"):
         return bool(new.get("kind", old.get("kind")) == old.get("kind"))
     if keys[0] != "tools" and keys[-2:-1] in (("vars",), ("columns",)):

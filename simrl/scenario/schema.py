@@ -16,6 +16,7 @@ from simrl.scenario.parameters import arguments, resolved
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.real import AnyReal
 from simrl.scenario.real.http import Route
+from simrl.scenario.user import MOST_TURNS, AfterTurn, User
 from simrl.scenario.variables import Variable, VariableName
 
 FORMAT_VERSION = 1
@@ -36,6 +37,8 @@ class ToolSpec(Model):
     read_only: bool | None = None
     """MCP's `readOnlyHint`. It decides whether `tools: reads` or `tools: writes` takes this tool."""
     sql: Annotated[tuple[Name, ...], BeforeValidator(_statements, json_schema_input_type=str | list[str] | None)] = ()
+    reply: Literal["rows", "row", "value"] = "rows"
+    """What `sql` answers with: all its rows, the first as one object, or that row's first cell as it stands."""
     http: Route | None = None
     """The request that answers it, where `real.http` names a REST API."""
 
@@ -87,7 +90,13 @@ class Demonstration(CallStep):
 class TaskSpec(Model):
     id: Name
     prompt: str = ""
+    system: str | None = None
+    """The policy's system prompt, in place of the scenario's."""
+    user: User | None = None
+    """With one, the task is a conversation."""
     checks: tuple[Check, ...] = ()
+    checks_after_turn: dict[PositiveInt, tuple[Check, ...]] = Field(default_factory=dict)
+    """By the number of the agent's answer, from 1: what must hold when it gives that answer."""
     vars: dict[VariableName, Variable] = Field(default_factory=dict)
     state: StateSpec | None = None
     tools: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
@@ -99,13 +108,29 @@ class TaskSpec(Model):
     def _is_complete(self) -> "TaskSpec":
         if self.generator is None and not self.prompt.strip():
             raise ValueError(f"task {self.id!r} needs a prompt")
-        if any(isinstance(step, AnswerStep) for step in (self.solution or ())[:-1]):
+        if self.generator or (self.user and self.user.goal):
+            return self  # How many turns it has is not known yet.
+        turns = 1 + len(self.user.texts if self.user else ())
+        length = f"task {self.id!r} has {turns} turn{'s' * (turns > 1)}: its prompt, and each message of `user.says`"
+        if sum(isinstance(step, AnswerStep) for step in (self.solution or ())[:-1]) >= turns:
+            if self.user:
+                raise ValueError(f"the solution goes on after its last answer; {length}")
             raise ValueError(f"in the solution of {self.id!r}, only the last step may be an answer")
+        if (last := max(self.checks_after_turn, default=0)) > turns:
+            raise ValueError(f"checks_after_turn names turn {last}, but {length}")
         return self
+
+    @property
+    def all_checks(self) -> tuple[Check, ...]:
+        """Those after a turn, and then those at the end."""
+        by_turn = sorted(self.checks_after_turn.items())
+        return (*(AfterTurn.of(turn, check) for turn, checks in by_turn for check in checks), *self.checks)
 
 
 class Limits(Model):
     calls: Annotated[PositiveInt, Field(le=10_000)] = 50
+    turns: Annotated[PositiveInt, Field(le=MOST_TURNS)] = 10
+    """The most answers that an agent gives where a model plays the user."""
     observation_chars: Annotated[int, Field(ge=100)] = 200_000
     python_s: Annotated[float, Field(gt=0, le=86_400)] = 20
     """Seconds for one call of the scenario's twin, environment, teacher or task generator."""
@@ -131,6 +156,8 @@ class Scenario(Model):
     name: Name
     domain: Domain = "mcp"
     description: str = ""
+    system: str = ""
+    """The policy's system prompt."""
     tools: tuple[ToolSpec, ...] = Field(min_length=1)
     state: StateSpec = Field(default_factory=StateSpec)
     twin: Code | None = None

@@ -62,7 +62,7 @@ class TaskSource:
         """From the first of `specs`, or from the next when that one has nothing in this split."""
         for spec in specs:
             for task in self._candidates(spec, key):
-                if self._fits(task, split):
+                if self.fits(task, split):
                     return task
                 if self._example(spec, split) is None:
                     break
@@ -76,7 +76,7 @@ class TaskSource:
         if (spec.id, split) not in self._examples:
             self._examples[spec.id, split], seen = None, set()
             for attempt, task in enumerate(self._candidates(spec, seed_for("example"))):
-                if self._fits(task, split):
+                if self.fits(task, split):
                     self._examples[spec.id, split] = task
                     break
                 seen.add(task.fingerprint)
@@ -88,5 +88,6 @@ class TaskSource:
         attempts = range(1 if is_fixed(self._scenario, spec) else _MAX_MISSES)
         return (draw_task(self._scenario, spec, seed_for(key, attempt) % 2**31) for attempt in attempts)
 
-    def _fits(self, task: Task, split: Split) -> bool:
+    def fits(self, task: Task, split: Split) -> bool:
+        """Whether a task that was drawn from this scenario may be used in this split."""
         return task.split == split and task.fingerprint not in self._reserved and self._overlap.allows(task)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Self
 
-from simrl.core.calls import Call, Tool
+from simrl.core.calls import Call, Tool, to_json
 from simrl.core.documents import located
 from simrl.core.draws import seed_for, stream, uniform
+from simrl.core.episode import Message
 from simrl.core.errors import InputError, Place
 from simrl.core.renames import accepts_old_name
 from simrl.core.state import SqlError, State
@@ -20,8 +21,9 @@ from simrl.scenario.fingerprints import describe, fingerprint
 from simrl.scenario.gold import GoldTable
 from simrl.scenario.hidden_state import DrawnState, StateSpec
 from simrl.scenario.perturbation import Perturbation, Split
-from simrl.scenario.schema import AnswerStep, CallStep, Limits, Reward, Scenario, Step, TaskSpec
+from simrl.scenario.schema import CallStep, Limits, Reward, Scenario, Step, TaskSpec
 from simrl.scenario.tools import offer
+from simrl.scenario.user import User
 from simrl.scenario.variables import Choice, Lookup, TooFewRows, as_text, fill, fill_text
 from simrl.worlds.questions import Question
 
@@ -35,18 +37,43 @@ class Script:
 
     calls: tuple[Call, ...] = ()
     answer: str = ""
+    earlier_answers: tuple[Message, ...] = ()
+    """In a conversation, those that end a turn before the script ends."""
 
     @classmethod
     def of(cls, steps: Sequence[Step], values: dict[str, Any]) -> Self:
-        calls = (Call.parse(s.name, fill(s.arguments, values)) for s in steps if isinstance(s, CallStep))
-        answers = (as_text(fill(s.answer, values)) for s in steps if isinstance(s, AnswerStep))
-        return cls(tuple(calls), next(answers, ""))
+        return cls.of_steps(
+            Call.parse(s.name, fill(s.arguments, values))
+            if isinstance(s, CallStep)
+            else as_text(fill(s.answer, values))
+            for s in steps
+        )
+
+    @classmethod
+    def of_steps(cls, steps: Iterable[Call | str]) -> Self:
+        calls: list[Call] = []
+        answers: list[Message] = []
+        for step in steps:
+            if isinstance(step, Call):
+                calls.append(step)
+            else:
+                answers.append(Message("assistant", step, after=len(calls)))
+        last = answers.pop().text if answers and answers[-1].after == len(calls) else ""
+        return cls(tuple(calls), last, tuple(answers))
+
+    @property
+    def steps(self) -> list[Call | str]:
+        """Its calls and answers, in order."""
+        steps: list[Call | str] = [*self.calls, self.answer]
+        for answer in reversed(self.earlier_answers):
+            steps.insert(answer.after, answer.text)
+        return steps
 
 
 @accepts_old_name("image", "initial_state")
 @dataclass(frozen=True)
 class Task:
-    """Everything that the rollouts of a group share. A policy sees only `prompt` and `tools`."""
+    """Everything that the rollouts of a group share. A policy sees only `system`, `prompt` and `tools`."""
 
     id: str
     seed: int
@@ -59,7 +86,7 @@ class Task:
     solution: Script | None
     limits: Limits
     fingerprint: str
-    """Of the prompt and the initial state: two tasks with the same one are the same task."""
+    """Of the prompt, the user and the initial state: two tasks with the same one are the same task."""
     split: Split
     perturbations: tuple[Perturbation, ...]
     scenario: str = ""
@@ -68,6 +95,9 @@ class Task:
     """Also of the order that its rows were drawn in. An exported dataset holds this one."""
     reward: Reward | None = None
     """In place of the scenario's, where a run trains with another."""
+    system: str = ""
+    user: User | None = None
+    """With one, an answer of the agent's ends only a turn."""
 
     @property
     def image(self) -> bytes:
@@ -77,6 +107,13 @@ class Task:
     def under(self, perturbations: Iterable[Perturbation], step: int | None = None) -> Self:
         """The same task with these perturbations on, their ramps at a training step or else at their end."""
         return replace(self, perturbations=tuple(p.at_step(step) for p in perturbations))
+
+    def without_user_model(self) -> Self:
+        """To play its solution offline: a script stands in for the model, and tells all that it knows at each turn."""
+        if not (self.user and self.user.goal):
+            return self
+        replies = len(self.solution.earlier_answers) if self.solution else 0
+        return replace(self, user=User(says=("\n".join(self.user.texts),) * replies))
 
 
 def make_task(scenario: Scenario, task_id: str | None = None, seed: int = 0) -> Task:
@@ -138,7 +175,11 @@ def draw_once(
             except SqlError as error:
                 raise InputError.at(lookup.place("sql"), f"variable {name!r}: {error}") from None
     prompt = fill_text(spec.prompt, values).strip()
-    identity = fingerprint(prompt, drawn.description)
+    system = fill_text(scenario.system if spec.system is None else spec.system, values).strip()
+    user = spec.user and spec.user.filled(values)
+    # The scenario's own system prompt is left out, so that rewording it moves no task to the other split.
+    asked = to_json([prompt, spec.system and system, user and user.texts]) if user or spec.system else prompt
+    identity = fingerprint(asked, drawn.description)
     solution = None if spec.solution is None else Script.of(spec.solution, values)
     if (
         question
@@ -155,14 +196,18 @@ def draw_once(
         vars=values,
         initial_state=snapshot,
         notes=fill_text(state.notes, values).strip(),
-        checks=tuple(_with_gold(check.filled(values), question, snapshot, values, sql_seed) for check in spec.checks),
+        checks=tuple(
+            _with_gold(check.filled(values), question, snapshot, values, sql_seed) for check in spec.all_checks
+        ),
         solution=solution,
         limits=scenario.limits,
         fingerprint=identity,
         split=split or ("test" if uniform("holdout", identity) < scenario.holdout else "train"),
         perturbations=(),
         scenario=scenario.name,
-        fingerprint_as_drawn=identity if drawn.as_drawn == drawn.description else fingerprint(prompt, drawn.as_drawn),
+        fingerprint_as_drawn=identity if drawn.as_drawn == drawn.description else fingerprint(asked, drawn.as_drawn),
+        system=system,
+        user=user,
     ).under(scenario.perturbations_for("perturbed"))
 
 

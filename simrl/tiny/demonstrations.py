@@ -7,7 +7,7 @@ from simrl.core.draws import stream
 from simrl.core.episode import Episode, Grade, Turn, describe_failures
 from simrl.core.errors import InputError, RunFailure
 from simrl.envs.factory import EnvironmentSpec
-from simrl.envs.protocol import Environment
+from simrl.envs.protocol import Environment, WithUser
 from simrl.rollout.episode import Agent, run_episode
 from simrl.rollout.scripted import CarefulAgent, TeacherAgent
 from simrl.scenario.schema import Scenario
@@ -28,7 +28,7 @@ def check_demonstrable(scenario: Scenario, tasks: list[Task]) -> None:
 
 async def demonstrations(spec: EnvironmentSpec, tasks: list[Task]) -> list[Episode]:
     """On the twin where there is one, whatever the arm, so that all arms start from the same weights."""
-    scenario = spec.scenario
+    scenario, tasks = spec.scenario, [task.without_user_model() for task in tasks]
     if scenario.has_twin:
         spec = EnvironmentSpec(scenario)
         tasks = [task.under(p for p in task.perturbations if p.effect) for task in tasks]
@@ -63,6 +63,10 @@ class Ungraded:
 
     async def step(self, call: Call) -> Turn:
         return await self.environment.step(call)
+
+    async def user_reply(self, answer: str) -> str | None:
+        assert isinstance(self.environment, WithUser), "it is one of simrl's own"
+        return await self.environment.user_reply(answer)
 
     async def grade(self, answer: str) -> Grade:
         return Grade(0.0, success=False)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from simrl.core.calls import Call
-from simrl.core.episode import Episode
+from simrl.core.episode import Episode, Turn
 from simrl.core.errors import InputError
 from simrl.learn.settings import TinySettings
 from simrl.learn.supervised import SupervisedSettings, fit
@@ -28,7 +28,7 @@ def warm_start(
     """Train a new tiny policy and save it in `folder`, yielding the number of steps done now and then."""
     torch.set_num_threads(1)
     torch.manual_seed(seed)
-    texts = (text for episode in episodes for pair in _exchanges(episode) for text in pair)
+    texts = (text for episode in episodes for _, text in _transcript(episode))
     tokenizer = train_tokenizer(texts, _copied_words(episodes, settings.vocabulary // 4), settings.vocabulary)
     chat = PolicyFormat(tokenizer)
     examples = [_as_trajectory(episode, chat, tokenizer) for episode in episodes]
@@ -62,20 +62,28 @@ def _from_parent(folder: Path, tokenizer: Any, settings: TinySettings, context: 
     return model
 
 
-def _exchanges(episode: Episode) -> list[tuple[str, str]]:
-    """What the agent read and what it then wrote, turn by turn."""
-    read = [episode.prompt, *(turn.observation for turn in episode.turns)]
-    written = [format_call(Call(turn.name, turn.arguments)) for turn in episode.turns]
-    return list(zip(read, [*written, episode.answer] if episode.status == "done" else written, strict=False))
+def _transcript(episode: Episode) -> list[tuple[str, str]]:
+    """Who wrote what, in order, up to the agent's last words."""
+    lines = [("prompt", episode.prompt)]
+    for event in episode.events:
+        if isinstance(event, Turn):
+            lines += [("assistant", format_call(Call(event.name, event.arguments))), ("tool", event.observation)]
+        else:
+            lines.insert(0 if event.role == "system" else len(lines), (event.role, event.text))
+    return [*lines, ("assistant", episode.answer)] if episode.status == "done" else lines[:-1]
 
 
 def _as_trajectory(episode: Episode, chat: PolicyFormat, tokenizer: Any) -> Trajectory:
-    trajectory = Trajectory.starting(chat.prompt(episode.prompt, ()))
-    for turn, (read, written) in enumerate(_exchanges(episode)):
-        if turn:
-            trajectory.add_given(chat.results([read])[1:])
-        ids = [*tokenizer.encode(written, split_special_tokens=True), chat.end_of_turn]
-        trajectory.add_sampled(ids, [0.0] * len(ids))
+    lines = _transcript(episode)
+    trajectory = Trajectory.starting(chat.prompt(episode.prompt, (), dict(lines).get("system", "")))
+    for role, text in lines:
+        if role == "assistant":
+            ids = [*tokenizer.encode(text, split_special_tokens=True), chat.end_of_turn]
+            trajectory.add_sampled(ids, [0.0] * len(ids))
+        elif role == "tool":
+            trajectory.add_given(chat.results([text])[1:])
+        elif role == "user":
+            trajectory.add_user_message(chat.user_message(text, chat.end_of_turn))
     return trajectory
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from simrl.core.calls import Call, Observation
 from simrl.core.concurrency import together
 from simrl.core.errors import EnvironmentFailure, InputError
+from simrl.core.status import reads_as_error
 from simrl.core.traces import Exchange, Trace
 from simrl.effects.protocol import Draft
 from simrl.envs.environment import ScenarioEnvironment
@@ -15,7 +16,6 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment, Meter
 from simrl.envs.twin import Twin
 from simrl.envs.world_model.narrator import WorldModel
-from simrl.envs.world_model.status import reads_as_error
 from simrl.models.chat import ChatModel
 from simrl.models.opening import open_model
 from simrl.scenario.builtin_tools import builtin_tools

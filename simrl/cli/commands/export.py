@@ -34,6 +34,7 @@ def command(
         env=env,
         world_model=spec.world_model,
         judge=spec.judge,
+        user_model=spec.user_model,
     )
     write_dataset(settings, folder, condition, tasks, test_tasks, seed)
     out.print(f"Wrote train.parquet, test.parquet and agent_loop.yaml in {folder}.", soft_wrap=True)

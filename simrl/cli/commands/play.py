@@ -7,10 +7,10 @@ import typer
 
 from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import Env, Json, ModelOptions, Packs, ScenarioArgument, Seed, TaskId, Under
-from simrl.cli.person import Person, show_result, show_task, show_turn
+from simrl.cli.person import Person, show_message, show_result, show_task, show_turn
 from simrl.core.calls import to_json
 from simrl.core.console import err, out, say
-from simrl.core.episode import Episode
+from simrl.core.episode import Episode, Turn
 from simrl.core.errors import RunFailure
 from simrl.core.text import printable_line
 from simrl.rollout.episode import run_episode
@@ -32,7 +32,7 @@ def command(
     models: ModelOptions,
     calls: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Replay JSON Lines of {name, arguments}; else you type them."),
+        typer.Option(metavar="FILE", help="Replay JSON Lines of {name, arguments} and {answer}; else you type them."),
     ] = None,
     packs: Packs = None,
     condition: Under = "perturbed",
@@ -41,7 +41,7 @@ def command(
     """Take the policy's seat: type calls, or replay them from a file."""
     loaded = load_scenario(scenario, packs or ())
     perturbations = loaded.perturbations_for(condition)
-    script = read_script(calls) if calls else None
+    script = read_script(calls, is_conversation=bool(make_task(loaded, task_id, seed).user)) if calls else None
     spec = models.spec(loaded, env)
     spec.check(perturbations, loaded.task(task_id).id)
     console = err if as_json else out
@@ -59,9 +59,12 @@ def command(
                     continue
                 if script:
                     show_task(task, console)
-                    for turn in episode.turns:
-                        console.print(printable_line(f"> {turn.name} {to_json(turn.arguments)}"), soft_wrap=True)
-                        show_turn(turn, console)
+                    for event in episode.events:
+                        if isinstance(event, Turn):
+                            console.print(printable_line(f"> {event.name} {to_json(event.arguments)}"), soft_wrap=True)
+                            show_turn(event, console)
+                        elif event.role != "system":
+                            show_message(event, console)
                 show_result(episode, console)
 
     asyncio.run(play())
@@ -80,6 +83,9 @@ def _record(episode: Episode) -> dict[str, Any]:
         "repeated_writes": grade and grade.repeated_writes,
         "model_derived": grade and grade.model_derived,
         "failed_checks": grade.failed_checks if grade else [],
+        "reasons": grade.reasons if grade else [],
         "failure": episode.failure,
         "turns": [{key: getattr(turn, key) for key in _TURN_KEYS} for turn in episode.turns],
+        "messages": [{"role": each.role, "text": each.text, "after": each.after} for each in episode.messages],
+        "answer": episode.answer,
     }

@@ -110,7 +110,7 @@ def command(
 
 def _scripted(scenario: Scenario, tasks: list[Task], calls: Path | None, teacher: bool) -> Callable[[Task], Agent]:
     if calls:
-        script = read_script(calls)
+        script = read_script(calls, is_conversation=any(task.user for task in tasks))
         return lambda task: ScriptedAgent(script)
     if teacher:
         if (code := scenario.teacher) is None:

@@ -1,4 +1,7 @@
-"""The careful agent's episode, as a generator that yields calls, is sent their turns, and returns its answer."""
+"""The careful agent's episode, as a generator that yields calls, is sent their turns, and returns its answer.
+
+In a conversation it also yields the answers that end the earlier turns.
+"""
 
 import math
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
@@ -15,7 +18,7 @@ from simrl.scenario.builtin_tools import GIVE_UP
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import ToolSpec
 from simrl.scenario.targets import only_reads
-from simrl.scenario.tasks import Task
+from simrl.scenario.tasks import Script, Task
 
 Calls = Generator[Call, Turn, None]
 
@@ -61,13 +64,16 @@ class Careful:
         self._rejected: list[Call] = []
         self._ends_at: dict[str, float] = {}
 
-    def play(self, history: Sequence[Turn] = ()) -> Generator[Call, Turn, str]:
-        """After a `history` of another agent's turns, it does what is left."""
+    def play(self, history: Sequence[Turn] = (), answered: int = 0) -> Generator[Call | str, Turn, str]:
+        """After a `history` of another agent's turns, and so many of its answers, it does what is left."""
+        solution = self._task.solution or Script()
+        answers = solution.earlier_answers[answered:]
         for turn in history:
             self._note(turn)
         done = [Call(turn.name, turn.applied) for turn in history if turn.applied is not None]
         try:
             for position, stop in enumerate(self._route, 1):
+                yield from (self._if_known(answer.text) for answer in answers if answer.after == position - 1)
                 rests_on_a_missed_reply = stop.is_worked_out and self._missed_a_reply
                 if stop.call in done or rests_on_a_missed_reply or not (call := self._with_what_was_seen(stop.call)):
                     continue
@@ -82,7 +88,8 @@ class Careful:
             if self._calls_left > 0 and GIVE_UP in self._task.tools:
                 yield Call(GIVE_UP.name, {"reason": "It cannot be done."})
             return ""
-        return self._answer()
+        yield from (self._if_known(answer.text) for answer in answers if answer.after >= len(self._route))
+        return self._if_known(solution.answer)
 
     def _get_done(self, call: Call, stop: Stop, pending: Sequence[Call] = ()) -> Calls:
         """Make the call, and go on until the faults that meet it are dealt with. The `pending` calls wait for it."""
@@ -194,8 +201,7 @@ class Careful:
     def _knows(self, values: Iterable[Any]) -> bool:
         return self._unseen.isdisjoint(values)
 
-    def _answer(self) -> str:
-        answer = self._task.solution.answer if self._task.solution else ""
+    def _if_known(self, answer: str) -> str:
         quoted = [value for stop in self._route for value in stop.teaches if mentions(answer, value)]
         # An answer that quotes no reply was worked out from them, and needs them all.
         return answer if self._knows(quoted) and (quoted or not self._missed_a_reply) else ""

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from simrl.core.calls import Call, Observation
-from simrl.core.episode import Turn
+from simrl.core.episode import Message, Turn
 from simrl.envs.careful.agent import Blocked, Careful
 from simrl.envs.careful.route import Stop, guessed, route_of
-from simrl.envs.protocol import Backend, Environment
+from simrl.envs.protocol import Backend, Environment, user_of
 from simrl.envs.twin import Twin
 from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.conditions import depends_on_state
 from simrl.scenario.perturbation import Perturbation, RecoveryCall
 from simrl.scenario.schema import Scenario
 from simrl.scenario.targets import only_reads
-from simrl.scenario.tasks import Task
+from simrl.scenario.tasks import Script, Task
 
 _MOST_REMEDIES_TRIED = 12
 
@@ -36,7 +36,7 @@ class Feasibility:
     environment_on: Callable[[Backend], Environment]
     """The scenario's faults over a backend, with no model."""
 
-    async def blocker(self, task: Task, turns: Sequence[Turn]) -> Perturbation | None:
+    async def blocker(self, task: Task, turns: Sequence[Turn], messages: Sequence[Message] = ()) -> Perturbation | None:
         """What stops the careful agent at this seed: from the start, or for good once it takes over after these turns.
 
         Calls that an agent has used up do not count against the task, nor does a state that it has brought about.
@@ -45,29 +45,48 @@ class Feasibility:
         route = await route_of(self.scenario, task)
         if blocked := (await self.attempt(task, route)).blocked:
             return blocked.perturbation
-        later = await self.attempt(task, route, [turn for turn in turns if not turn.ends_episode])
+        calls = tuple(Call(turn.name, turn.arguments) for turn in turns if not turn.ends_episode)
+        answers = tuple(message for message in messages if message.role == "assistant")
+        later = await self.attempt(task, route, Script(calls, "", answers).steps[:-1])
         if not (later.blocked and later.blocked.for_good):
             return None
         had_a_rival = any(p.effect and p.effect.acts_first and p.name in later.met for p in task.perturbations)
         return later.blocked.perturbation if had_a_rival or not depends_on_state(later.blocked.perturbation) else None
 
-    async def attempt(self, task: Task, route: Sequence[Stop], earlier: Sequence[Turn] = ()) -> Attempt:
-        """The careful agent's. Where that is blocked, a way round that passes the checks on the twin clears it."""
+    async def attempt(self, task: Task, route: Sequence[Stop], earlier: Sequence[Call | str] = ()) -> Attempt:
+        """The careful agent's. Where that is blocked, a way round that passes the checks on the twin clears it.
+
+        It takes over after the `earlier` calls and answers of another agent.
+        """
+        task = task.without_user_model()
         route = [replace(stop, look=None) for stop in route]  # It knows what happened, so looking only costs calls.
         environment = self.environment_on(Twin(self.scenario) if self.scenario.has_twin else _Mute(self.scenario))
         can_grade = self.scenario.has_twin and not (self.scenario.has_grader or any(map(needs_a_judge, task.checks)))
 
         async def play(agent: Careful) -> tuple[list[Turn], str]:
             await environment.reset(task)
-            turns = [await environment.step(Call(turn.name, turn.arguments)) for turn in earlier]
-            calls = agent.play(turns)
+            turns: list[Turn] = []
+            user_reply = user_of(environment, task)
+
+            async def take(step: Call | str) -> None:
+                if isinstance(step, Call):
+                    turns.append(await environment.step(step))
+                else:
+                    await user_reply(step)
+
+            for step in earlier:
+                await take(step)
+            steps = agent.play(turns, answered=len(earlier) - len(turns))
             try:
-                call = next(calls)
+                step = next(steps)
                 while not agent.blocked:
-                    turns.append(await environment.step(call))
-                    call = calls.send(turns[-1])
+                    await take(step)
+                    step = steps.send(turns[-1]) if isinstance(step, Call) else next(steps)
             except StopIteration as stop:
-                return turns, stop.value
+                answer = stop.value
+                while await user_reply(answer) is not None:
+                    answer = ""
+                return turns, answer
             return turns, ""
 
         async def has_a_way_round(blocked: Blocked) -> bool:

@@ -49,14 +49,17 @@ async def route_of(scenario: Scenario, task: Task) -> list[Stop]:
     finally:
         await twin.close()
 
-    stops, known, found = [], task.prompt, iter(zip(played, looks, strict=True))
+    stops, known, found = [], f"{task.system}\n{task.prompt}", iter(zip(played, looks, strict=True))
+    user, answers = task.without_user_model().user, [step for step in solution.steps if isinstance(step, str)]
+    heard = list(zip(solution.earlier_answers, user.texts if user else (), strict=False))
     for position, call in enumerate(solution.calls):
+        known += "".join(f"\n{said}" for answer, said in heard if answer.after == position)
         if call.name not in tools:  # A built-in tool.
             stops.append(Stop(call, writes=False))
             continue
         (reply, wrote), look = next(found)
         used = {value for later in solution.calls[position + 1 :] for value in scalars(later.arguments)}
-        used |= {value for value in scalars(json_or_text(reply)) if value and mentions(solution.answer, value)}
+        used |= {value for value in scalars(json_or_text(reply)) if value and any(mentions(a, value) for a in answers)}
         teaches = frozenset(value for value in used if value and mentions(reply, value) and not mentions(known, value))
         given = f"{known}\n{to_json(tools[call.name].parameters)}"
         is_worked_out = not all(mentions(given, value) for value in scalars(call.arguments))

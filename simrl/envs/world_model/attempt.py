@@ -7,8 +7,8 @@ from typing import Any
 
 from simrl.core.calls import Observation, Tool, json_or_text
 from simrl.core.content import same_content
+from simrl.core.status import may_be_error, reads_as_error
 from simrl.effects.protocol import Draft, Fault
-from simrl.envs.world_model.status import may_be_error, reads_as_error
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task

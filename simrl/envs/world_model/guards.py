@@ -8,10 +8,10 @@ from typing import Any
 
 from simrl.core.calls import json_or_text, to_json
 from simrl.core.content import FAILURE_KEY, same_content, scalars
+from simrl.core.status import may_be_error, reads_as_error
 from simrl.envs.world_model.attempt import Attempt, fits
 from simrl.envs.world_model.search import true_to_world, withheld_value
 from simrl.envs.world_model.secrets import quoted_secret
-from simrl.envs.world_model.status import may_be_error, reads_as_error
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.targets import writes
 

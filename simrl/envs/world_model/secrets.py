@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from simrl.core.content import scalars
 from simrl.core.state import State
+from simrl.core.status import reads_as_error
 from simrl.envs.world_model.attempt import Attempt
-from simrl.envs.world_model.status import reads_as_error
 from simrl.scenario.variables import fill_text
 
 _OPENING_WORDS = 8

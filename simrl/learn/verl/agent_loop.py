@@ -73,7 +73,7 @@ class ScenarioLoop(EpisodeLoop):
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
         rollout, step = self.rollout_config, int(row["global_steps"])
         task = task_of(self._spec.scenario, row["extra_info"], step)
-        context = len(self.chat.prompt(task.prompt, task.tools)) + rollout.response_length
+        context = len(self.chat.prompt(task.prompt, task.tools, task.system)) + rollout.response_length
         limits = TokenLimits(min(context, rollout.max_model_len or context), self._settings.turn_tokens)
         rng = stream(rollout.seed, step, task.id, task.seed, row["session_id"])
         _, outputs = await self.play(PoolPlayer(self._pool, self.chat, limits), task, sampling_params, rng)

@@ -30,12 +30,13 @@ class LoopSettings(Model):
     env: Kind = "grounded"
     world_model: SimulatingModelSettings | None = None
     judge: ModelSettings | None = None
+    user_model: ModelSettings | None = None
     turn_tokens: PositiveInt = 1024
     simulators: PositiveInt = 2
 
     def spec(self) -> EnvironmentSpec:
         scenario = load_scenario(self.scenario, self.perturbations)
-        return EnvironmentSpec.of(scenario, self.env, self.world_model, self.judge)
+        return EnvironmentSpec.of(scenario, self.env, self.world_model, self.judge, self.user_model)
 
 
 def write_dataset(
@@ -78,7 +79,10 @@ def _rows(scenario: Scenario, tasks: Sequence[Task], condition: Condition, *, tr
     common = {"version": DATASET_VERSION, "condition": condition, "training": training}
     return [
         {
-            "prompt": [{"role": "user", "content": task.prompt}],
+            "prompt": [
+                *([{"role": "system", "content": task.system}] if task.system else []),
+                {"role": "user", "content": task.prompt},
+            ],
             "agent_name": _AGENT,
             "data_source": f"{scenario.name}/{condition}",
             "reward_model": {"style": "rule", "ground_truth": ""},  # verl's validation reads this column.

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from simrl.envs.world_model.status import reads_as_error
+from simrl.core.status import reads_as_error
 from tests.servers import in_turn
 from tests.simulating import BUGS, LIST, NO_TWIN, close, facts_of, simulate
 
