@@ -25,6 +25,7 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.rollout.actors import Actor
 from simrl.rollout.concurrent import SimulatorLost
+from simrl.rollout.packed import PackedSpecs
 from simrl.rollout.requests import (
     AbandonRequest,
     Addressed,
@@ -87,11 +88,11 @@ class SimulatorPool:
                 slots[spec.scenario.name] = range(total, total := total + limit)
         capacity = total if len(slots) == len(specs) else None
         size = min(size, capacity or size)
-        workers = []
+        workers, packed = [], PackedSpecs(specs)
         for number in range(size):
             shares = {scenario: sum(slot % size == number for slot in own) for scenario, own in slots.items()}
             named = {"name": f"{name}-{number}", "get_if_exists": True} if name else {}
-            workers.append(Actor.start(EnvironmentWorker, options | named, specs, shares))
+            workers.append(Actor.start(EnvironmentWorker, options | named, packed, shares))
         return cls(
             tuple(workers),
             slots,

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import ray
 
@@ -68,12 +69,15 @@ class _Lease:
 
 
 class EnvironmentWorker:
-    def __init__(self, specs: Sequence[EnvironmentSpec], capacities: Mapping[str, int]) -> None:
-        """`capacities` has this worker's share of each scenario that limits how many episodes run at once."""
+    def __init__(self, specs: Mapping[str, EnvironmentSpec], capacities: Mapping[str, int]) -> None:
+        """Both are by scenario. `capacities` has this worker's share of each that limits how many episodes run."""
         if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
             end_process_when_stuck()
         self._replicas: dict[tuple[str, ...], Replicas] = {}
-        self._served = {spec.scenario.name: self._to_serve(spec, capacities.get(spec.scenario.name)) for spec in specs}
+        self._specs = specs
+        self._rooms = {scenario: asyncio.Semaphore(capacity) for scenario, capacity in capacities.items()}
+        self._served = WeakValueDictionary[str, _Served]()
+        """Only while a lease holds it, so that a run on thousands of scenarios keeps few of them here."""
         self._idle: list[_Lease] = []
         """The longest idle comes first."""
         self._lent: dict[str, _Lease] = {}
@@ -92,7 +96,9 @@ class EnvironmentWorker:
         leases, self._idle, self._lent = [*self._idle, *self._lent.values()], [], {}
         await asyncio.gather(*map(self._close_environment, leases), *self._closing)
 
-    def _to_serve(self, spec: EnvironmentSpec, capacity: int | None) -> _Served:
+    def _to_serve(self, scenario: str) -> _Served | None:
+        if (served := self._served.get(scenario)) or not (spec := self._specs.get(scenario)):
+            return served
         models: dict[str, ModelSettings | None] = {
             "world_model": spec.world_model,
             "judge": spec.judge,
@@ -103,7 +109,8 @@ class EnvironmentWorker:
             for field, model in models.items()
             if isinstance(model, Launched)
         }
-        return _Served(spec, replicas, None if capacity is None else asyncio.Semaphore(capacity))
+        self._served[scenario] = served = _Served(spec, replicas, self._rooms.get(scenario))
+        return served
 
     async def _serve(self, name: str, request: Request[object], client: Client | None, *, may_wait: bool) -> object:
         await self._interrupt(name)
@@ -117,7 +124,7 @@ class EnvironmentWorker:
         if name not in self._lent:
             if not isinstance(request, ResetRequest):
                 return SimulatorLost("a simulator actor restarted in the middle of an episode")
-            if (wanted := self._served.get(request.scenario)) is None:
+            if (wanted := self._to_serve(request.scenario)) is None:
                 return RunFailure(f"task {request.task.id!r}: the simulator pool has no scenario {request.scenario!r}")
             if wanted.is_full and not may_wait:
                 return Refusal.FULL

@@ -20,7 +20,7 @@ def test_environments_are_built_when_asked_for_and_few_are_kept(tracker):
     names, task = [f"s{number}" for number in range(1000)], make_task(scenario)
 
     async def serve():
-        worker = EnvironmentWorker([Counted(scenario.model_copy(update={"name": name})) for name in names], {})
+        worker = EnvironmentWorker({name: Counted(scenario.model_copy(update={"name": name})) for name in names}, {})
         for name in [*names[:100], names[99], names[90]]:
             await worker.serve([("one", ResetRequest(name, replace(task, scenario=name)))], None)
             await worker.serve([("one", GradeRequest(""))], None)
