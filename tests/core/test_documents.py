@@ -1,7 +1,10 @@
+from random import Random
+
 import pytest
 
 from simrl import InputError
 from simrl.core.documents import read_yaml
+from simrl.core.files import BUNDLED
 
 
 @pytest.mark.parametrize(
@@ -72,3 +75,31 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 def test_bad_yaml_is_refused_at_its_line(write, text, expected):
     with pytest.raises(InputError, match=expected):
         read_yaml(write("a.yaml", text))
+
+
+def _outcome(path):
+    def whole(value):
+        if isinstance(value, dict):
+            return value.place, value.places, [(key, whole(item)) for key, item in value.items()]
+        return (value.place, value.places, list(map(whole, value))) if isinstance(value, list) else repr(value)
+
+    try:
+        return whole(read_yaml(path))
+    except InputError as error:
+        return error.problems
+
+
+@pytest.mark.filterwarnings("ignore::ruamel.yaml.error.ReusedAnchorWarning")
+def test_the_fast_parser_changes_no_value_line_or_error(tmp_path, monkeypatch):
+    pieces = [*"ab1:,[]{}?-#|>'\"&*!%@`\\ é\t\x85", ": ", "\n", "\n  ", "\n- ", "a: ", "&x ", "*x", "{a}", "|\n  "]
+    frames = ["k: %s", "k: [%s]", "k: {a: %s}", "%s", "k: &x v\nj: %s\nl: 1", "k: |\n  %s\nj: 1", 'k: "%s"']
+    rng = Random(0)
+    texts = [rng.choice(frames) % "".join(rng.choices(pieces, k=rng.randint(1, 5))) for _ in range(800)]
+    texts += ["k: !", "k: [? ,]", "k: |#", "|\n#\n", "k: [&x :]", "k: |\n  \n   a", "k: a\u2028b", "- " * 50_000]
+    paths = [BUNDLED / "scenarios" / f"{name}.yaml" for name in ("mcp_perturb", "payments")]
+    for number, text in enumerate(texts):
+        paths.append(tmp_path / f"{number}.yaml")
+        paths[-1].write_text(text)
+    fast = list(map(_outcome, paths))
+    monkeypatch.setattr("simrl.core.documents._MOST_MARKS", 0)
+    assert fast == list(map(_outcome, paths))
