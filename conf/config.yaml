@@ -34,6 +34,7 @@ train:
   reply_loss: 0.0        # the weight of predicting the tools' replies, in every step
   mix: {}                # shares of the groups that are clean, or meet a pack instead: +train.mix.clean=0.2
   call_cost: null        # in training, in place of the scenario's reward.call_cost
+  curriculum: 0.0        # the share of groups aimed at the scenarios and faults whose rewards are still mixed; try 0.75
 
 eval:
   tasks: 300             # of each scenario

@@ -53,6 +53,7 @@ class TrainSettings(Model):
     reply_loss: NonNegativeFloat = 0
     mix: dict[Name, Share] = Field(default_factory=dict)
     call_cost: Share | None = None
+    curriculum: Share = 0
 
     @model_validator(mode="after")
     def _mix_is_of_shares(self) -> Self:

@@ -142,11 +142,18 @@ class Plan:
         return self._requests(step, self.mixture.training("refill", config.seed, start, number), size)
 
     def _requests(self, step: int, tasks: list[Task], first: int) -> list[GroupRequest]:
-        return [self._request(step, index, task) for index, task in enumerate(tasks, first)]
+        return [self.request(step, index, self.varied(task, step)) for index, task in enumerate(tasks, first)]
 
-    def _request(self, step: int, index: int, task: Task) -> GroupRequest:
+    def varied(self, task: Task, step: int) -> Task:
+        """A training task, under the perturbations that it has at this step."""
+        return self.varieties[task.scenario].varied(task, self.training_condition, step - 1)
+
+    def training_faults(self, scenario: str) -> list[str]:
+        perturbations = self.varieties[scenario].perturbations if self.config.trains_perturbed else []
+        return list(dict.fromkeys(perturbation.name for perturbation in perturbations))
+
+    def request(self, step: int, index: int, task: Task) -> GroupRequest:
         settings, seed = self.config.train, seed_for("training", self.config.seed, step)
-        task = self.varieties[task.scenario].varied(task, self.training_condition, step - 1)
         request = GroupRequest(step, index, task, settings.group_size, seed, reply_weight=settings.reply_loss)
         is_warm_up = step <= settings.warm_up_steps
         if task.solution is None or not (is_warm_up or settings.guide):

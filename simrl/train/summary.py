@@ -7,6 +7,7 @@ from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.runs.flat_groups import flat_summary
 from simrl.runs.store import RunStore
 from simrl.runs.summary import results, spending
+from simrl.train.curriculum import curriculum_summary
 from simrl.train.plan import Plan
 
 
@@ -42,6 +43,8 @@ def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
     if config.train.is_guided:
         steps = store.metrics().values()
         summary["guides"] = {key: int(sum(step[f"guide/{key}"] for step in steps)) for key in ("episodes", "failed")}
+    if config.train.curriculum:
+        summary["curriculum"] = curriculum_summary(store.metrics().values())
     summary["spent"] = spending(spent)
     if simulation := simulation_metrics(spent):
         summary["simulation"] = {name.removeprefix("simulation/"): share for name, share in simulation.items()}
