@@ -3,6 +3,7 @@ defaults:
   - learner: local
   - world_model: none
   - world_model@judge: none   # for rubric checks; by default the world model judges
+  - world_model@user_model: none   # plays a user who has a goal; by default the world model does
   - _self_
   - override hydra/hydra_logging: disabled
   - override hydra/job_logging: none

@@ -117,6 +117,7 @@ class RunConfig(Model):
     learner: Annotated[LearnerSettings, Affects.TRAINING]
     world_model: Annotated[WorldModelSettings, Affects.MODELS]
     judge: Annotated[ModelSettings, Affects.MODELS]
+    user_model: Annotated[ModelSettings, Affects.MODELS] = ModelSettings()
     train: Annotated[TrainSettings, Affects.TRAINING]
     eval: Annotated[EvalSettings, SHARED]
     pool: Operational[PoolSettings]

@@ -25,7 +25,7 @@ from simrl.train.loop import take_steps
 from simrl.train.monitor import Monitor, mostly_failed
 from simrl.train.placement import check_cluster
 from simrl.train.plan import Plan
-from simrl.train.summary import summarise
+from simrl.train.summary import about_scenarios, summarise
 
 Sibling = tuple[Plan, RunFolder]
 """A finished run of the same experiment that starts from the same weights."""
@@ -41,6 +41,7 @@ def train(plan: Plan, folder: RunFolder, sibling: Sibling | None = None) -> dict
     folder.store.put_facts(config=config.model_dump(mode="json"))
     for batch in (batch for batch in folder.store.batches("before", 0) if batch.condition == "clean"):
         plan = replace(plan, mixture=plan.mixture.tested_as_in(batch.episodes))
+    folder.store.put_facts(scenarios=about_scenarios(plan))
     _check_before_launch(plan)
     check_cluster(plan, folder.path)
     with ExitStack() as stack:

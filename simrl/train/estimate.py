@@ -54,7 +54,7 @@ async def thought_tokens(plan: Plan, task: Task) -> float | None:
     """What a served world model writes for each reply beyond the reply itself, measured on one episode."""
     agent = ScriptedAgent(task.solution or Script((Call(task.tools[0].name, {}),)))
     async with replace(plan.specs[plan.training_kind][task.scenario], kind="llm").opened() as environment:
-        episode = await run_episode(Ungraded(environment), agent, task.under(()))
+        episode = await run_episode(Ungraded(environment), agent, task.under(()).without_user_model())
     if episode.failure or not (requests := episode.counts.get("simulator_requests")):
         return None
     reply = fmean(len(turn.observation) for turn in episode.turns) / CHARACTERS_A_TOKEN

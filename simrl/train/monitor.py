@@ -11,7 +11,8 @@ from simrl.core.episode import Episode, describe_failures
 from simrl.core.errors import RunFailure
 from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.learn.guidance import is_exemplary
-from simrl.models.spending import check_budget, rates
+from simrl.models.chat import ModelSettings
+from simrl.models.spending import Role, check_budget, rates
 from simrl.runs.flat_groups import flat_metrics, flat_summary, progress_note
 from simrl.runs.store import RunStore
 from simrl.runs.summary import spending, step_metrics, total_counts
@@ -80,11 +81,12 @@ class Monitor:
     def check_budgets(self) -> None:
         """Each actor knows only what it has spent itself, since it started."""
         config = self._config
-        if config.judge.configured:
-            check_budget(config.judge, self.spent, ["judge"])
-            check_budget(config.world_model, self.spent, ["simulator"])
-        else:  # The world model judges too, out of its one budget.
-            check_budget(config.world_model, self.spent, ["simulator", "judge"])
+        roles: dict[Role, ModelSettings] = {"judge": config.judge, "user": config.user_model}
+        for role, model in roles.items():
+            if model.configured:
+                check_budget(model, self.spent, [role])
+        # The world model takes the other roles, out of its one budget.
+        check_budget(config.world_model, self.spent, ["simulator", *(r for r, m in roles.items() if not m.configured)])
 
 
 def mostly_failed(episodes: Sequence[Episode]) -> bool:

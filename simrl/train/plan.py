@@ -46,7 +46,10 @@ class Plan:
             check_real_training(scenario)
         if self.tiny_world_model:
             self.tiny_world_model.check()
-            if self.spec(self.tiny_world_model.scenario, "grounded").judging is self.world_model:
+            spec = self.spec(self.tiny_world_model.scenario, "grounded")
+            if spec.playing_user is self.world_model:
+                raise InputError("the tiny world model cannot play a user; name a model with user_model.urls=[URL]")
+            if spec.judging is self.world_model:
                 raise InputError("the tiny world model cannot judge a rubric; name a judge with judge.urls=[URL]")
         for name, part in self.mixture.parts.items():
             self.spec(part.scenario, self.training_kind).check(self.varieties[name].perturbations)
@@ -103,7 +106,7 @@ class Plan:
         return not (real.is_stand_in and self.training_kind == "grounded")
 
     def spec(self, scenario: Scenario, kind: Kind) -> EnvironmentSpec:
-        return EnvironmentSpec.of(scenario, kind, self.world_model, self.config.judge)
+        return EnvironmentSpec.of(scenario, kind, self.world_model, self.config.judge, self.config.user_model)
 
     @cached_property
     def specs(self) -> dict[Kind, dict[str, EnvironmentSpec]]:
@@ -206,7 +209,7 @@ class Plan:
 
     def models(self) -> dict[str, ModelSettings]:
         """By role, those that training has a use for."""
-        roles = {"world_model": self.world_model, "judge": self.config.judge}
+        roles = {"world_model": self.world_model, "judge": self.config.judge, "user_model": self.config.user_model}
         in_use = [model for spec in self.specs[self.training_kind].values() for model in spec.models]
         return {role: model for role, model in roles.items() if any(model is used for used in in_use)}
 

@@ -14,7 +14,7 @@ from simrl.train.plan import Plan
 def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
     config, spent = plan.config, store.facts().get("spent", {})
     ends = {"before": list(store.batches("before", 0)), "after": list(store.batches("after", config.train.steps))}
-    scenarios = {name: _about(plan, name) for name in plan.mixture.parts}
+    scenarios = about_scenarios(plan)
 
     def distinct(key: str) -> list[Any]:
         return list(dict.fromkeys(about[key] for about in scenarios.values()))
@@ -49,6 +49,10 @@ def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
     if simulation := simulation_metrics(spent):
         summary["simulation"] = {name.removeprefix("simulation/"): share for name, share in simulation.items()}
     return summary
+
+
+def about_scenarios(plan: Plan) -> dict[str, dict[str, Any]]:
+    return {name: _about(plan, name) for name in plan.mixture.parts}
 
 
 def _about(plan: Plan, name: str) -> dict[str, Any]:
