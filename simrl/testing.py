@@ -10,8 +10,8 @@ from typing import Any
 
 from simrl.core.calls import Call
 from simrl.core.episode import Grade, Turn
-from simrl.core.errors import EnvironmentFailure
-from simrl.envs.protocol import Environment
+from simrl.core.errors import EnvironmentFailure, InputError
+from simrl.envs.protocol import Environment, user_of
 from simrl.scenario.builtin_tools import GIVE_UP
 from simrl.scenario.tasks import Script, Task
 
@@ -24,11 +24,12 @@ async def check_environment(
     """Play some episodes of a task that has a solution. Raises AssertionError, naming the first rule that is broken.
 
     Turn off `exact_replies` where a model or a clock words the replies, and `isolated` where only one
-    episode can run at a time. What `build` returns is closed again.
+    episode can run at a time. What `build` returns is closed again. A script stands in for a user model.
     """
     if task.solution is None or not task.solution.calls:
         raise ValueError(f"task {task.id!r} needs a solution with at least one call")
-    clean, solution = task.under(()), task.solution
+    solution, task = task.solution, task.without_user_model()
+    clean = task.under(())
     async with AsyncExitStack() as stack:
 
         def opened() -> Environment:
@@ -58,7 +59,7 @@ async def _check_grades(environment: Environment, task: Task, solution: Script) 
 
     # A group's episode may be dropped at any turn, and its environment is then used again.
     await _reset(environment, task)
-    await _steps(environment, solution.calls)
+    await _follow(environment, task, solution)
     _require(
         not (await _play(environment, task, Script()))[1].success, "reset must undo an episode that was not graded"
     )
@@ -71,8 +72,8 @@ async def _check_wrong_calls(environment: Environment, task: Task, solution: Scr
     await _reset(environment, task)
     for call, turn in zip(wrong, await _steps(environment, wrong), strict=True):
         _require(turn.is_error and not turn.executed, "a wrong call must be an error that did not execute", call)
-    await _steps(environment, solution.calls)
-    _require((await _grade(environment, solution.answer)).success, "an episode must go on unharmed after a wrong call")
+    _, answer = await _follow(environment, task, solution)
+    _require((await _grade(environment, answer)).success, "an episode must go on unharmed after a wrong call")
 
 
 async def _check_giving_up(environment: Environment, task: Task) -> None:
@@ -97,15 +98,35 @@ async def _check_isolation(busy: Environment, idle: Environment, task: Task, sol
     rule = "two environments must not share state"
     await _reset(busy, task)
     await _reset(idle, task)
-    await _steps(busy, solution.calls)
+    _, answer = await _follow(busy, task, solution)
     _require(not (await _grade(idle, "")).success, rule)
     await _reset(idle, task)
-    _require((await _grade(busy, solution.answer)).success, rule)
+    _require((await _grade(busy, answer)).success, rule)
 
 
 async def _play(environment: Environment, task: Task, script: Script) -> tuple[list[Turn], Grade]:
     await _reset(environment, task)
-    return await _steps(environment, script.calls), await _grade(environment, script.answer)
+    turns, answer = await _follow(environment, task, script)
+    return turns, await _grade(environment, answer)
+
+
+async def _follow(environment: Environment, task: Task, script: Script) -> tuple[list[Turn], str]:
+    """Its turns, and the answer to grade."""
+    try:
+        user_reply = user_of(environment, task)
+    except InputError as error:
+        raise AssertionError(str(error)) from None
+    turns: list[Turn] = []
+    for step in [*script.steps, *[""] * len(task.user.texts if task.user else ())]:
+        if isinstance(step, Call):
+            turns += await _steps(environment, [step])
+            continue
+        with _answering("user_reply"):
+            said = await user_reply(step)
+        _require(isinstance(said, str | None), "user_reply must return text or None", said)
+        if said is None:
+            return turns, step
+    raise AssertionError("user_reply must return None once the user's script has run out")
 
 
 async def _reset(environment: Environment, task: Task) -> None:

@@ -90,9 +90,12 @@ async def run_chat_agents(
     tasks: Sequence[Task],
     seed: int,
     on_episode: Callable[[Episode], object],
+    positions: Sequence[int] = (),
 ) -> list[Episode]:
+    """`positions` are the tasks' places in a larger evaluation, which their seeds follow."""
+
     def make_agent(index: int, task: Task) -> ChatAgent:
-        return ChatAgent(model, task, seed_for(seed, index))
+        return ChatAgent(model, task, seed_for(seed, positions[index] if positions else index))
 
     rollouts = await run_episodes(environments, tasks, make_agent, on_episode=on_episode)
     return [replace(episode, counts={**episode.counts, **agent.counts}) for episode, agent in rollouts]

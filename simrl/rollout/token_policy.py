@@ -85,9 +85,12 @@ class TokenPolicy:
         *,
         lockstep: bool,
         on_episode: Callable[[Episode], object] = lambda episode: None,
+        positions: Sequence[int] = (),
     ) -> list[Rollout[TokenAgent]]:
         """In lockstep, a batch waits for every environment, so its make-up never depends on timing and a run repeats
         to the last bit. Otherwise the sampler takes whoever is ready, and no episode waits for a slow simulator.
+
+        `positions` are the tasks' places in a larger evaluation, which their seeds follow.
         """
 
         async def advance(generations: list[Generation]) -> list[Sample | Later]:
@@ -101,7 +104,9 @@ class TokenPolicy:
             def sample(request: SampleRequest) -> Awaitable[Sample]:
                 return batcher.ask(Generation(request), rank=index)
 
-            return TokenAgent(sample, self.chat, self.limits, task, stream(seed, index))
+            return TokenAgent(
+                sample, self.chat, self.limits, task, stream(seed, positions[index] if positions else index)
+            )
 
         try:
             return await run_episodes(

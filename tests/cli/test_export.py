@@ -45,3 +45,12 @@ def test_a_changed_scenario_a_newer_dataset_and_a_taken_folder_are_refused(cli, 
     with pytest.raises(InputError, match="dataset format 2"):
         task_of(changed, info | {"version": 2}, step=1)
     assert "choose another --out" in cli(*command).err
+
+
+def test_a_conversation_keeps_its_system_prompt_and_its_user_model(cli, tracker, tmp_path):
+    path, url = tracker("system: Be brief.\ntasks: [{id: close, user: {goal: Win.}}]"), "http://127.0.0.1:1/v1"
+    cli("export", path, "--user-model", url, "--out", tmp_path / "data", "--tasks", 1, "--test-tasks", 1)
+    (row,), (loop,) = rows(tmp_path / "data/train.parquet"), YAML().load(tmp_path / "data/agent_loop.yaml")
+    spec = LoopSettings(**loop["simrl"]).spec()
+    assert row["prompt"][0] == {"role": "system", "content": "Be brief."} and spec.playing_user.urls == (url,)
+    assert task_of(spec.scenario, row["extra_info"], step=1).user.goal == "Win."

@@ -13,6 +13,7 @@ from simrl.core.errors import RunFailure
 from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.rollout.cluster import RaySettings, ray_cluster
 from simrl.rollout.concurrent import run_episodes, run_to_end
+from simrl.rollout.scripted import ScriptedAgent
 from tests.rollout.launching import fake_vllm
 
 pytestmark = pytest.mark.slow
@@ -263,3 +264,17 @@ def test_one_pool_serves_scenarios_of_different_kinds_each_within_its_own_capaci
         asyncio.run(environments[0].reset(replace(tasks[0], scenario="other")))
     with pytest.raises(RunFailure, match="two are named 'counter'"):
         start([real, real], 1)
+
+
+def test_a_conversation_goes_on_where_it_was_when_its_actor_dies(ray, start):
+    scenario = load_scenario("support")
+    pool, task = start(EnvironmentSpec(scenario), 1), make_task(scenario, "cancel").under(())
+    pid = ray.get(pool.actors[0].__ray_call__.remote(lambda _: os.getpid()))
+
+    class Killing(ScriptedAgent):
+        async def hear(self, text):
+            if text == task.user.says[-1]:
+                os.kill(pid, signal.SIGKILL)
+
+    ((episode, _),) = asyncio.run(run_episodes(pool.environments(1), [task], lambda *_: Killing(task.solution)))
+    assert episode.reward == 1 and tuple(message.text for message in episode.messages[2::2]) == task.user.says
