@@ -5,6 +5,7 @@ from typing import Any, Literal
 from simrl.core.calls import json_or_text, to_json
 from simrl.core.content import same_content
 from simrl.core.episode import Turn
+from simrl.core.http_reply import body_of, with_body
 from simrl.effects.base import Effect, Share, share_of
 from simrl.effects.protocol import Fault, Move, Narration, Recovery, Request
 
@@ -26,7 +27,8 @@ class Incomplete(Effect):
         return replace(fault, facts={"share_left_out": self.fraction})
 
     def change(self, text: str, fault: Fault, request: Request) -> str | None:
-        whole, fresh = json_or_text(text), _fresh_share(request)
+        reply, fresh = json_or_text(text), _fresh_share(request)
+        whole = body_of(reply)
         body: Any = {"items": whole} if isinstance(whole, list) else whole
         # A batch's `failed` stays whole: the policy could not tell a dropped failure from a success.
         lists = [k for k, v in body.items() if isinstance(v, list) and k != "failed"] if isinstance(body, dict) else []
@@ -35,7 +37,7 @@ class Incomplete(Effect):
             # Asked for everything twice, a tool may answer so, and the first half would hold it all.
             items = list({to_json(item): item for item in body[key]}.values()) if fresh < 1 else body[key]
             kept = items[: self._kept(len(items))]
-            return to_json(body | {key: kept, "incomplete": True}) if body[key] else None
+            return to_json(with_body(reply, body | {key: kept, "incomplete": True})) if body[key] else None
         if not text or (isinstance(body, dict) and "failed" in body):
             return None
         return f"{text[: self._kept(int(len(text) * fresh))]}\n{INCOMPLETE_MARK}"
@@ -50,7 +52,7 @@ class Incomplete(Effect):
         return "Leave out the end of the reply, and mark the reply as incomplete."
 
     def is_shown(self, fault: Fault, reply: Narration) -> bool:
-        truth, body = reply.draft.truth, reply.body
+        truth, body = reply.draft.truth, body_of(reply.body)
         if truth and same_content(reply.text, truth.text):
             return False
         text = to_json({key: value for key, value in body.items() if value}) if isinstance(body, dict) else reply.text

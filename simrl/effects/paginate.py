@@ -9,6 +9,7 @@ from simrl.core.calls import Call, Observation, json_or_text, to_json
 from simrl.core.content import FAILURE_KEY, mentions
 from simrl.core.draws import seed_for
 from simrl.core.episode import Turn
+from simrl.core.http_reply import body_of, with_body
 from simrl.core.validation import Name
 from simrl.effects.base import Effect
 from simrl.effects.protocol import Draft, Fault, Narration, Proceed, Recovery, Request
@@ -104,18 +105,19 @@ class Paginate(Effect):
             return draft.under(replace(page.fault, facts=facts), None)
 
         key = self.items or "items"
-        body = {key: page.body} if isinstance(page.body, list) else page.body
+        whole = body_of(page.body)
+        body = {key: whole} if isinstance(whole, list) else whole
         if not isinstance(body, dict) or not isinstance(items := body.get(key), list):
             return draft
         # After our last page comes the tool's own next one, if it has any.
         cursor = body.get(self.next_cursor)
         if end < len(items):
             cursor = cursors.issue(request.call.name, replace(page, start=end))
-        shown = body | {key: items[page.start : end], self.next_cursor: cursor}
+        shown = with_body(page.body, body | {key: items[page.start : end], self.next_cursor: cursor})
         return draft.under(replace(page.fault, facts=facts | {"next_cursor": cursor}), Observation(to_json(shown)))
 
     def recovery(self, turn: Turn) -> Recovery:
-        body = json_or_text(turn.observation)
+        body = body_of(json_or_text(turn.observation))
         cursor = body.get(self.next_cursor) if isinstance(body, dict) else None
         return (Call(turn.name, turn.arguments | {self.cursor_argument: cursor}),) if cursor else ()
 
@@ -126,7 +128,7 @@ class Paginate(Effect):
         )
 
     def is_shown(self, fault: Fault, reply: Narration) -> bool:
-        body = reply.body
+        body = body_of(reply.body)
         parts = (
             [part for key, part in body.items() if not FAILURE_KEY.search(key)] if isinstance(body, dict) else [body]
         )

@@ -16,7 +16,7 @@ from simrl.effects.protocol import Context, Draft, Fault, Narration, Proceed, Re
 
 if TYPE_CHECKING:
     from simrl.scenario.perturbation import Perturbation
-    from simrl.scenario.schema import Scenario
+    from simrl.scenario.schema import Scenario, ToolSpec
 
 
 class PartialFailure(Effect):
@@ -24,6 +24,7 @@ class PartialFailure(Effect):
 
     kind: Literal["partial_failure"]
     argument: Name
+    """`body.ids` names a list inside an argument."""
     fraction: Share = 0.5
 
     example: ClassVar[dict[str, Any]] = {"argument": "ids"}
@@ -43,16 +44,21 @@ class PartialFailure(Effect):
                 for name, schema in properties.items():
                     if name in required and isinstance(schema, dict) and schema.get("type") == "array":
                         return {"argument": name}
+        match tool.get("http") and tool.get("parameters"):
+            case {"properties": {"body": {"properties": dict(fields)} as body}}:
+                needed = list(fields) if len(fields) == 1 else body.get("required")
+                inner = cls.infer({}, {"parameters": {"properties": fields, "required": needed}})
+                return inner and {"argument": f"body.{inner['argument']}"}
         return None
 
     def problems(self, perturbation: "Perturbation", scenario: "Scenario") -> Iterator[str]:
         tools = [tool for tool in scenario.tools if perturbation.covers(tool.name)]
         # Over every tool, it is enough that one takes the argument.
-        if not perturbation.tools and tools and not any(self.argument in tool.properties for tool in tools):
+        if not perturbation.tools and tools and not any(self._schema(tool) is not None for tool in tools):
             hint = suggest(self.argument, {name for tool in tools for name in tool.properties})
             yield f"no tool has an argument {self.argument!r}{hint}"
         for tool in tools if perturbation.tools else ():
-            schema = tool.properties.get(self.argument)
+            schema = self._schema(tool)
             if schema is None:
                 yield f"{tool.name!r} has no argument {self.argument!r}{suggest(self.argument, tool.properties)}"
             elif isinstance(schema, dict) and "array" not in str(schema.get("type", "array")):
@@ -69,7 +75,7 @@ class PartialFailure(Effect):
         failing = self._failing(distinct, Random(fault.seed), request.context)
         failed = [item for key, item in distinct.items() if key in failing]
         if rest := [item for key, item in zip(keys, items, strict=True) if key not in failing]:
-            part = Call(call.name, call.arguments | {self.argument: rest})
+            part = Call(call.name, _with(call.arguments, self.argument, rest))
             draft = replace(await proceed(replace(request, call=part)), call=call)
         else:
             # To some tools an empty list means everything, so it is never sent.
@@ -82,13 +88,22 @@ class PartialFailure(Effect):
     def _batch(self, request: Request) -> list[Any]:
         """Where the schema lets a list be written as its one item or as JSON text, those are batches too."""
         tool = request.context.tools[request.call.name]
-        given = (tool.defaults | request.call.arguments).get(self.argument)
+        given = _at(tool.defaults | request.call.arguments, self.argument)
         if isinstance(given, list):
             return given
-        schema = tool.properties.get(self.argument)
+        schema = self._schema(tool)
         if given is None or schema is None or ('"type"' in (text := to_json(schema)) and '"array"' not in text):
             return []
         return parsed if isinstance(given, str) and isinstance(parsed := json_or_text(given), list) else [given]
+
+    def _schema(self, tool: "ToolSpec") -> Any:
+        outer, _, inner = self.argument.partition(".")
+        if self.argument in tool.properties or not inner:
+            return tool.properties.get(self.argument)
+        schema = tool.properties.get(outer)
+        if isinstance(schema, dict) and "properties" not in schema:
+            return {}  # It is composed, or takes any field.
+        return schema["properties"].get(inner) if isinstance(schema, dict) else None
 
     def _failing(self, items: dict[str, Any], rng: Random, context: Context) -> set[str]:
         """A share of the items, and no smaller a share of the real ones: made-up items cannot take their failures."""
@@ -100,9 +115,9 @@ class PartialFailure(Effect):
         return {*drawn, *rng.sample(spared, short)} - set(padding[:short])
 
     def recovery(self, turn: Turn) -> Recovery:
-        sent, applied = turn.arguments.get(self.argument), (turn.applied or {}).get(self.argument, [])
+        sent, applied = _at(turn.arguments, self.argument), _at(turn.applied or {}, self.argument) or []
         failed = [item for item in sent if item not in applied] if isinstance(sent, list) else sent
-        return (Call(turn.name, turn.arguments | {self.argument: failed}),)
+        return (Call(turn.name, _with(turn.arguments, self.argument, failed)),)
 
     def describe(self) -> str:
         return (
@@ -122,6 +137,20 @@ class PartialFailure(Effect):
             for item in fault.facts["failed"]
             if (values := list(scalars(item)))
         )
+
+
+def _at(arguments: dict[str, Any], name: str) -> Any:
+    outer, _, inner = name.partition(".")
+    return arguments[outer].get(inner) if _is_inside(arguments, name) else arguments.get(name)
+
+
+def _with(arguments: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+    outer, _, inner = name.partition(".")
+    return arguments | ({outer: arguments[outer] | {inner: value}} if _is_inside(arguments, name) else {name: value})
+
+
+def _is_inside(arguments: dict[str, Any], name: str) -> bool:
+    return name not in arguments and isinstance(arguments.get(name.partition(".")[0]), dict)
 
 
 def _real(items: dict[str, Any], context: Context) -> list[str]:

@@ -1,6 +1,6 @@
 """The shape of a tool's JSON Schema: its subschemas, and the arguments that it takes however it is composed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -45,6 +45,21 @@ def subschemas(schema: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Schema]]:
             elif keyword in _NAME_SCHEMAS and isinstance(value, dict):
                 for name, item in value.items():
                     yield from subschemas(item, (*keys, keyword, name))
+
+
+def with_subschemas(schema: Schema, change: Callable[[Any], Any]) -> Schema:
+    """A copy in which each schema that is directly inside it is changed."""
+
+    def each(value: Any) -> Any:
+        return list(map(each, value)) if isinstance(value, list) else change(value)
+
+    changed = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLD_SCHEMAS:
+            changed[keyword] = each(value)
+        elif keyword in _NAME_SCHEMAS and isinstance(value, dict):
+            changed[keyword] = {name: each(item) for name, item in value.items()}
+    return changed
 
 
 def target(reference: Any, root: Schema) -> Any:

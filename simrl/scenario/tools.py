@@ -15,8 +15,9 @@ def offer(tool: ToolSpec, scenario: Scenario) -> Tool:
     for name, schema in {k: v for effect in effects if effect for k, v in effect.added_arguments(tool).items()}.items():
         parameters = with_argument(parameters, name, schema)
     reshaped = any(effect is None or effect.reshapes for effect in effects)
-    # SQL answers with a list of rows, whatever the tool that it stands in for promised.
-    return Tool(tool.name, tool.description, parameters, None if reshaped or tool.sql else tool.output_schema)
+    # SQL answers with a list of rows, and HTTP with a status, whatever the tool that they stand in for promised.
+    is_kept = not (reshaped or (tool.sql and tool.reply == "rows") or tool.http)
+    return Tool(tool.name, tool.description, parameters, tool.output_schema if is_kept else None)
 
 
 def sql_names(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from simrl.cli.asking import with_model
+from simrl.cli.openapi import Api, as_listed
 from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import WorldModelOptions
 from simrl.core.console import err, say
@@ -30,7 +31,9 @@ from simrl.scenario.state_summary import draft_notes
 
 @with_option_groups
 def command(
-    target: Annotated[Path, typer.Argument(metavar="NEW.yaml", help="The scenario to write. It must not exist.")],
+    target: Annotated[
+        Path | None, typer.Argument(metavar="NEW.yaml", help="The scenario to write. It must not exist.")
+    ] = None,
     server: Annotated[
         list[str] | None, typer.Argument(metavar="-- COMMAND", help="What starts an MCP server on stdio, after `--`.")
     ] = None,
@@ -38,9 +41,23 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Tools as MCP, a model provider, BFCL or verl lists them.")
     ] = None,
     traces: Annotated[Path | None, typer.Option(metavar="FILE", help="JSON Lines of chats with tool calls.")] = None,
-    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="An MCP server on streamable HTTP.")] = None,
+    openapi: Annotated[
+        str | None, typer.Option(metavar="FILE_OR_URL", help="A REST API, in OpenAPI 2, 3.0 or 3.1.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="The operations to take: a name, tag:NAME or a path, with * for any text."
+        ),
+    ] = None,
+    exclude: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="The operations to leave out.")] = None,
+    list_only: Annotated[bool, typer.Option("--list", help="Print the operations, and write nothing.")] = False,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="An MCP server on streamable HTTP, or the REST API's base URL."),
+    ] = None,
     token_env: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The environment variable that holds the URL's bearer token.")
+        str | None, typer.Option(metavar="NAME", help="The environment variable that holds the URL's token.")
     ] = None,
     server_env: Annotated[
         list[str] | None,
@@ -49,16 +66,27 @@ def command(
     *,
     models: WorldModelOptions,
 ) -> None:
-    """Write a first scenario from a tool file, a live server or traces. No tool is called.
+    """Write a first scenario from a tool file, an OpenAPI document, a live server or traces. No tool is called.
 
     Given traces and a world model, it also drafts the notes on the hidden state.
     """
+    if not openapi and (only or exclude or list_only):
+        raise InputError("--only, --exclude and --list pick among the operations of --openapi; add that")
+    if openapi and (tools or server or server_env):
+        raise InputError("--openapi names the tools itself, so it takes no --tools, --server-env or -- COMMAND")
+    if openapi and list_only:
+        Api.read(openapi, only or (), exclude or ()).print_operations()
+        return
+    if target is None:
+        raise InputError("name the scenario to write, as in `simrl init NEW.yaml --tools FILE`")
     target = target if target.suffix in YAML_SUFFIXES else Path(f"{target}.yaml")
     saved_tools = tools or target.with_suffix(".tools.json")
-    real = _real(server or [], url, server_env or [], token_env)
+    real = {} if openapi else _real(server or [], url, server_env or [], token_env)
     model = models.settings()
-    if not (tools or traces or real):
-        raise InputError("say where the tools are: --tools FILE, --traces FILE, --url URL, or -- COMMAND")
+    if not (tools or traces or real or openapi):
+        raise InputError(
+            "say where the tools are: --tools FILE, --traces FILE, --openapi FILE, --url URL, or -- COMMAND"
+        )
     if model and not traces:
         raise InputError("--world-model drafts the hidden state from traces; add --traces FILE")
     for path in [target] if tools else [target, saved_tools]:
@@ -68,8 +96,13 @@ def command(
     remarks: list[Problem] = []
     if recorded and not any(trace.exchanges for trace in recorded):
         remarks.append(Problem("no trace has a call with a reply, so they give no demonstrations", recorded[0].place))
-    listed, entries = (None, read_tools(tools, remarks)) if tools else _discovered(real, recorded, remarks)
-    specs = _usable(entries, remarks)
+    if openapi:
+        api = Api.read(openapi, only or (), exclude or ())
+        real, specs = api.real(url, token_env), _usable(api.tools(), api.remarks)
+        listed, remarks = list(map(as_listed, specs)), remarks + api.remarks
+    else:
+        listed, entries = ([], read_tools(tools, remarks)) if tools else _discovered(real, recorded, remarks)
+        specs = _usable(entries, remarks)
     notes = with_model(model, "draft the hidden state", partial(draft_notes, recorded)) if model else ""
     if "command" in real:
         real["command"] = [_as_seen_from(target, word) if _is_path(word) else word for word in real["command"]]

@@ -5,10 +5,14 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from simrl.core.errors import Problem
 from simrl.scenario.real import RealMcp, Secret
+from simrl.scenario.real.command import RealCommand
 from simrl.scenario.variables import fill_text
+
+GUARD = Path(__file__).with_name("guard.py")
 
 # What npx, uvx and pip need to reach a registry, and Python to find its code. All else stays out: a server may
 # show its environment to the policy.
@@ -19,12 +23,12 @@ _INHERITED = re.compile(
 )
 
 
-def command_line(real: RealMcp, paths: Mapping[str, str]) -> list[str]:
-    program, *arguments = (fill_text(word, paths) for word in real.command)
+def command_line(real: RealCommand, paths: Mapping[str, str], key: str = "command") -> list[str]:
+    program, *arguments = (fill_text(word, paths) for word in real.commands[key])
     return [sys.executable if program in ("python", "python3") else program, *arguments]
 
 
-def environment(real: RealMcp, paths: Mapping[str, str]) -> dict[str, str]:
+def environment(real: RealCommand, paths: Mapping[str, str]) -> dict[str, str]:
     """Besides HOME, PATH and the few others that the SDK passes on."""
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     return inherited | {name: resolve(value, paths) for name, value in real.env.items()}
@@ -43,9 +47,9 @@ def printable(url: str | Secret) -> str:
     return f"${url.from_env}" if isinstance(url, Secret) else re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
 
 
-def missing_program(real: RealMcp) -> Iterator[Problem]:
-    if real.command and "PATH" not in real.env:
-        program = command_line(real, {})[0]
+def missing_program(real: RealCommand) -> Iterator[Problem]:
+    for key in () if "PATH" in real.env else real.commands:
+        program = command_line(real, {}, key)[0]
         if "{" not in program and not shutil.which(real.folder / program if "/" in program else program):
             hint = "; write the command as a list, one word an entry" if " " in program else ""
-            yield Problem(f"real.command: there is no program {program!r} to run{hint}", real.place("command"))
+            yield Problem(f"real.{key}: there is no program {program!r} to run{hint}", real.place(key))

@@ -2,6 +2,7 @@
 
 import re
 from asyncio import sleep
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +18,16 @@ from simrl.scenario.real import OwnCall, Real
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import fill
 
+_Send = Callable[[Call], Awaitable[Observation]]
+
 
 class Managed(Backend):
     """A real call cannot be taken back, so one that must leave no trace is not sent."""
 
-    def __init__(self, system: Backend, real: Real, meter: Meter) -> None:
+    def __init__(self, system: Backend, real: Real, meter: Meter, own_call: _Send | None = None) -> None:
+        """`own_call` sends the calls of `reset` and `snapshot`, where they differ from the policy's."""
         self._system = system
+        self._send_own = own_call or system.call
         self._real = real
         self._meter = meter
         self._mask = Mask(real)
@@ -43,7 +48,7 @@ class Managed(Backend):
     async def reply_to(self, call: Call) -> Observation:
         """For code that reads the text and the structured data apart."""
         self._meter["real_calls"] += 1
-        return self._mask.observation(await self._send(call))
+        return self._mask.observation(self._marked(await self._system.call(call)))
 
     async def state(self) -> State:
         replies = [(call, await self._own_call(call, "snapshot")) for call in self._real.snapshot]
@@ -67,15 +72,14 @@ class Managed(Backend):
         self._read_back.close()
         await self._system.close()
 
-    async def _send(self, call: Call) -> Observation:
-        reply = await self._system.call(call)
+    def _marked(self, reply: Observation) -> Observation:
         if self._real.error_pattern and re.match(self._real.error_pattern, reply.text):
             return replace(reply, is_error=True)
         return reply
 
     async def _own_call(self, call: OwnCall, key: str) -> Observation:
         self._meter["real_upkeep_calls"] += 1
-        reply = await self._send(Call(call.name, fill(call.arguments, self._placeholders)))
+        reply = self._marked(await self._send_own(Call(call.name, fill(call.arguments, self._placeholders))))
         if reply.is_error:
             said = self._mask.message(reply.text)[:500]
             raise EnvironmentFailure(f"real.{key}: {call.name!r} answered with an error: {said}")

@@ -69,7 +69,7 @@ class RealSystem(ABC, Generic[R_co]):
 
     def check_training(self) -> None:
         """Raises `InputError` if an episode would inherit what the ones before it did, or be graded on stale state."""
-        if self.is_shared and not (self.real.reset or self.real.train_without_reset):
+        if self.is_shared and not (self.is_restored or self.real.train_without_reset):
             key = next(key for key in self.real.named_by if getattr(self.real, key))
             raise InputError.at(
                 self.real.place(key),

@@ -13,7 +13,7 @@ from simrl.core.calls import each_text
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import MAX_VALUE_BYTES, SqlError, State
 from simrl.scenario.hidden_state import WORKSPACE
-from simrl.scenario.real import RealMcp
+from simrl.scenario.real.command import RealCommand
 
 # The folder itself, and not the same letters in /home/ann/workspace or /workspaces.
 _WORKSPACE = re.compile(rf"(?:(?<![\w./~-])|(?<=file://)){WORKSPACE}(?![\w-]|\.\w)")
@@ -27,13 +27,13 @@ class Workspace:
     so that a path which the policy wrote into a file is found again when it searches for it.
     """
 
-    def __init__(self, real: RealMcp) -> None:
+    def __init__(self, real: RealCommand) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="simrl-")).resolve()
         self.workdir = self.root / WORKSPACE.lstrip("/")
         self.database = self.root / "state.sqlite"
         self.workdir.mkdir()
         self._sources = real.sources
-        self._has_files, self._has_tables = real.uses("workdir"), real.uses("database")
+        self._has_files, self._has_tables = real.names("workdir"), real.names("database")
         self._snapshot = b""
         self._files_table = ""
         self._had_files = False

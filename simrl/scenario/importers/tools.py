@@ -1,4 +1,4 @@
-"""Tools as people keep them: MCP, OpenAI, Anthropic, Gemini, Bedrock, BFCL and verl, in JSON, JSON Lines or YAML.
+"""Tools as people keep them: MCP, OpenAI, Anthropic, Gemini, Bedrock, BFCL, verl and OpenAPI, in JSON (Lines) or YAML.
 
 A valid schema is carried over whole. A tool with a mistake is mended or else left out, with a note either way.
 """
@@ -17,6 +17,9 @@ from simrl.core.json_documents import read_json_values
 from simrl.core.validation import Model, Name, validate
 from simrl.scenario.consistency import schema_problems
 from simrl.scenario.importers.mending import mend, standardise_types
+from simrl.scenario.importers.openapi.document import Document, is_openapi
+from simrl.scenario.importers.openapi.operations import operations, picked
+from simrl.scenario.importers.openapi.tools import as_tools
 from simrl.scenario.schema import ToolSpec
 
 _REPAIRS_NAMED = 3
@@ -43,6 +46,11 @@ class ToolImport(Model):
 def read_tools(path: Path, notes: list[Problem], wanted: ToolImport | None = None) -> LocatedList:
     """The tools of a file, as entries of a scenario's `tools`. They have yet to pass `usable_tools`."""
     content = read_yaml(path) if path.suffix.lower() in YAML_SUFFIXES else read_json_values(path)
+    if is_openapi(root := content[0] if isinstance(content, list) and len(content) == 1 else content):
+        document = Document(root, Place(str(path)))
+        found = operations(document, notes)
+        chosen = picked(found, wanted.only or (), wanted.exclude, wanted.place()) if wanted else found
+        return as_tools(document, chosen, notes)
     return tools_in(content, Place(str(path)), notes, wanted)
 
 
@@ -173,6 +181,8 @@ def _tool(entry: LocatedDict) -> LocatedDict:
     hints = entry.get("annotations")
     if isinstance(hints, LocatedDict) and isinstance(hints.get("readOnlyHint"), bool):
         tool.put("read_only", hints["readOnlyHint"], hints.places["readOnlyHint"])
+    if isinstance(route := entry.get("http"), dict) and {"method", "path"} <= route.keys():
+        tool.put("http", route, entry.places["http"])
     return tool
 
 

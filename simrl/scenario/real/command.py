@@ -52,5 +52,8 @@ class RealCommand(Real):
         return [value for value in self.env.values() if isinstance(value, Secret)]
 
     def uses(self, placeholder: str) -> bool:
+        return self.names(placeholder)
+
+    def names(self, placeholder: str) -> bool:
         words = [*(word for command in self.commands.values() for word in command), *self.env.values()]
         return any(f"{{{placeholder}}}" in word for word in words if isinstance(word, str))
