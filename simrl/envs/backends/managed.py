@@ -65,6 +65,9 @@ class Managed(Backend):
     async def wait(self, seconds: float) -> None:
         await sleep(min(seconds, self._real.max_wait_s))
 
+    async def end_turn(self, answer: str) -> None:
+        await self._system.end_turn(answer)
+
     async def verdict(self, answer: str) -> Grade | None:
         return await self._system.verdict(answer)
 

@@ -83,6 +83,8 @@ class Real(Model):
 
     stand_in: bool = False
     """While no system is named, the twin answers in its place, and every result says so."""
+    optional: bool = False
+    """A run leaves the system out, and scores in simulation, unless it has a real arm or `eval.on_real=true`."""
     timeout_s: Annotated[float, Field(gt=0)] = 30
     """For the system to start, and for each call."""
     concurrency: Annotated[int, Field(ge=1, le=1024)] = 8
