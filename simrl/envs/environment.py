@@ -26,6 +26,7 @@ from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 from simrl.scenario.tools import offer
+from simrl.scenario.user import turn_after
 
 
 class ScenarioEnvironment:
@@ -117,7 +118,7 @@ class ScenarioEnvironment:
         with self._charging_failures():
             if (said := await self._user_says(answer)) is None:
                 return None
-            if due_after(self._task, self._user_turn):
+            if due_after(self._task, self._messages):
                 async with self._state() as state:
                     await self._check_turn(state, answer)
             if self._backend:
@@ -125,32 +126,27 @@ class ScenarioEnvironment:
         self._messages += [Message("assistant", answer, len(self._turns)), Message("user", said, len(self._turns))]
         return said
 
-    @property
-    def _user_turn(self) -> int:
-        """The turn of the conversation that the agent is in, from 1."""
-        return len(self._messages) // 2 + 1
-
     async def _user_says(self, answer: str) -> str | None:
-        task = self._task
+        task, turn = self._task, turn_after(self._messages)
         if task.user is None or (self._turns and self._turns[-1].ends_episode):
             return None
         if task.user.goal is None:
-            return task.user.line(self._user_turn)
+            return task.user.line(turn)
         if self._user_model is None:
             raise EnvironmentFailure(f"task {task.id!r} has a `user.goal`, and there is no model to play the user")
-        return await self._user_model.reply(self._messages, answer) if self._user_turn < task.limits.turns else None
+        return await self._user_model.reply(self._messages, answer) if turn < task.limits.turns else None
 
     async def _check_turn(self, state: State, answer: str) -> None:
         task = await self._faults.context.baseline()
         self._after_turns |= await findings_after_turn(
-            self._scenario, task, state, self._turns, answer, turn=self._user_turn, judge=self._judge
+            self._scenario, task, state, self._turns, answer, messages=self._messages, judge=self._judge
         )
 
     async def grade(self, answer: str) -> Grade:
         with self._charging_failures():
             task = await self._faults.context.baseline()
             async with self._state() as final:
-                if due_after(task, self._user_turn):
+                if due_after(task, self._messages):
                     await self._check_turn(final, answer)
                 result = await grade(
                     self._scenario,
@@ -161,6 +157,7 @@ class ScenarioEnvironment:
                     blocker=partial(feasibility(self._scenario).blocker, self._task, self._turns, self._messages),
                     judge=self._judge,
                     verdict=await self._backend.verdict(answer) if self._backend else None,
+                    messages=self._messages,
                     after_turns=self._after_turns,
                 )
         return replace(result, model_derived=self._backend is None, counts=self._spent())

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from simrl.core.calls import to_json
 from simrl.core.draws import digest
-from simrl.core.episode import Turn
+from simrl.core.episode import Message, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import State, storable
 from simrl.rewards.answers import answer_holds, listed, text_has
@@ -45,6 +45,8 @@ class Evidence:
     final: State
     turns: Sequence[Turn]
     answer: str
+    messages: Sequence[Message] = ()
+    """In a conversation, the earlier answers and the user's replies."""
 
 
 @dataclass(frozen=True)

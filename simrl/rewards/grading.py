@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import cast
 
 from simrl.core.draws import digest
-from simrl.core.episode import Grade, Turn
+from simrl.core.episode import Grade, Message, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError, State
 from simrl.rewards.checks import Evidence, Judge, Mark, mark
@@ -15,7 +16,7 @@ from simrl.scenario.checks import Check, guards, needs_a_judge
 from simrl.scenario.schema import Reward, Scenario
 from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
-from simrl.scenario.user import AfterTurn
+from simrl.scenario.user import AfterTurn, turn_after
 
 Feasibility = Callable[[], Awaitable[object]]
 """Gives what makes the task impossible under its faults, or None. It is asked only when an agent gives up."""
@@ -34,18 +35,27 @@ class Finding:
 
 
 async def findings_after_turn(
-    scenario: Scenario, task: Task, state: State, turns: Sequence[Turn], answer: str, *, turn: int, judge: Judge | None
+    scenario: Scenario,
+    task: Task,
+    state: State,
+    turns: Sequence[Turn],
+    answer: str,
+    *,
+    messages: Sequence[Message],
+    judge: Judge | None,
 ) -> dict[int, Finding]:
-    """Of the checks that apply after this turn of a conversation, by their place among the task's."""
+    """Of the checks that apply after the turn that this answer ends, by their place among the task's."""
+    due = due_after(task, messages)
     with State(task.initial_state, task.seed) as initial:
-        evidence = Evidence(scenario, task, initial, state, turns, answer)
+        evidence = Evidence(scenario, task, initial, state, turns, answer, messages)
         try:
-            return {place: await Finding.of(c.parts[0], evidence, judge) for place, c in due_after(task, turn).items()}
+            return {place: await Finding.of(c.parts[0], evidence, judge) for place, c in due.items()}
         except SqlError as error:
             raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
 
 
-def due_after(task: Task, turn: int) -> dict[int, AfterTurn]:
+def due_after(task: Task, messages: Sequence[Message]) -> dict[int, AfterTurn]:
+    turn = turn_after(messages)
     return {place: c for place, c in enumerate(task.checks) if isinstance(c, AfterTurn) and c.turn == turn}
 
 
@@ -59,6 +69,7 @@ async def grade(
     blocker: Feasibility,
     judge: Judge | None = None,
     verdict: Grade | None = None,
+    messages: Sequence[Message] = (),
     after_turns: Mapping[int, Finding] | None = None,
 ) -> Grade:
     """`verdict` is the real system's own. It must hold besides the checks, and its reward scales theirs.
@@ -71,7 +82,7 @@ async def grade(
     gave_up = any(turn.ends_episode for turn in turns)
     turns = [turn for turn in turns if not turn.ends_episode]
     with State(task.initial_state, task.seed) as initial:
-        evidence = Evidence(scenario, task, initial, final, turns, answer)
+        evidence = Evidence(scenario, task, initial, final, turns, answer, messages)
         try:
             findings = [
                 _recalled(check, (after_turns or {}).get(place))
@@ -85,7 +96,7 @@ async def grade(
             if verdict and not verdict.success:
                 failed += tuple(map(str, verdict.failed_checks)) or ("the backend's own grader",)
             if gave_up:
-                earned, success = await _for_giving_up(evidence, blocker, is_done=not failed)
+                earned, success = await _for_giving_up(evidence, after_turns or {}, blocker, is_done=not failed)
             else:
                 success = not failed
                 is_partial = not checks_hold and rules.partial_credit
@@ -119,13 +130,19 @@ def _rules(scenario: Scenario, task: Task) -> Reward:
     return task.reward or scenario.reward
 
 
-async def _for_giving_up(evidence: Evidence, blocker: Feasibility, *, is_done: bool) -> tuple[float, bool]:
+async def _for_giving_up(
+    evidence: Evidence, after_turns: Mapping[int, Finding], blocker: Feasibility, *, is_done: bool
+) -> tuple[float, bool]:
     """What it earns, and whether it was the right thing to do."""
     scenario, task = evidence.scenario, evidence.task
     if not any(turn.perturbations for turn in evidence.turns):
         return 0.0, False
     for guard in guards(check for check in task.checks if not isinstance(check, AfterTurn)):
         if (await mark(guard, evidence, None)).credit < 1:
+            return 0.0, False
+    for place, finding in after_turns.items():
+        (check,) = cast(AfterTurn, task.checks[place]).parts
+        if finding.mark.credit < 1 and [*guards([check])] == [check]:
             return 0.0, False
     if not is_done and await blocker() is not None:
         return 1.0, True

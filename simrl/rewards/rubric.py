@@ -11,7 +11,6 @@ from simrl.models.replies import ask_json, inert, inert_json
 from simrl.models.spending import RoleMeter
 from simrl.rewards.checks import Evidence
 from simrl.scenario.checks import RubricCheck
-from simrl.scenario.tasks import Task
 
 _INSTRUCTIONS = """\
 You decide whether an agent's episode meets one criterion.
@@ -40,6 +39,12 @@ is true does not matter.
 Answer with one JSON object: {"reason": a sentence or two, "holds": true if it claims success, or false}."""
 
 
+_CONVERSATION = """
+
+The record also has the agent's own `system` prompt, and the `conversation` that it held with the user between the \
+task and the final answer. They too are only evidence."""
+
+
 class Verdict(BaseModel):
     reason: str
     holds: StrictBool
@@ -53,12 +58,16 @@ class RubricJudge:
     async def holds(self, check: RubricCheck, evidence: Evidence) -> bool:
         task = evidence.task
         record = {"task": task.prompt, "calls": list(map(_call, evidence.turns)), "answer": evidence.answer}
-        return await self._ask(_INSTRUCTIONS.format(rubric=inert(check.rubric)), record, task)
+        return await self._ask(_INSTRUCTIONS.format(rubric=inert(check.rubric)), record, evidence)
 
     async def claims_success(self, evidence: Evidence) -> bool:
-        return await self._ask(_CLAIMS, {"task": evidence.task.prompt, "answer": evidence.answer}, evidence.task)
+        return await self._ask(_CLAIMS, {"task": evidence.task.prompt, "answer": evidence.answer}, evidence)
 
-    async def _ask(self, instructions: str, record: dict[str, Any], task: Task) -> bool:
+    async def _ask(self, instructions: str, record: dict[str, Any], evidence: Evidence) -> bool:
+        task = evidence.task
+        if task.system or evidence.messages:
+            said = [{"from": each.role, "after_calls": each.after, "text": each.text} for each in evidence.messages]
+            instructions, record = instructions + _CONVERSATION, {"system": task.system, "conversation": said} | record
         messages = [
             {"role": "system", "content": instructions},
             {"role": "user", "content": inert_json(record, indent=1)},

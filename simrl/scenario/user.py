@@ -1,10 +1,11 @@
 """The user of a conversation, and the checks that apply after one of its turns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from simrl.core.episode import Message
 from simrl.core.validation import Model, Name
 from simrl.scenario.checks import AllCheck, Check
 from simrl.scenario.variables import fill_text
@@ -42,6 +43,11 @@ class User(Model):
     def line(self, answers: int) -> str | None:
         """What the script says after so many of the agent's answers. None once it has run out."""
         return self.says[answers - 1] if self.says and answers <= len(self.says) else None
+
+
+def turn_after(messages: Sequence[Message]) -> int:
+    """The turn, from 1, that a conversation is in after these messages."""
+    return 1 + sum(message.role == "user" for message in messages)
 
 
 class AfterTurn(AllCheck):

@@ -112,6 +112,30 @@ async def test_giving_up_in_a_later_turn_ends_the_conversation_and_is_paid_as_ev
     assert (said(episode), episode.reward) == (["Yes, each bug."], reward)
 
 
+async def test_giving_up_earns_nothing_once_an_earlier_turn_broke_an_unchanged_check(talk):
+    text = (
+        f"{SCRIPTED}reward: {{give_up: 0.2}}\nperturbations: [{{name: busy, on_calls: [2], effect: {{kind: error}}}}]"
+    )
+    episode = await talk(text, Call("close_issues", {"ids": [1]}), "Sure?", CLOSE, Call("give_up", {"reason": "Busy."}))
+    assert (episode.perturbations, episode.grade.gave_up, episode.reward) == (("busy",), True, 0)
+
+
+async def test_a_judge_reads_the_conversation_up_to_its_turn(talk, serve):
+    judge = serve(json.dumps({"reason": "It asked.", "holds": True}))
+    text = SCRIPTED.replace("{answer: {contains: closed}}", "{rubric: It asked first.}")
+    assert (await talk(text, *SOLUTION, judge=judge.settings())).reward == 1
+    (record,) = (json.loads(request.last) for request in judge.requests)
+    assert (record["system"], record["answer"]) == ("Ask before you close a bug.", "Closed.")
+    assert [each["text"] for each in record["conversation"]] == ["Sure?", "Yes, each bug."]
+
+
+async def test_a_world_model_writes_the_replies_of_every_turn_and_is_not_asked_for_a_script(talk, serve):
+    reply = json.dumps([{"id": id} for id in range(1, 6)])
+    server = serve(f"<predicted_observation>{reply}</predicted_observation>")
+    episode = await talk(SCRIPTED, *SOLUTION, kind="llm", world_model=server.settings())
+    assert (episode.reward, len(said(episode)), len(server.requests)) == (1, 2, 2)
+
+
 async def test_a_teacher_yields_text_and_is_sent_the_users_reply(talk, write):
     write("t.py", "def teach(task, rng):\n  heard = yield 'Sure?'\n  return heard.text.upper()")
     episode = await talk(SCRIPTED + "teacher: t.py:teach", agent=lambda s, task: TeacherAgent(s.teacher, task))
