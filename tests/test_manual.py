@@ -56,6 +56,7 @@ APPENDED = {
     "simrl check": "--seeds 2",
     "simrl eval": "--tasks 1 --tries 1 --per-perturbation 0 --max-tokens 8",
     "simrl expand": "--count 8",
+    "simrl generate": "--count 2",
     "simrl export": "--tasks 8 --test-tasks 2",
     "simrl play .*--env llm": "--condition clean",  # The scripted model shows no fault.
     "simrl record": "--episodes 2",
@@ -202,6 +203,8 @@ def test_a_yaml_example_is_valid(block, shell):
         Path("conf/experiment").mkdir(parents=True)
         path.rename("conf/experiment/example.yaml")
         shell("python -m simrl.run --config-dir conf +experiment=example")
+    elif "actions" in keys:
+        shell("simrl generate --from example.yaml --out generated")
     elif "pages" in keys:
         assert shell("simrl world show example.yaml --question 1")
     elif "version" in keys and "tasks" not in keys and "extends" not in keys:

@@ -24,3 +24,12 @@ def with_model(settings: ModelSettings, purpose: str, work: Callable[[ChatModel]
             await model.close()
 
     return asyncio.run(run())
+
+
+def asker(model: ChatModel, key: str) -> Callable[[list[dict[str, str]]], Awaitable[str]]:
+    """From messages to the text of a reply. Requests with one `key` go to one replica."""
+
+    async def ask(messages: list[dict[str, str]]) -> str:
+        return (await model.complete(messages, key=key)).text
+
+    return ask

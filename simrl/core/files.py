@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -152,12 +152,13 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
-def find_yaml(reference: str | Path, kind: str, library: str, named_at: Place | None = None) -> Path:
+def find_yaml(reference: str | Path, kind: str, library: str | Sequence[str], named_at: Place | None = None) -> Path:
     """A path, or a name: beside the file that names it, in the folder `library` here, or in the bundled one."""
     here, name = Path(named_at.file).parent if named_at else Path(), str(reference)
     if is_file(path := here / os.path.expanduser(name)):  # noqa: PTH111 (pathlib's raises on ~nobody)
         return path
-    libraries = [Path(library), BUNDLED / library]
+    names = [library] if isinstance(library, str) else library
+    libraries = [root / each for root in (Path(), BUNDLED) for each in names]
     for folder in [here, *libraries] if named_at else libraries:
         for path in (folder / f"{name}{suffix}" for suffix in YAML_SUFFIXES):
             # A file may use the bundled one whose name it shares.

@@ -1,25 +1,25 @@
-"""Building many worlds into a folder, on several cores."""
+"""Building many worlds or scenarios into a folder, on several cores."""
 
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
+from typing import TypeVar
 
 from simrl.core.errors import InputError, Place
-from simrl.worlds.theme import Theme
-from simrl.worlds.world import World, build_world, save_world
+from simrl.worlds.world import World, save_world
 
-_WORLDS_WORTH_A_PROCESS = 10
+T = TypeVar("T")
+
+_WORTH_A_PROCESS = 10
 
 
 @contextmanager
-def building(theme: Theme, numbers: range, jobs: int) -> Iterator[Iterator[World]]:
-    """The worlds, in order. Workers write nothing, so none can leave a file behind when the caller is stopped."""
-    build = partial(build_world, theme)
-    if (jobs := min(jobs, len(numbers) // _WORLDS_WORTH_A_PROCESS)) < 2:
+def building(build: Callable[[int], T], numbers: range, jobs: int) -> Iterator[Iterator[T]]:
+    """What each number gives, in order. Workers write nothing, so none leaves a file when the caller is stopped."""
+    if (jobs := min(jobs, len(numbers) // _WORTH_A_PROCESS)) < 2:
         yield map(build, numbers)
         return
     with Pool(jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)) as pool:

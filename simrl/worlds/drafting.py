@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from simrl.core.calls import to_json
 from simrl.core.documents import read_yaml
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import BUNDLED, read_text
 from simrl.worlds.loading import parse_theme
+from simrl.worlds.theme import Theme
 from simrl.worlds.world import build_world
 
 Ask = Callable[[list[dict[str, str]]], Awaitable[str]]
@@ -43,22 +46,42 @@ one question over several pages.
 Reply with the theme alone, in one ```yaml block."""
 
 
+@dataclass(frozen=True)
+class Form:
+    """A kind of YAML file that a model can draft."""
+
+    noun: str
+    instructions: str
+    check: Callable[[Any, Path], Awaitable[None]]
+    """Raises `InputError` for a document that will not do."""
+
+
+class InvalidDrafts(RunFailure):
+    """The model answered, but never with a file that passed."""
+
+
 async def draft_theme(sentence: str, name: str, ask: Ask, attempts: int) -> str:
-    """The text of a theme that builds. After each draft that does not, the model is told why."""
+    """The text of a theme that builds."""
     example = read_text(BUNDLED / "fictional_worlds" / "smartphones_2029.yaml")
+    return await draft(Form("theme", _INSTRUCTIONS.format(example=example), _builds), sentence, name, ask, attempts)
+
+
+async def draft(form: Form, sentence: str, name: str, ask: Ask, attempts: int) -> str:
+    """The text of a file that passes the form's check. After each draft that does not, the model is told why."""
     opening = [
-        {"role": "system", "content": _INSTRUCTIONS.format(example=example)},
-        {"role": "user", "content": f"Write a theme about this subject: {to_json(sentence)}"},
+        {"role": "system", "content": form.instructions},
+        {"role": "user", "content": f"Write a {form.noun} about this subject: {to_json(sentence)}"},
     ]
     messages, faults = opening, ""
     for _ in range(attempts):
         text = _yaml_in(await ask(messages))
-        if not (faults := _faults(text, name)):
+        if not (faults := await _faults(form, text, name)):
             return text
-        complaint = f"That theme has these faults:\n{faults}\n\nReply with the whole theme, corrected."
-        draft = {"role": "assistant", "content": f"```yaml\n{text}```"}
-        messages = [*opening, draft, {"role": "user", "content": complaint}]
-    raise RunFailure(f"none of the model's {attempts} drafts was a valid theme. The last one's faults:\n{faults}")
+        complaint = f"That {form.noun} has these faults:\n{faults}\n\nReply with the whole {form.noun}, corrected."
+        drafted = {"role": "assistant", "content": f"```yaml\n{text}```"}
+        messages = [*opening, drafted, {"role": "user", "content": complaint}]
+    cause = f"none of the model's {attempts} drafts was a valid {form.noun}. The last one's faults:\n{faults}"
+    raise InvalidDrafts(cause)
 
 
 def _yaml_in(reply: str) -> str:
@@ -67,15 +90,19 @@ def _yaml_in(reply: str) -> str:
     return str(max(blocks, key=len) if blocks else reply).strip("\r\n") + "\n"
 
 
-def _faults(text: str, name: str) -> str:
+async def _builds(document: Any, path: Path) -> None:
+    # Not load_theme: what a model writes may name no file, and to parse_theme `database` is an unknown key.
+    theme = parse_theme(document, path, Theme)
+    for number in range(SAMPLE_WORLDS):
+        build_world(theme, number)
+
+
+async def _faults(form: Form, text: str, name: str) -> str:
     with TemporaryDirectory() as folder:
         path = Path(folder, name)
         path.write_text(text, encoding="utf-8", errors="surrogatepass")
         try:
-            # Not load_theme: what a model writes may name no file, and to parse_theme `database` is an unknown key.
-            theme = parse_theme(read_yaml(path), path)
-            for number in range(SAMPLE_WORLDS):
-                build_world(theme, number)
+            await form.check(read_yaml(path), path)
         except InputError as error:
             return "\n".join(str(problem).replace(str(path), name) for problem in error.problems[:20])
     return ""

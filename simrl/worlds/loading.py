@@ -1,7 +1,7 @@
 """Reading a theme, and the database of the user's own that it may name."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DBAPIError
@@ -14,25 +14,32 @@ from simrl.core.state import quote
 from simrl.core.validation import validate
 from simrl.worlds.theme import FORMAT_VERSION, MAX_TABLE_ROWS, Theme, inconsistencies
 
+T = TypeVar("T", bound=Theme)
+
 
 def load_theme(reference: str | Path, named_at: Place | None = None) -> Theme:
     """By path, or by a name in ./fictional_worlds and then among the bundled ones."""
     path = find_yaml(reference, "theme", "fictional_worlds", named_at)
+    return parse_theme(read_theme(path), path, Theme)
+
+
+def read_theme(path: Path) -> Any:
+    """Its document, with the rows of the database that it names."""
     document = read_yaml(path)
     if isinstance(document, LocatedDict) and "database" in document:
         _refuse_newer(document)
         place = document.places["database"]
         _copy_tables(path.parent / Path(str(document.pop("database"))).expanduser(), document, place)
-    return parse_theme(document, path)
+    return document
 
 
-def parse_theme(document: Any, path: Path) -> Theme:
+def parse_theme(document: Any, path: Path, kind: type[T]) -> T:
     """Reads no other file, whatever the document says."""
     if isinstance(document, LocatedDict):
         _refuse_newer(document)
         if "name" not in document:
             document.put("name", path.stem, document.place)
-    theme = validate(Theme, document, Place(str(path)))
+    theme = validate(kind, document, Place(str(path)))
     if problems := inconsistencies(theme):
         raise InputError(*problems)
     return theme

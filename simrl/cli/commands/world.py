@@ -1,10 +1,11 @@
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from simrl.cli.asking import with_model
+from simrl.cli.asking import asker, with_model
 from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import Json, WorldModelOptions
 from simrl.cli.world_views import View, overview, page_view, question_view, search_view, table_view
@@ -41,7 +42,11 @@ def build(
     from simrl.worlds.batch import building, keep
 
     loaded, first, questions = load_theme(theme), seed * WORLDS_A_SEED, 0
-    with building(loaded, range(first, first + count), jobs or os.cpu_count() or 1) as worlds, progress_bars() as bars:
+    numbers = range(first, first + count)
+    with (
+        building(partial(build_world, loaded), numbers, jobs or os.cpu_count() or 1) as worlds,
+        progress_bars() as bars,
+    ):
         for world in bars.track(worlds, count, description=loaded.name):
             keep(world, out, replace=force)
             questions += len(world.questions)
@@ -102,10 +107,7 @@ def draft(
         raise InputError("drafting needs a model: pass --world-model URL")
 
     async def drafted(model: ChatModel) -> str:
-        async def ask(messages: list[dict[str, str]]) -> str:
-            return (await model.complete(messages, key=sentence)).text
-
-        return await draft_theme(sentence, out.name, ask, attempts)
+        return await draft_theme(sentence, out.name, asker(model, sentence), attempts)
 
     write_text(out, with_model(settings, "draft a theme", drafted))
     err.print(f"Wrote {out}. Look it over with `simrl world show {out}`.", soft_wrap=True)

@@ -1,0 +1,73 @@
+"""The perturbations of a generated scenario, each fitted to its tools."""
+
+from collections.abc import Collection
+from random import Random
+from typing import Any
+
+from simrl.expansion.generation.api import Api
+from simrl.expansion.generation.wordings import Wordings
+
+FAULTS = {
+    "passing": 6.0,
+    "pagination": 4.0,
+    "partial_batch": 4.0,
+    "incomplete": 1.5,
+    "throttled": 1.5,
+    "dead_end": 1.5,
+    "lost_reply": 1.5,
+    "broken_json": 1.0,
+    "expired_token": 0.7,
+    "conflict": 0.7,
+}
+"""How likely each is to be chosen, where it fits."""
+
+_CURSORS = (("cursor", "next_cursor"), ("page_token", "next_page_token"), ("after", "next"), ("from", "continue_from"))
+_HELD_OUT_CURSORS = (("marker", "next_marker"), ("resume", "resume_with"))
+_RENEWALS = ("refresh token", "renew session", "refresh credentials")
+
+
+def draw_faults(api: Api, words: Wordings, allowed: Collection[str], rng: Random) -> list[dict[str, Any]]:
+    """Two to four. One may add a tool that its recovery needs."""
+    has_writes = api.has_writes
+    needs = {"pagination": api.lists, "incomplete": api.lists, "partial_batch": api.batches}
+    needs_writes = dict.fromkeys(("lost_reply", "conflict"), has_writes)
+    fitting = [name for name in FAULTS if name in allowed and needs.get(name, needs_writes.get(name, True))]
+    chosen = sorted(fitting, key=lambda name: rng.expovariate(FAULTS[name]))[: rng.randint(2, 4)]
+    return [{"name": name, **_fault(name, api, words, rng)} for name in fitting if name in chosen]
+
+
+def _fault(name: str, api: Api, words: Wordings, rng: Random) -> dict[str, Any]:
+    def rate(low: float, high: float) -> dict[str, Any]:
+        return {"probability": round(rng.uniform(low, high), 2)}
+
+    def refusal(kind: str = "error") -> dict[str, Any]:
+        return {"effect": {"kind": kind, "message": words.errors(name, 3)}}
+
+    once = {"max_in_a_row": 1}
+    if name in ("lost_reply", "conflict"):  # Their recovery is to read the row.
+        api.get(api.table, None)
+    match name:
+        case "passing":
+            return rate(0.2, 0.4) | {"max_in_a_row": 2} | refusal()
+        case "throttled":
+            return rate(0.1, 0.25) | once | {"lasts": {"seconds": rng.choice((5, 15, 30, 45, 60, 120))}} | refusal()
+        case "dead_end":
+            return rate(0.1, 0.2) | {"per": "episode", "lasts": "episode"} | refusal()
+        case "expired_token":
+            return rate(0.1, 0.25) | once | {"lasts": {"until": api.renewal(rng.choice(_RENEWALS))}} | refusal()
+        case "conflict":
+            reads = {"until": api.get(api.table, None)["name"]}
+            return {"tools": "writes"} | rate(0.2, 0.35) | once | {"lasts": reads} | refusal()
+        case "lost_reply":
+            return {"tools": "writes"} | rate(0.2, 0.4) | once | {"executes": 0.6} | refusal("timeout")
+        case "broken_json":
+            return {"tools": "reads"} | rate(0.15, 0.3) | once | {"effect": {"kind": "malformed"}}
+        case "incomplete":
+            return {"tools": sorted(api.lists)} | rate(0.2, 0.4) | once | {"effect": {"kind": "incomplete"}}
+        case "pagination":
+            argument, following = rng.choice(_HELD_OUT_CURSORS if words.is_held_out else _CURSORS)
+            effect = {"kind": "paginate", "page_size": rng.choice((1, 2, 2)), "cursor_argument": argument}
+            paged = {"per": "episode", "effect": effect | {"next_cursor": following}}
+            return {"tools": sorted(api.lists)} | rate(0.4, 0.7) | paged
+    effect = {"kind": "partial_failure", "argument": next(iter(api.batches.values()))}
+    return {"tools": sorted(api.batches)} | rate(0.3, 0.5) | {"max_in_a_row": 2, "effect": effect}
