@@ -3,24 +3,32 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from simrl.core.episode import Message
 from simrl.core.validation import Model, Name
 from simrl.scenario.checks import AllCheck, Check
-from simrl.scenario.variables import fill_text
+from simrl.scenario.variables import as_text, fill_text
 
 MOST_TURNS = 1_000
+
+
+def _as_sentences(facts: Any) -> Any:
+    if isinstance(facts, dict):
+        return [f"{name}: {as_text(value)}" for name, value in facts.items()]
+    return [facts] if isinstance(facts, str) else facts
 
 
 class User(Model):
     """Who answers the agent. The task's `prompt` is this user's first message."""
 
-    says: Annotated[tuple[Name, ...], Field(max_length=MOST_TURNS - 1)] | None = None
+    says: tuple[Name, ...] | None = None
     """Each follows one answer of the agent's. The answer after the last ends the episode."""
     goal: Name | None = None
     """What the user wants. A model plays the user."""
-    facts: tuple[Name, ...] = ()
+    facts: Annotated[
+        tuple[Name, ...], BeforeValidator(_as_sentences, json_schema_input_type=str | list[str] | dict[str, Any] | None)
+    ] = ()
     """What that model knows, and tells only when it is asked."""
 
     @model_validator(mode="after")
@@ -29,6 +37,10 @@ class User(Model):
             raise ValueError("give either `says`, a list of messages, or `goal`, for a model to play the user")
         if self.facts and self.goal is None:
             raise ValueError("`facts` are for a model with a `goal`; a scripted user tells them in `says`")
+        if len(self.says or ()) >= MOST_TURNS:
+            raise ValueError(f"a conversation has at most {MOST_TURNS:,} turns; split this one")
+        if not all(text.strip() for text in self.texts):
+            raise ValueError("a message, a goal or a fact must not be blank")
         return self
 
     @property

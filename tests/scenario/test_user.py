@@ -17,6 +17,8 @@ from simrl.scenario.tasks import Script
         ("user: {say: [Hi]}", "unknown key 'say'; did you mean 'says'"),
         ("user: {says: Hi}", "expected a list"),
         ("user: {says: ['']}", "must not be empty"),
+        ("user: {goal: ' '}", "must not be blank"),
+        pytest.param(f"user: {{says: [{'a,' * 1000}]}}", "at most 1,000 turns", id="too long"),
         ("user: {says: [Hi]}, solution: [{answer: a}, {answer: b}, {answer: c}]", "goes on after its last answer"),
         ("solution: [{answer: a}, {name: list_issues}]", "only the last step may be an answer"),
         ("user: {says: [Hi]}, checks_after_turn: {3: [{called: list_issues}]}", "names turn 3, but .* has 2 turns"),
@@ -43,6 +45,12 @@ def test_what_the_user_says_tells_tasks_apart_and_the_scenarios_system_prompt_do
     changes = ["", "system: Be brief.", *(f"tasks: [{{id: close, user: {{says: [{word}]}}}}]" for word in "AB")]
     plain, with_system, *others = (make_task(load_scenario(tracker(text))).fingerprint for text in changes)
     assert plain == with_system and len({plain, *others}) == 3
+
+
+@pytest.mark.parametrize("facts", ["['code: {code}']", "'code: {code}'", "{code: '{code}'}", "{code: 7}"])
+def test_facts_are_a_list_one_text_or_a_mapping(tracker, facts):
+    path = tracker(f"tasks: [{{id: close, vars: {{code: 7}}, user: {{goal: Win, facts: {facts}}}}}]")
+    assert make_task(load_scenario(path)).user.facts == ("code: 7",)
 
 
 def test_a_generator_may_write_the_conversation(tracker, write):
