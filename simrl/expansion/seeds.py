@@ -37,7 +37,7 @@ class Seed:
     """The plan remembers nothing of the state, so it may be tried on another."""
     pools: Mapping[str, ValuePool] = field(default_factory=dict)
     setting: str = ""
-    """Seeds can be composed if they have the same: one state and one set of tools."""
+    """Seeds can be composed if they have the same: one state, one set of tools and one system prompt."""
     note: str = ""
 
 
@@ -58,6 +58,8 @@ async def task_seed(runner: DryRunner, spec: TaskSpec) -> Seed:
     scenario = runner.scenario
     state = seed_state(scenario, spec)
     draws = [draw_task(scenario, spec, number) for number in range(_TRIAL_DRAWS)]
+    if draws[0].user:
+        raise Unfit("it is a conversation, and only single requests are grown")
     if any(isinstance(check, RubricCheck) for check in simple_checks(draws[0].checks)):
         raise Unfit(RUBRIC)
     is_question = any(isinstance(check, AnswerCheck | TableCheck) for check in simple_checks(draws[0].checks))
@@ -90,7 +92,7 @@ async def task_seed(runner: DryRunner, spec: TaskSpec) -> Seed:
 async def with_value_pools(seed: Seed, runner: DryRunner, task: Task) -> Seed:
     """With its setting, and with what it takes to vary its given tables."""
     spec, state = seed.spec, state_of(runner.scenario, seed.spec)
-    seed = replace(seed, setting=digest(spec.state and spec.state.model_dump(mode="json"), spec.tools))
+    seed = replace(seed, setting=digest(spec.state and spec.state.model_dump(mode="json"), spec.tools, spec.system))
     if not (seed.plan and seed.follows_state):
         return seed
     await runner.start(task)

@@ -143,6 +143,7 @@ def _record(task: Task, prompt: str, spec: TaskSpec) -> dict[str, Any]:
     assert task.solution is not None
     steps = [{"name": call.name, "arguments": call.arguments} for call in task.solution.calls]
     record = {
+        "system": spec.system,
         "prompt": prompt,
         "vars": {name: [value] for name, value in task.vars.items()},
         "tools": spec.tools and list(spec.tools),

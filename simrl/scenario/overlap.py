@@ -136,4 +136,4 @@ def _unspaced(text: str) -> str:
 
 def _identity(task: Task) -> str:
     """Slower than the fingerprint, but the same however two entries write one state."""
-    return digest(task.prompt, content_digest(task.initial_state))
+    return digest(task.prompt, task.system, task.user and task.user.texts, content_digest(task.initial_state))

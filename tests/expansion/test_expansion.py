@@ -176,3 +176,10 @@ def test_no_file_is_overwritten(cli, write, tmp_path, name):
 def test_a_bundled_source_is_not_taken_for_its_namesake_beside_the_output(expanded, write):
     write("out/mcp_perturb.yaml", SHOP)
     assert load_scenario(expanded("mcp_perturb", 1).path).tools[0].name == "list_issues"
+
+
+def test_a_seeds_system_prompt_is_kept_and_a_conversation_is_left_out(shop, expanded):
+    talk = "{id: talk, prompt: Hi., user: {says: [Bye.]}, checks: [{answer: {equals: Bye}}]}"
+    result = expanded(shop(f"tasks: [{{id: cancel, system: Be brief.}}, {talk}]"), 2)
+    assert [task.system for task in result.tasks] == ["Be brief."] * 2
+    assert "it is a conversation" in result.report["skipped"][0]
