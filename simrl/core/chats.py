@@ -5,7 +5,9 @@ What may hold a call or a reply and is not understood raises ValueError, so that
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from simrl.core.calls import Call, is_too_deep, json_or_text, to_json
@@ -24,6 +26,7 @@ _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
 _CONTENT_KEYS = ("content", "value", "parts", "output", "result", "response", "text")
 _ID_KEYS = ("tool_call_id", "call_id", "tool_use_id", "toolUseId", "toolCallId")
 _NAME_KEYS = ("name", "toolName", "tool_name")
+_TIME_KEYS = ("timestamp", "created_at", "time")
 _ABOUT_A_CALL = {"id", "type", "role", "index", "status", "function", "extra_content", *_ID_KEYS, *_NAME_KEYS}
 _MAY_HOLD_CALLS = re.compile(r"tool|function|call|invocation", re.IGNORECASE)
 _OTHER_NOTATIONS = re.compile(
@@ -50,6 +53,7 @@ class Replied:
     id: Any = None
     name: Any = None
     is_error: Any = None
+    time: float | None = None
 
 
 Event = Said | Asked | Replied
@@ -58,17 +62,17 @@ Event = Said | Asked | Replied
 def events_of(message: dict[str, Any]) -> list[Event]:
     """An assistant's message always begins with what it said, even if that is nothing."""
     message = _flattened(message)
-    written = _first(message, "role", "from", "type")
-    role, content = _ROLES.get(str(written).lower()), _first(message, *_CONTENT_KEYS)
+    written = first(message, "role", "from", "type")
+    role, content = _ROLES.get(str(written).lower()), first(message, *_CONTENT_KEYS)
     if role is None:
         raise ValueError(f"has the role {written!r}; expected system, user, assistant or tool")
     if role == "call":
-        calls = mappings(content, "its calls") if content and not _first(message, *_NAME_KEYS) else [message]
+        calls = mappings(content, "its calls") if content and not first(message, *_NAME_KEYS) else [message]
         return list(map(_asked, calls))
     blocks = [_block(block) for block in content if isinstance(block, dict)] if isinstance(content, list) else []
-    replies = [_replied(fields) for kind, fields in blocks if kind in _REPLY_BLOCKS]
+    replies = [_replied(fields, message) for kind, fields in blocks if kind in _REPLY_BLOCKS]
     if role == "tool":
-        return list(replies or [_replied(message)])
+        return list(replies or [_replied(message, message)])
     for kind in (kind for kind, _ in blocks if kind not in _CALL_BLOCKS + _REPLY_BLOCKS):
         if _MAY_HOLD_CALLS.search(str(kind)):
             raise ValueError(f"has a block of the type {kind!r}, which cannot be read; export it as an OpenAI chat")
@@ -108,6 +112,20 @@ def mappings(value: Any, what: str) -> list[dict[str, Any]]:
 def parsed(value: Any) -> Any:
     inner = json_or_text(value) if isinstance(value, str) else value
     return value if inner is not value and is_too_deep(inner) else inner
+
+
+def first(fields: Mapping[str, Any], *keys: str) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) is not None), None)
+
+
+def seconds(stamp: Any) -> float | None:
+    """A time in ISO 8601, or since 1970 in any unit from seconds to nanoseconds. None if it is neither."""
+    number = parsed(stamp)
+    if isinstance(number, int | float) and 0 <= number < 10**20:
+        return next(number / unit for unit in (1, 10**3, 10**6, 10**9) if number / unit <= 10**11)
+    with suppress(TypeError, ValueError, OverflowError):
+        return datetime.fromisoformat(stamp).timestamp()
+    return None
 
 
 def text_of(content: Any) -> str:
@@ -180,19 +198,19 @@ def _asked(entry: dict[str, Any]) -> Asked:
     fields = (
         entry | {key: value for key, value in inner.items() if value is not None} if isinstance(inner, dict) else entry
     )
-    if not isinstance(name := _first(fields, *_NAME_KEYS, "function"), str):
+    if not isinstance(name := first(fields, *_NAME_KEYS, "function"), str):
         raise ValueError(f"has a call with no name: {to_json(entry)[:80]}")
     given = [fields[key] for key in _ARGUMENT_KEYS if fields.get(key) is not None]
     for key in () if given else fields.keys() - _ABOUT_A_CALL:
         if fields[key]:
             raise ValueError(f"may have the arguments of {name!r} under {key!r}; put them under `arguments`")
     arguments = next(filter(None, given), given[0] if given else None)
-    return Asked(Call.parse(name, arguments), _first(entry, *_ID_KEYS, "id") or None)
+    return Asked(Call.parse(name, arguments), first(entry, *_ID_KEYS, "id") or None)
 
 
-def _replied(fields: dict[str, Any]) -> Replied:
-    content, mark = _first(fields, *_CONTENT_KEYS), _first(fields, "is_error", "isError")
-    for key in fields.keys() - _ABOUT_A_CALL - {"from", "is_error", "isError"} if content is None else ():
+def _replied(fields: dict[str, Any], message: dict[str, Any]) -> Replied:
+    content, mark = first(fields, *_CONTENT_KEYS), first(fields, "is_error", "isError")
+    for key in fields.keys() - _ABOUT_A_CALL - {"from", "is_error", "isError", *_TIME_KEYS} if content is None else ():
         if fields[key]:
             raise ValueError(f"may have its reply under {key!r}; put it under `content`")
     match fields.get("output"):
@@ -200,7 +218,8 @@ def _replied(fields: dict[str, Any]) -> Replied:
             mark = kind.startswith("error")
     if mark is None and fields.get("status") == "error":
         mark = True
-    return Replied(text_of(content), _first(fields, *_ID_KEYS) or None, _first(fields, *_NAME_KEYS), mark)
+    time = seconds(first(fields, *_TIME_KEYS) or first(message, *_TIME_KEYS))
+    return Replied(text_of(content), first(fields, *_ID_KEYS) or None, first(fields, *_NAME_KEYS), mark, time)
 
 
 def _tagged(tag: str, text: str) -> list[str]:
@@ -212,7 +231,3 @@ def _tagged_reply(text: str) -> Replied:
     fields = parsed(text)
     is_labelled = isinstance(fields, dict) and fields.keys() - {"tool_call_id"} == {"name", "content"}
     return Replied(text_of(fields["content"]), name=fields["name"]) if is_labelled else Replied(text)
-
-
-def _first(fields: Mapping[str, Any], *keys: str) -> Any:
-    return next((fields[key] for key in keys if fields.get(key) is not None), None)

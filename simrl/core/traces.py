@@ -1,20 +1,38 @@
 """Traces: recorded episodes, kept as JSON Lines of OpenAI chats, `{"tools": [...], "messages": [...]}`.
 
-Other frameworks' messages are read too: see `chats`.
+Other frameworks' messages are read too (`chats`), and so are logs of requests (`logs`) and spans (`telemetry`).
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from simrl.core.calls import Call, Tool, to_json
-from simrl.core.chats import Asked, Event, Replied, Said, events_of, mappings, parsed, with_calls_in_text
+from simrl.core.chats import (
+    Asked,
+    Event,
+    Replied,
+    Said,
+    events_of,
+    first,
+    mappings,
+    parsed,
+    text_of,
+    with_calls_in_text,
+)
+from simrl.core.console import err
 from simrl.core.errors import InputError, Place, Problem, refuse_newer
-from simrl.core.files import read_json_lines
+from simrl.core.log_files import read_records
+from simrl.core.logs import Chat, Events, as_chat, conversations
+from simrl.core.telemetry import NO_CONTENT, Telemetry
+from simrl.core.text import printable_line
 
 FORMAT_VERSION = 1
 VERSION_KEY = "simrl_format"
@@ -22,6 +40,7 @@ VERSION_KEY = "simrl_format"
 
 _MESSAGE_KEYS = (("messages",), ("conversations",), ("conversation",), ("contents",), ("traj",))
 _MESSAGE_KEY_PAIRS = (("prompt", "completion"), ("input", "output"))
+_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction", "system_prompt")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
 T = TypeVar("T")
@@ -36,6 +55,8 @@ class Exchange:
     observation: str
     is_error: bool | None = None
     """None where the trace does not say, which is usual: the chat format has no such field."""
+    time: float | None = field(default=None, compare=False)
+    """In seconds, where a log tells."""
 
 
 @dataclass(frozen=True)
@@ -55,35 +76,81 @@ class Trace:
     """The names of those that were on. None where the trace does not say."""
     probes: tuple[tuple[Exchange, ...], ...] = ()
     """The episode's calls again, repeated, reordered or wrong: each from the same initial state, with no fault."""
+    system: str = ""
+    says: tuple[str, ...] = ()
+    """The user's turns, the first included."""
 
 
 def read_traces(path: Path) -> list[Trace]:
-    traces, problems = [], []
-    for place, record in read_json_lines(path):
-        try:
-            traces.append(_trace(record, place))
-        except ValueError as error:
-            problems.append(Problem(str(error), place))
-    if problems or not traces:
-        raise InputError(*problems[:20] or [Problem("the file holds no traces", Place(str(path)))])
+    """From a file or a folder. A bad chat is refused. A log has other things in it too, which are skipped aloud."""
+    provided: Counter[str] = Counter()
+    telemetry, is_log, chats, traces = Telemetry(), False, [], []
+    problems = telemetry.problems
+
+    def read(record: Any, place: Place) -> bool:
+        with _noting(problems, place):
+            chats.append(_chat(pair := as_chat(record, provided) or record, place, is_pair=pair is not record))
+            return pair is not record
+        return False
+
+    for place, record in read_records(path):
+        if telemetry.takes(record):
+            is_log = True
+            with _noting(problems, place):
+                telemetry.add(record, place)
+        else:
+            is_log |= read(record, place)
+    for place, record in telemetry.requests():
+        read(record, place)
+    for chat in conversations(chats):
+        with _noting(problems, chat.place):
+            traces.append(_trace(chat))
+    if not traces or (problems and not is_log):
+        nothing = Problem(NO_CONTENT if is_log else "the file holds no traces", Place(str(path)))
+        raise InputError(*sorted(problems, key=lambda each: astuple(each.place or Place("")))[:20] or [nothing])
+    _say_left_out(problems, +provided)
     return traces
 
 
-def _trace(record: Any, place: Place) -> Trace:
+@contextmanager
+def _noting(problems: list[Problem], place: Place) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        problems.append(Problem(str(error), place))
+
+
+def _say_left_out(problems: list[Problem], provided: Counter[str]) -> None:
+    lines = [f"Left out, as unreadable: {len(problems):,} of the log's records."] if problems else []
+    lines += [f"  {problem}" for problem in list({each.cause: each for each in reversed(problems)}.values())[-5:]]
+    if provided:
+        counted = ", ".join(f"{name} ({count:,})" for name, count in provided.most_common())
+        lines.append(f"Left out: the calls to the provider's own tools: {counted}.")
+    for line in lines:
+        err.print(printable_line(line), soft_wrap=True)
+
+
+def _chat(record: Any, place: Place, *, is_pair: bool) -> Chat:
     if isinstance(record, list):
-        if any(isinstance(item, dict) and "messages" in item for item in record):
-            raise ValueError("this is a list of chats; put each on a line of its own, with no [ ] around them")
         record = {"messages": record}
     if isinstance(record, dict):
         refuse_newer("trace format", record.get(VERSION_KEY), FORMAT_VERSION, place)
-    events, task = _events(record), record.get("task")
+    events = _events(record)
+    if system := first(record, *_SYSTEM_KEYS):
+        events.insert(0, (0, Said("system", text_of(system.get("parts") if isinstance(system, dict) else system))))
+    # Several records may come from one line, and each needs a place of its own to keep its order by.
+    return Chat(replace(place), events, record, VERSION_KEY not in record and (is_pair or "model" in record))
+
+
+def _trace(chat: Chat) -> Trace:
+    record, events, task = chat.record, chat.events, chat.record.get("task")
     listed = parsed(record.get("tools") or record.get("functions") or None)
     tools = tuple(_tools(listed)) if listed else None
     said = [event for _, event in events if isinstance(event, Said)]
     exchanges, last = _exchanges(events), events[-1][1] if events else None
     probes = mappings(record.get("probes") or [], "probes") if VERSION_KEY in record else []
     return Trace(
-        place=place,
+        place=chat.place,
         prompt="\n\n".join(event.text for event in said if event.role == "user"),
         tools=tools,
         exchanges=exchanges if VERSION_KEY in record else tuple(_unpadded(each, tools or ()) for each in exchanges),
@@ -92,11 +159,20 @@ def _trace(record: Any, place: Place) -> Trace:
         seed=_value(_SEED, record.get("seed"), "seed must be a whole number"),
         perturbations=_value(_NAMES, record.get("perturbations"), "perturbations must be a list of names"),
         probes=tuple(_exchanges(_events({VERSION_KEY: FORMAT_VERSION} | probe)) for probe in probes),
+        system="\n\n".join(dict.fromkeys(event.text for event in said if event.role == "system")),
+        says=_user_turns(event for _, event in events),
     )
 
 
-def _events(record: Any) -> list[tuple[int, Event]]:
-    """Each with the number of its message."""
+def _user_turns(events: Iterable[Event]) -> tuple[str, ...]:
+    """Messages with nothing of the agent's between them are one turn."""
+    heard = (event for event in events if not (isinstance(event, Said) and event.role == "system"))
+    runs = groupby(heard, lambda event: isinstance(event, Said) and event.role == "user")
+    turns = ("\n\n".join(event.text for event in run if isinstance(event, Said)) for is_user, run in runs if is_user)
+    return tuple(turn for turn in turns if turn.strip())
+
+
+def _events(record: Any) -> Events:
     choices = _MESSAGE_KEYS + _MESSAGE_KEY_PAIRS if isinstance(record, dict) else ()
     keys = next((keys for keys in choices if all(record.get(key) for key in keys)), None)
     if keys is None or not isinstance(parsed(record[keys[-1]]), list):
@@ -105,7 +181,7 @@ def _events(record: Any) -> list[tuple[int, Event]]:
     for key in keys:
         is_prompt = isinstance(record[key], str) and not isinstance(parsed(record[key]), list)
         messages += [{"role": "user", "content": record[key]}] if is_prompt else mappings(record[key], key)
-    events: list[tuple[int, Event]] = []
+    events: Events = []
     number = 0
     try:
         for number, message in enumerate(messages, 1):
@@ -120,7 +196,7 @@ def _events(record: Any) -> list[tuple[int, Event]]:
     return events
 
 
-def _exchanges(events: list[tuple[int, Event]]) -> tuple[Exchange, ...]:
+def _exchanges(events: Events) -> tuple[Exchange, ...]:
     waiting: dict[int, Asked] = {}
     replies: dict[int, Exchange] = {}
     for position, (number, event) in enumerate(events):
@@ -138,7 +214,7 @@ def _exchanges(events: list[tuple[int, Event]]) -> tuple[Exchange, ...]:
                 # Without ids, a reply is to the first call of its tool, or else to the first call.
                 at = next((at for at in fitting if waiting[at].call.name == event.name), fitting[0])
                 mark = _value(_MARK, event.is_error, "is_error must be true or false")
-                replies[at] = Exchange(waiting.pop(at).call, event.text, mark)
+                replies[at] = Exchange(waiting.pop(at).call, event.text, mark, event.time)
     return tuple(replies[at] for at in sorted(replies))
 
 

@@ -188,7 +188,6 @@ def test_a_seed_and_an_error_mark_survive_an_export(write, seed, mark):
         ({"seed": "n/a", "messages": [asks()]}, 'seed must be a whole number, not "n/a"'),
         ({"messages": [asks(("a", "{}")), answers("a", "x", is_error="maybe")]}, "is_error must be true or false"),
         ({"perturbations": "busy", "messages": [asks()]}, "perturbations must be a list of names"),
-        ([{"messages": [asks()]}], "this is a list of chats"),
     ],
 )
 def test_what_would_be_misread_is_refused(write, record, expected):

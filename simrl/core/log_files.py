@@ -1,0 +1,42 @@
+"""The records of a trace file or a log: JSON Lines, a JSON list, indented values in a row, or a folder of these."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from simrl.core.documents import LocatedList
+from simrl.core.errors import Place
+from simrl.core.files import is_file, read_json_lines, reading
+from simrl.core.json_documents import read_json_values
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_INDENTED = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*)?[\[{] *[\r\n]")
+_ONLY_IN_RECORDS = {"messages", "conversations", "contents", "request", "request_body", "attributes", "resourceSpans"}
+
+
+def read_records(path: Path) -> Iterator[tuple[Place, Any]]:
+    with reading(path, None):
+        files = sorted(file for file in path.rglob("*") if file.suffix in _SUFFIXES) if path.is_dir() else [path]
+    for file in files:
+        for place, value in _placed(read_json_values(file)) if _is_indented(file) else read_json_lines(file):
+            if not (isinstance(value, list) and any(map(_is_record, value))):
+                yield place, value
+            else:
+                yield from _placed(value) if isinstance(value, LocatedList) else ((place, item) for item in value)
+
+
+def _placed(values: LocatedList) -> list[tuple[Place, Any]]:
+    return [(place, value) for value, place in values.located()]
+
+
+def _is_indented(path: Path) -> bool:
+    if not is_file(path):
+        return False  # A pipe can be read only once.
+    with reading(path, None), path.open("rb") as file:
+        return bool(_INDENTED.match(file.read(100)))
+
+
+def _is_record(item: Any) -> bool:
+    """As opposed to a message, in a chat that is a bare list."""
+    return isinstance(item, dict) and (bool(item.keys() & _ONLY_IN_RECORDS) or item.keys() >= {"input", "output"})
