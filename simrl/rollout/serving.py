@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, redirect_stdout
 from dataclasses import replace
 from typing import Any
@@ -16,65 +16,28 @@ from mcp.shared.message import SessionMessage
 from simrl.core.calls import Call, json_or_text
 from simrl.core.episode import Episode, Turn
 from simrl.envs.protocol import Environment
-from simrl.rollout.episode import Action, run_episode
+from simrl.rollout.episode import Action
+from simrl.rollout.seat import OVER, SUBMIT_ANSWER, Seat, may_submit, submitted
 from simrl.scenario.builtin_tools import EPISODE_IS_OVER
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.tasks import Task
-
-
-class Seat:
-    """The agent whose calls come from outside. They run one at a time, in the order they came."""
-
-    def __init__(self) -> None:
-        self.taken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting: asyncio.Queue[tuple[Call, asyncio.Future[Turn]] | None] = asyncio.Queue()
-        self._running: asyncio.Future[Turn] | None = None
-
-    def submit(self, call: Call) -> asyncio.Future[Turn]:
-        turn: asyncio.Future[Turn] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((call, turn))
-        return turn
-
-    def finish(self, episode: Episode) -> None:
-        """The loop does not come back after a call that ends the episode, so its reply is handed over here."""
-        if self._running and not self._running.done() and episode.turns and episode.turns[-1].ends_episode:
-            self._running.set_result(episode.turns[-1])
-
-    def leave(self) -> None:
-        self._waiting.put_nowait(None)
-
-    async def act(self, turns: Sequence[Turn]) -> Action:
-        if self._running:
-            self._running.set_result(turns[0])
-        else:
-            self.taken.set_result(None)
-        if (request := await self._waiting.get()) is None:
-            return Action()
-        call, self._running = request
-        return Action((call,))
 
 
 async def serve(name: str, environment: Environment, task: Task, on_turn: Callable[[Turn], object]) -> Episode:
     """Serve until standard input closes. If the environment cannot start, nothing is served."""
     # A client has its own budget, and would take a server that stops at the fiftieth call for a broken one.
     task = replace(task, limits=task.limits.model_copy(update={"calls": sys.maxsize}))
-    seat = Seat()
-
-    async def play() -> Episode:
-        seat.finish(played := await run_episode(environment, seat, task))
-        return played
-
     with redirect_stdout(sys.stderr):
-        episode = asyncio.create_task(play())
-        await _either(episode, seat.taken)
-    if not episode.done():
-        server = _server(name, task, seat, episode, on_turn)
+        seat = Seat(environment, task)
+        await seat.ready()
+    if not seat.episode.done():
+        server = _server(name, task, seat, on_turn)
         async with stdio_server() as wire, _answering_before_leaving(*wire) as (requests, replies):
             with redirect_stdout(sys.stderr):
                 await server.run(requests, replies, server.create_initialization_options())
-                seat.leave()
-                await asyncio.wait([episode])
-    return episode.result()
+                while not seat.episode.done():  # A client that has left answers each of the user's turns with nothing.
+                    await seat.take(Action())
+    return seat.episode.result()
 
 
 def tool_result(turn: Turn, output_schema: dict[str, Any] | None) -> types.CallToolResult:
@@ -90,11 +53,11 @@ def tool_result(turn: Turn, output_schema: dict[str, Any] | None) -> types.CallT
     return result
 
 
-def _server(
-    name: str, task: Task, seat: Seat, episode: asyncio.Task[Episode], on_turn: Callable[[Turn], object]
-) -> Server[Any]:
+def _server(name: str, task: Task, seat: Seat, on_turn: Callable[[Turn], object]) -> Server[Any]:
     # To most clients, a schema of anything but an object spoils the whole list of tools.
     output_schemas = {t.name: t.output_schema for t in task.tools if (t.output_schema or {}).get("type") == "object"}
+    # MCP has no way for a client to answer, which a user who has more to say waits for.
+    is_conversation = task.user is not None and may_submit(task.tools)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(
@@ -105,20 +68,25 @@ def _server(
                     input_schema={"type": "object"} | tool.parameters,  # MCP insists on the type.
                     output_schema=output_schemas.get(tool.name),
                 )
-                for tool in task.tools
+                for tool in (*task.tools, *[SUBMIT_ANSWER] * is_conversation)
             ]
         )
 
     async def call_tool(_: object, request: types.CallToolRequestParams) -> types.CallToolResult:
-        turn = seat.submit(Call(request.name, request.arguments or {}))
-        await _either(turn, episode)
-        if not turn.done() and episode.result().failure is None:
-            return tool_result(Turn(request.name, request.arguments, EPISODE_IS_OVER, is_error=True), None)
-        if not turn.done():
+        call = Call(request.name, request.arguments or {})
+        if is_conversation and call.name == SUBMIT_ANSWER.name:
+            reply = await seat.take(Action(answer=submitted(call)))
+        else:
+            reply = await seat.take(Action((call,)))
+        if isinstance(reply, Turn):
+            on_turn(reply)
+            return tool_result(reply, output_schemas.get(call.name))
+        if reply is None and (failure := seat.episode.result().failure):
             # Not a tool's error, which an agent would take for one of the scenario's faults.
-            raise MCPError(types.INTERNAL_ERROR, f"The environment failed: {episode.result().failure}")
-        on_turn(turn.result())
-        return tool_result(turn.result(), output_schemas.get(request.name))
+            raise MCPError(types.INTERNAL_ERROR, f"The environment failed: {failure}")
+        gave_up = reply is None and any(turn.ends_episode for turn in seat.episode.result().turns)
+        text = EPISODE_IS_OVER if gave_up else OVER if reply is None else reply
+        return tool_result(Turn(call.name, call.arguments, text, is_error=gave_up), None)
 
     async def list_prompts(*_: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=[types.Prompt(name=task.id, description="The task to carry out.")])
@@ -130,12 +98,13 @@ def _server(
         return types.GetPromptResult(messages=[message])
 
     return Server(
-        name, on_list_tools=list_tools, on_call_tool=call_tool, on_list_prompts=list_prompts, on_get_prompt=get_prompt
+        name,
+        instructions=task.system or None,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_list_prompts=list_prompts,
+        on_get_prompt=get_prompt,
     )
-
-
-async def _either(*futures: asyncio.Future[Any]) -> None:
-    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
 @asynccontextmanager

@@ -1,7 +1,6 @@
 """Drawing tasks for training and for evaluation, so that the two never meet."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
 
 from simrl.core.draws import seed_for, stream
 from simrl.core.errors import InputError
@@ -28,7 +27,7 @@ class TaskSource:
         self._examples: dict[tuple[str, Split], Task | None] = {}
         self.has_test_tasks = bool(self._specs("test"))
         self._reserved = {task.fingerprint for task in stored} if self.has_test_tasks else set()
-        self.evaluation = list(stored or islice(self._evaluation_tasks(), evaluation_size))
+        self.evaluation = list(stored or map(self.evaluation_task, range(evaluation_size)))
 
     @property
     def evaluated_on(self) -> str:
@@ -47,12 +46,11 @@ class TaskSource:
             tasks.append(self._draw(order[position:] + order[:position], "train", seed_for(purpose, seed, index)))
         return tasks
 
-    def _evaluation_tasks(self) -> Iterator[Task]:
+    def evaluation_task(self, index: int) -> Task:
         split: Split = "test" if self.has_test_tasks else "train"
         specs = self._specs(split)
-        for index in count():
-            position = index % len(specs)
-            yield self._draw(specs[position:] + specs[:position], split, seed_for("evaluation", index))
+        position = index % len(specs)
+        return self._draw(specs[position:] + specs[:position], split, seed_for("evaluation", index))
 
     def _specs(self, split: Split) -> list[TaskSpec]:
         takes_unmarked = split == "train" or self._scenario.holdout > 0

@@ -113,3 +113,11 @@ def test_giving_up_is_answered_and_later_calls_are_refused(tracker):
     result, replies = piped(tracker("reward: {give_up: 0.5}"), calls)
     assert result.returncode == 0
     assert [replies[number]["result"].get("isError", False) for number in range(2)] == [False, True]
+
+
+def test_a_conversation_is_answered_through_a_tool_and_ends_when_the_client_leaves(tracker):
+    path = tracker("system: Be brief.\ntasks: [{id: close, user: {says: [All of them., Thanks., Bye.]}}]")
+    result, replies = piped(path, [("submit_answer", {"answer": "Which?"}), ("close_issues", {"ids": [1, 2, 3, 4, 5]})])
+    assert replies["hello"]["result"]["instructions"] == "Be brief."
+    assert replies[0]["result"]["content"][0]["text"] == "All of them."
+    assert result.returncode == 0 and "done, reward 1" in result.stderr
