@@ -36,6 +36,7 @@ NOT_RUN = {
 RUN_ELSEWHERE = {
     ("docs/walkthrough.md", "sh"): "tests/test_walkthrough.py",
     ("docs/python-api.md", "python"): "tests/test_python_api.py",
+    ("docs/openenv.md", "python"): "tests/cli/test_serve_openenv.py",
     ("docs/scenario-python.md", "python"): "tests/scenario/test_reference.py",
 }
 PLACEHOLDERS = {
