@@ -40,6 +40,7 @@ train:
 eval:
   tasks: 300             # of each scenario
   per_perturbation: 100  # how many of them also run under each perturbation alone
+  total: 400             # with over 32 scenarios, the most tasks in all, on a sample of them
   in_simulation: true    # with a real system, also score in the simulator, which shows the gap between the two
 
 pool:

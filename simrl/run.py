@@ -16,7 +16,6 @@ from simrl.core.console import err, exit_on_error, out
 from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED
 from simrl.core.validation import validate
-from simrl.rollout.audit import preflight
 from simrl.rollout.cluster import ray_cluster
 from simrl.runs.folder import RunFolder, claim, has_begun
 from simrl.runs.store import RunStore
@@ -24,6 +23,7 @@ from simrl.runs.summary import closing_notes, closing_table
 from simrl.runs.tracking import check_login
 from simrl.train.config import RunConfig
 from simrl.train.identity import stored_identity
+from simrl.train.notes import print_notes
 from simrl.train.placement import private_resources
 from simrl.train.plan import Plan
 
@@ -35,16 +35,7 @@ def run(config: RunConfig) -> None:
     plans = _synchronous_plans(config) or _plans(config)
     first = next(iter(plans.values()))
     # A run that has begun goes on, even where a later release would refuse its scenario.
-    is_new = config.dry_run or not any(map(has_begun, plans))
-    checked = [note for scenario in first.mixture.scenarios if is_new for note in preflight(scenario)]
-    for note in (*first.mixture.notes, *first.notes(), *checked):
-        err.print(f"Note: {note}", style="yellow", soft_wrap=True)
-    for scenario in first.mixture.scenarios:
-        if scenario.real and first.evaluated_on[scenario.name] != "real":
-            cause = f"the real server of {scenario.name} cannot be reset or read back"
-            err.print(f"Warning: scoring in simulation only, since {cause}.", style="yellow")
-    if first.config.max_staleness < first.config.train.max_staleness:
-        err.print("Warning: train.max_staleness has no effect, since verl is told to replace groups.", style="yellow")
+    print_notes(first, audit=config.dry_run or not any(map(has_begun, plans)))
     if config.dry_run:
         from simrl.train.dry_run import dry_run
 

@@ -17,7 +17,7 @@ from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task
 from simrl.tiny.demonstrations import Ungraded
-from simrl.train.mixture import Part
+from simrl.train.parts import Part
 
 MOST_SEEDS = 2_000
 """Tried on the schedule, which takes a few hashes."""

@@ -82,6 +82,7 @@ class EvalSettings(Model):
     tasks: PositiveInt
     per_perturbation: NonNegativeInt
     in_simulation: bool = True
+    total: Annotated[int, Field(ge=2)] = 400
 
 
 class PoolSettings(Model):

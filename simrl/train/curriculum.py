@@ -21,8 +21,6 @@ _DECAY = 0.8
 _POOLED_DECAY = 0.9
 _MOST_VARIANCE = 0.25
 """Of rewards between 0 and 1. A fault that was never met is taken to have it, so that each is tried."""
-_SCENARIOS_LOGGED = 32
-"""With more, each would be a chart of a few points."""
 _PREFIX = "curriculum/"
 
 
@@ -99,7 +97,7 @@ class Curriculum:
         plan, groups = self._plan, self._plan.groups(step)
         for index, (scenario, fault) in self._aims_at(step).items() if self._targets else ():
             key = seed_for("curriculum", plan.config.seed, step, index)
-            task = aimed_task(plan.mixture.parts[scenario], fault, key, partial(plan.varied, step=step))
+            task = aimed_task(plan.mixture.drawable(scenario), fault, key, partial(plan.varied, step=step))
             groups[index] = plan.request(step, index, task)
         return groups
 
@@ -144,7 +142,7 @@ class Curriculum:
         metrics: dict[str, float] = {"groups": len(aims)}
         metrics |= Counter(f"faults/{target.fault}" for target in aims if target.fault)
         metrics |= {f"variance/{t.fault}": self._variances.pooled(t.fault) for t in aims if t.fault}
-        if len(self._plan.mixture.shares) <= _SCENARIOS_LOGGED:
+        if not self._plan.mixture.is_large:  # Else each would be a chart of a few points.
             metrics |= Counter(f"scenarios/{target.scenario}" for target in aims)
         return {_PREFIX + name: value for name, value in metrics.items()}
 

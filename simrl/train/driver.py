@@ -132,7 +132,7 @@ def _drawn(episodes: Sequence[Episode]) -> list[tuple[str, str, int]]:
 
 
 def _examples(plan: Plan) -> list[Task]:
-    return [part.tasks.evaluation[0] for part in plan.mixture.parts.values()]
+    return [part.tasks.evaluation[0] for part in plan.mixture.evaluated.values()]
 
 
 def _scores_of(sibling: Sibling | None, plan: Plan) -> dict[tuple[str, str], Sequence[Episode]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -26,10 +27,14 @@ def dry_run(plan: Plan) -> None:
     )
     if config.train.is_guided:
         out.print(f"Guides: up to {config.train.most_guides:,} more episodes, by the careful agent.")
-    for name, part in plan.mixture.parts.items():
-        distinct, of = len({task.fingerprint for task in part.tasks.evaluation}), _of(plan, name)
-        where = f"in the {plan.evaluated_on[name]} environment"
-        out.print(f"Evaluation{of}: {distinct:,} distinct {part.tasks.evaluated_on}, {where}.")
+    distinct = Counter[tuple[str, str, str]]()
+    for name, part in plan.mixture.evaluated.items():
+        kind = _of(plan, name), part.tasks.evaluated_on, plan.evaluated_on[name]
+        distinct[kind] += len({task.fingerprint for task in part.tasks.evaluation})
+    for (of, tasks, environment), number in distinct.items():
+        out.print(f"Evaluation{of}: {number:,} distinct {tasks}, in the {environment} environment.")
+    if others := len(plan.mixture.trained.keys() - plan.mixture.sample.keys() - plan.mixture.evaluated.keys()):
+        unchecked.append(f"the SQL and Python of {others:,} scenarios, which a run tries when it first draws each")
     for check in (_learner, _gpus, _policy, _environment, _tokens):
         for topic, finding in check(plan):
             if topic == _UNCHECKED:
@@ -91,8 +96,7 @@ def _policy(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _environment(plan: Plan) -> Iterator[tuple[str, str]]:
     specs = plan.specs[plan.training_kind]
-    for name, spec in specs.items():
-        yield f"Environment{_of(plan, name)}", spec.describe()
+    yield from dict.fromkeys((f"Environment{_of(plan, name)}", specs[name].describe()) for name in plan.mixture.sample)
     if plan.tiny_world_model and not plan.tiny_world_model.is_trained:
         yield "World model", "the tiny one, which the run trains first"
     for role, model in plan.models().items():
@@ -166,7 +170,7 @@ def _launched_context(launch: LaunchSettings) -> int | None:
 
 
 def _of(plan: Plan, scenario: str) -> str:
-    return f" of {scenario}" if len(plan.mixture.parts) > 1 else ""
+    return f" of {scenario}" if len(plan.mixture.parts) > 1 and not plan.mixture.is_large else ""
 
 
 def _round(count: float) -> str:

@@ -1,6 +1,7 @@
 """How many tokens a run's world model would read and write."""
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -36,10 +37,17 @@ class Estimate:
 
 def simulator_tokens(plan: Plan) -> dict[str, Estimate]:
     """Over the whole run: if episodes are as long as the demonstrations, and if all reach the limit."""
-    parts = {name: _of_scenario(plan, name) for name in plan.mixture.parts}
+    mixture, train = plan.mixture, plan.config.train
+    # A large mixture's sample stands for all of it, and any sample for the scenarios that are held out.
+    total = sum(mixture.shares[name] for name in mixture.sample)
+    shares = {name: mixture.shares[name] / total for name in mixture.sample}
+    scored = (tasks for (kind, _), tasks in plan.evaluations().items() if kind == plan.training_kind)
+    tested = Counter(task.scenario for tasks in scored for task in tasks)
+    shared = train.sampled_episodes + train.most_guides + 2 * sum(n for name, n in tested.items() if name not in shares)
+    parts = {name: _of_scenario(plan, name, shared * share + 2 * tested[name]) for name, share in shares.items()}
     return {
         case: Estimate(
-            sum(plan.mixture.shares[name] * part[case].calls for name, part in parts.items()),
+            sum(shares[name] * part[case].calls for name, part in parts.items()),
             sum(part[case].requests for part in parts.values()),
             sum(part[case].read for part in parts.values()),
             sum(part[case].written for part in parts.values()),
@@ -61,15 +69,12 @@ async def thought_tokens(plan: Plan, task: Task) -> float | None:
     return max(0, episode.counts.get("simulator_completion_tokens", 0) / requests - reply)
 
 
-def _of_scenario(plan: Plan, name: str) -> dict[str, Estimate]:
+def _of_scenario(plan: Plan, name: str, episodes: float) -> dict[str, Estimate]:
     config, part = plan.config, plan.mixture.parts[name]
     perturbations = part.scenario.perturbations_for(plan.training_condition)
     tasks = [task.under(perturbations) for task in part.tasks.training("training", config.seed, 0, _SAMPLE)]
     system = fmean(len(compile_prompt(part.scenario, task)) for task in tasks)
     typical, call, reply = _typical_episode(part.scenario, tasks)
-    episodes = (config.train.sampled_episodes + config.train.most_guides) * plan.mixture.shares[name]
-    tested = (drawn for (kind, _), drawn in plan.evaluations().items() if kind == plan.training_kind)
-    episodes += 2 * sum(task.scenario == name for drawn in tested for task in drawn)
     worded = 1.0 if plan.training_kind == "llm" else min(1.0, sum(p.chance for p in perturbations if not p.effect))
 
     def at(calls: float) -> Estimate:

@@ -1,71 +1,47 @@
-"""The scenarios of a run, and which of them each training task is drawn from."""
+"""The scenarios of a run: which of them each training task is drawn from, and which are evaluated."""
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import count, groupby, islice
-from pathlib import Path
 from typing import Any, Self
 
-from simrl.core.documents import read_yaml
+from simrl.core.console import err
 from simrl.core.draws import digest, uniform
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError, Place, Problem, suggest
-from simrl.core.files import YAML_SUFFIXES
-from simrl.scenario.assembly import find
-from simrl.scenario.loading import load_with_notes
+from simrl.core.errors import InputError, Problem
 from simrl.scenario.schema import Scenario
-from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Task, make_task
-
-Weights = Sequence[float] | Mapping[str, float] | None
-"""One for each entry of `scenario`, or by a scenario's name. The default is 1."""
+from simrl.train.parts import MANY, Part
 
 _NAMES_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class Part:
-    scenario: Scenario
-    tasks: TaskSource
-    weight: float
-    path: Path
 
 
 class Mixture:
     """Its parts are in the order of their names, so that `[A,B]` and `[B,A]` are one run."""
 
-    def __init__(self, parts: Sequence[Part], notes: Sequence[Problem] = ()) -> None:
+    def __init__(self, parts: Iterable[Part]) -> None:
         self.parts = {part.scenario.name: part for part in sorted(parts, key=lambda part: part.scenario.name)}
-        self.notes = notes
+        self.trained = {name: part for name, part in self.parts.items() if not part.is_held_out}
+        self.evaluated = {name: part for name, part in self.parts.items() if part.test_tasks}
+        self.is_large = len(self.parts) > MANY
+        if not self.trained:
+            cause = "every task has `split: test`; none is left to train on"
+            raise InputError.at(self.scenarios[0].place("tasks"), cause)
         self._turns: dict[int, tuple[list[tuple[str, int]], Iterator[tuple[float, str, int]]]] = {}
+        self._drawable: dict[str, Part] = {}
 
     @classmethod
-    def load(cls, references: Sequence[str], packs: Sequence[str], weights: Weights, test_tasks: int) -> Self:
-        """Each reference is a scenario's path or name, or a folder of scenarios. The packs are added to each."""
-        if not references:
-            raise InputError("scenario is an empty list; name at least one")
-        if isinstance(weights, Sequence) and len(weights) != len(references):
-            raise InputError(f"weights has {len(weights)} entries, and scenario has {len(references)}")
-        parts, notes, files = [], [], dict[str, Path]()
-        for position, reference in enumerate(references):
-            for path in (paths := _files(reference)):
-                scenario, its_notes = load_with_notes(path, packs)
-                if scenario.name in files:
-                    cause = f"this scenario and {files[scenario.name]} are both named {scenario.name!r}"
-                    raise InputError.at(Place(str(path)), f"{cause}; list it once, or give each a `name` of its own")
-                if isinstance(weights, Sequence):
-                    weight = weights[position] / len(paths)
-                else:
-                    weight = (weights or {}).get(scenario.name, 1)
-                parts.append(Part(scenario, TaskSource(scenario, test_tasks), weight, path))
-                files[scenario.name] = path
-                notes += its_notes
-        for name in weights if isinstance(weights, Mapping) else ():
-            if name not in files:
-                raise InputError(f"weights: the run has no scenario named {name!r}{suggest(name, files)}")
-        return cls(parts, notes)
+    def of(cls, parts: Sequence[Part], test_tasks: int, total: int) -> Self:
+        """Each is evaluated on `test_tasks`. If they are many, on `total` in all, of which held-out ones get half."""
+        sizes = dict.fromkeys((part.scenario.name for part in parts), test_tasks)
+        if len(parts) > MANY:
+            held_out, trained = ([p.scenario.name for p in parts if p.is_held_out is side] for side in (True, False))
+            sizes = dealt(total // 2, held_out, test_tasks)
+            sizes |= dealt(total - sum(sizes.values()), trained, test_tasks)
+        return cls(replace(part, test_tasks=sizes.get(part.scenario.name, 0)) for part in parts)
 
     def tested_as_in(self, episodes: Sequence[Episode]) -> "Mixture":
         """A run keeps the test tasks that it began with, even where a later release would draw others."""
@@ -74,39 +50,68 @@ class Mixture:
             drawn, scenario = [(episode.task, episode.seed) for episode in its], parts[name].scenario
             if drawn != [(task.id, task.seed) for task in parts[name].tasks.evaluation]:
                 stored = [make_task(scenario, task, seed) for task, seed in drawn]
-                parts[name] = replace(parts[name], tasks=TaskSource(scenario, len(stored), stored))
-        return Mixture(list(parts.values()), self.notes)
+                parts[name] = replace(parts[name], test_tasks=len(stored), stored_tasks=stored)
+        return Mixture(parts.values())
 
     @property
     def scenarios(self) -> list[Scenario]:
         return [part.scenario for part in self.parts.values()]
+
+    @cached_property
+    def sample(self) -> dict[str, Part]:
+        """Of the scenarios that are trained on: all, or of a large mixture always the same few."""
+        return {name: self.parts[name] for name in sorted(dealt(MANY, self.trained, 1))}
+
+    @property
+    def notes(self) -> list[Problem]:
+        return [note for part in self.parts.values() for note in part.notes]
 
     @property
     def name(self) -> str:
         names = list(self.parts)
         return "+".join(names if len(names) <= _NAMES_SHOWN else [names[0], f"{len(names) - 1} more"])
 
-    @property
+    @cached_property
     def shares(self) -> dict[str, float]:
-        """By scenario, its share of the training tasks."""
-        total = sum(part.weight for part in self.parts.values())
-        return {name: round(part.weight / total, 9) for name, part in self.parts.items()}
+        """By scenario that is trained on, its share of the training tasks."""
+        total = sum(part.weight for part in self.trained.values())
+        return {name: round(part.weight / total, 9) for name, part in self.trained.items()}
 
     def identity(self) -> dict[str, Any]:
-        fingerprints = [scenario.fingerprint() for scenario in self.scenarios]
-        if len(fingerprints) == 1:
-            return {"scenario": fingerprints[0]}
-        return {"scenario": digest(fingerprints), "weights": self.shares}
+        if len(self._fingerprints) == 1:
+            return {"scenario": self._fingerprints[0]}
+        return {"scenario": digest(self._fingerprints), "weights": self.shares}
+
+    @cached_property
+    def _fingerprints(self) -> list[str]:
+        return [scenario.fingerprint() for scenario in self.scenarios]
 
     def training(self, purpose: str, seed: int, start: int, size: int) -> list[Task]:
         """A slice of an endless sequence, in every stretch of which each scenario has close to its share."""
         turns = self._turns_until(seed, start + size)[start : start + size]
         first = dict(reversed(turns))
         drawn = {
-            name: iter(self.parts[name].tasks.training(purpose, seed, first[name], number))
+            name: iter(self.drawable(name).tasks.training(purpose, seed, first[name], number))
             for name, number in Counter(name for name, _ in turns).items()
         }
         return [next(drawn[name]) for name, _ in turns]
+
+    def drawable(self, name: str) -> Part:
+        """The part to train on in this one's turn.
+
+        A mistake in a scenario outside the sample may show hours into a run, which could not resume once the file was
+        mended. So one of the sample, which was checked at the start, takes its turns.
+        """
+        if name in self.sample:
+            return self.parts[name]
+        if name not in self._drawable:
+            try:
+                self.parts[name].tasks.training("training", 0, 0, 1)
+                self._drawable[name] = self.parts[name]
+            except InputError as error:
+                err.print(f"Warning: {name} is left out of training: {error}", style="yellow", soft_wrap=True)
+                self._drawable[name] = list(self.sample.values())[int(uniform("left out", name) * len(self.sample))]
+        return self._drawable[name]
 
     def _turns_until(self, seed: int, end: int) -> list[tuple[str, int]]:
         """Whose turn each position is, and how many turns that scenario has had before."""
@@ -117,26 +122,14 @@ class Mixture:
         return turns
 
 
+def dealt(total: int, names: Iterable[str], most: int) -> dict[str, int]:
+    """`total` shared out evenly, up to `most` each. Who gets the rest depends on the names alone, not on a seed."""
+    order = sorted(names, key=lambda name: uniform("sample", name))
+    each, rest = divmod(total, max(1, len(order)))
+    return {name: min(most, size) for place, name in enumerate(order) if (size := each + (place < rest))}
+
+
 def _ticks(name: str, share: float, seed: int) -> Iterator[tuple[float, str, int]]:
     """Evenly spaced from a seeded offset, or a short run on many scenarios would see only those early in the order."""
     offset = uniform("mixture", seed, name)
     return (((number + offset) / max(share, 1e-9), name, number) for number in count())
-
-
-def _files(reference: str) -> list[Path]:
-    folder = Path(reference).expanduser()
-    try:
-        return [find(reference)]
-    except InputError:
-        if not folder.is_dir():
-            raise
-    visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
-    if paths := [path for path in visible if path.suffix in YAML_SUFFIXES and _is_scenario(path)]:
-        return paths
-    raise InputError.at(Place(reference), "this folder holds no scenario: no YAML file in it has `tasks` or `extends`")
-
-
-def _is_scenario(path: Path) -> bool:
-    """Packs, themes and lists of tools or tasks often lie beside the scenarios that use them."""
-    document = read_yaml(path)
-    return isinstance(document, dict) and ("extends" in document or {"tools", "tasks"} <= document.keys())

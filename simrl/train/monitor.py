@@ -32,7 +32,8 @@ class Monitor:
         self.bad_steps = 0
         """How many in a row have just had half of their episodes or more fail."""
         self._config = plan.config
-        self._tools = list(dict.fromkeys(tool.name for scenario in plan.mixture.scenarios for tool in scenario.tools))
+        counted = () if plan.mixture.is_large else plan.mixture.trained.values()  # Each tool is a metric of each step.
+        self._tools = list(dict.fromkeys(tool.name for part in counted for tool in part.scenario.tools))
         self._store = store
         self._tracker = tracker
         self._recent: deque[Mapping[str, float]] = deque(maxlen=_RECENT_STEPS)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,13 +17,15 @@ from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.learn.protocol import GroupRequest
 from simrl.models.chat import ModelSettings
 from simrl.rollout.guide import Guide
+from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Condition, Scenario, TaskSpec
 from simrl.scenario.tasks import Task, state_of
 from simrl.tiny.policy import Source, TinyPolicy
 from simrl.tiny.world_model import TinyWorldModel
 from simrl.train.config import RunConfig
 from simrl.train.evaluation import Setting, conditions
-from simrl.train.mixture import Mixture
+from simrl.train.mixture import Mixture, dealt
+from simrl.train.parts import read_parts
 from simrl.train.variety import Variety
 
 _SPARES_A_GROUP = 10
@@ -36,14 +38,15 @@ class Plan:
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
-        plan = cls(config, Mixture.load(config.scenarios, config.perturbations, config.weights, config.eval.tasks))
+        parts = read_parts(config.scenarios, config.perturbations, config.weights)
+        plan = cls(config, Mixture.of(parts, config.eval.tasks, config.eval.total))
         plan.check()
         return plan
 
     def check(self) -> None:
-        config = self.config
-        for scenario in self.mixture.scenarios if config.trains_on_real else ():
-            check_real_training(scenario)
+        config, mixture = self.config, self.mixture
+        for part in mixture.trained.values() if config.trains_on_real else ():
+            check_real_training(part.scenario)
         if self.tiny_world_model:
             self.tiny_world_model.check()
             spec = self.spec(self.tiny_world_model.scenario, "grounded")
@@ -51,11 +54,16 @@ class Plan:
                 raise InputError("the tiny world model cannot play a user; name a model with user_model.urls=[URL]")
             if spec.judging is self.world_model:
                 raise InputError("the tiny world model cannot judge a rubric; name a judge with judge.urls=[URL]")
-        for name, part in self.mixture.parts.items():
-            self.spec(part.scenario, self.training_kind).check(self.varieties[name].perturbations)
-            self.spec(part.scenario, self.evaluated_on[name]).check(part.scenario.perturbations)
+        for name in mixture.trained:
+            self.specs[self.training_kind][name].check(self._training_perturbations(name))
+        for name, part in mixture.evaluated.items():
+            self.specs[self.evaluated_on[name]][name].check(part.scenario.perturbations)
+        for name, part in mixture.sample.items():
             part.tasks.training("training", config.seed, 0, 1)
-        if config.train.is_guided and not any(_has_a_solution(s, t) for s in self.mixture.scenarios for t in s.tasks):
+            self.specs[self.training_kind][name].check(self.variety(name).perturbations)
+        self.evaluations()
+        trained = (part.scenario for part in mixture.trained.values())
+        if config.train.is_guided and not any(has_a_solution(s, t) for s in trained for t in s.tasks):
             raise InputError("train.guide and train.warm_up_steps need the careful agent, and no task has a `solution`")
         if config.train.warm_up_steps and config.learner.refills:
             raise InputError(
@@ -72,15 +80,6 @@ class Plan:
             from simrl.learn.verl.config import check_trainer
 
             check_trainer(config.learner_spec)
-
-    def notes(self) -> Iterator[str]:
-        """Where a setting will not do all that it says."""
-        for name, part in self.mixture.parts.items():
-            for pack in self.varieties[name].unused_packs:
-                yield f"train.mix: {pack} has nothing new for {name}, whose own perturbations take that share"
-            unsolved = [task.id for task in part.scenario.tasks if not _has_a_solution(part.scenario, task)]
-            if unsolved and self.config.train.is_guided:
-                yield f"{name}: with no `solution`, {unsolved[0]!r} gets no guide, and is sampled even in a warm-up"
 
     # Where episodes run
 
@@ -112,9 +111,14 @@ class Plan:
     def specs(self) -> dict[Kind, dict[str, EnvironmentSpec]]:
         """By kind and scenario, every environment that the run needs."""
         specs: dict[Kind, dict[str, EnvironmentSpec]] = {}
-        for scenario in self.mixture.scenarios:
-            for kind in (self.training_kind, self.evaluated_on[scenario.name]):
-                specs.setdefault(kind, {})[scenario.name] = self.spec(scenario, kind)
+        mixture = self.mixture
+        for name, part in mixture.parts.items():
+            is_scored = name in mixture.evaluated or name in mixture.sample  # The warm start may play where it is.
+            kinds = [self.training_kind] * (name in mixture.trained or is_scored) + [
+                self.evaluated_on[name]
+            ] * is_scored
+            for kind in dict.fromkeys(kinds):
+                specs.setdefault(kind, {})[name] = self.spec(part.scenario, kind)
         return specs
 
     # What is played
@@ -123,13 +127,16 @@ class Plan:
     def training_condition(self) -> Condition:
         return "perturbed" if self.config.trains_perturbed else "clean"
 
+    def variety(self, scenario: str) -> Variety:
+        """Made when first needed, since each pack of `train.mix` has the scenario read again."""
+        if scenario not in self._varieties:
+            packs, train, part = self.config.perturbations, self.config.train, self.mixture.parts[scenario]
+            self._varieties[scenario] = Variety.of(part.scenario, part.path, packs, train.mix, train.call_cost)
+        return self._varieties[scenario]
+
     @cached_property
-    def varieties(self) -> dict[str, Variety]:
-        config = self.config
-        return {
-            name: Variety.of(part.scenario, part.path, config.perturbations, config.train.mix, config.train.call_cost)
-            for name, part in self.mixture.parts.items()
-        }
+    def _varieties(self) -> dict[str, Variety]:
+        return {}
 
     def groups(self, step: int) -> list[GroupRequest]:
         """The same tasks in every arm, and whether or not the run was ever interrupted."""
@@ -149,11 +156,17 @@ class Plan:
 
     def varied(self, task: Task, step: int) -> Task:
         """A training task, under the perturbations that it has at this step."""
-        return self.varieties[task.scenario].varied(task, self.training_condition, step - 1)
+        return self.variety(task.scenario).varied(task, self.training_condition, step - 1)
 
     def training_faults(self, scenario: str) -> list[str]:
-        perturbations = self.varieties[scenario].perturbations if self.config.trains_perturbed else []
+        perturbations = self._training_perturbations(scenario) if self.config.trains_perturbed else []
         return list(dict.fromkeys(perturbation.name for perturbation in perturbations))
+
+    def _training_perturbations(self, scenario: str) -> Sequence[Perturbation]:
+        """With those of `train.mix`, unless that would have thousands of files read again."""
+        if self.mixture.is_large:
+            return self.mixture.parts[scenario].scenario.perturbations_for("perturbed")
+        return self.variety(scenario).perturbations
 
     def request(self, step: int, index: int, task: Task) -> GroupRequest:
         settings, seed = self.config.train, seed_for("training", self.config.seed, step)
@@ -171,8 +184,10 @@ class Plan:
 
     def evaluations(self) -> dict[Setting, list[Task]]:
         wanted: dict[Setting, list[Task]] = defaultdict(list)
-        for name, part in self.mixture.parts.items():
-            named = conditions(part.scenario, part.tasks.evaluation, self.config.eval.per_perturbation)
+        evaluated, most = self.mixture.evaluated, self.config.eval.per_perturbation
+        alone = dealt(most, evaluated, most) if self.mixture.is_large else dict.fromkeys(evaluated, most)
+        for name, part in evaluated.items():
+            named = conditions(part.scenario, part.tasks.evaluation, alone.get(name, 0))
             for condition, tasks in named.items():
                 wanted[Setting(self.evaluated_on[name], condition)] += tasks
             for condition in ("clean", "perturbed") if self.measures_the_gap(part.scenario) else ():
@@ -183,7 +198,7 @@ class Plan:
 
     @property
     def sources(self) -> list[Source]:
-        return [(self.specs[self.evaluated_on[name]][name], part.tasks) for name, part in self.mixture.parts.items()]
+        return [(self.specs[self.evaluated_on[name]][name], part.tasks) for name, part in self.mixture.sample.items()]
 
     @property
     def tiny_policy(self) -> TinyPolicy:
@@ -231,7 +246,7 @@ class Plan:
     # Which run this is
 
     def identity(self) -> dict[str, Any]:
-        packs = [content for variety in self.varieties.values() for content in variety.identity()]
+        packs = [content for name in self.mixture.sample for content in self.variety(name).identity()]
         return (
             self.mixture.identity()
             | self.config.identity()
@@ -267,6 +282,6 @@ def _can_train_on_real(scenario: Scenario) -> bool:
     return True
 
 
-def _has_a_solution(scenario: Scenario, task: TaskSpec) -> bool:
+def has_a_solution(scenario: Scenario, task: TaskSpec) -> bool:
     """A generator or a fictional world may give it one."""
     return bool(task.solution is not None or task.generator or state_of(scenario, task).world)

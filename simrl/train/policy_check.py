@@ -6,7 +6,7 @@ from simrl.train.plan import Plan
 
 def longest_prompt(plan: Plan, start: Start) -> int:
     """In tokens. Raises `InputError` if one does not fit."""
-    tasks = [task for part in plan.mixture.parts.values() for task in part.tasks.evaluation]
+    tasks = [task for part in plan.mixture.evaluated.values() for task in part.tasks.evaluation]
     return max(map(start.prompt_tokens, tasks + [group.task for group in plan.groups(step=1)]))
 
 

@@ -19,7 +19,7 @@ def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
     def distinct(key: str) -> list[Any]:
         return list(dict.fromkeys(about[key] for about in scenarios.values()))
 
-    summary = {
+    summary: dict[str, Any] = {
         "scenario": plan.mixture.name,
         "arm": config.arm,
         "seed": config.seed,
@@ -34,9 +34,17 @@ def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
         **{end: results(batches, plan.evaluated_on) for end, batches in ends.items()},
         "scenarios": scenarios,
     }
+    if plan.mixture.is_large:
+        summary["scenario_count"] = len(plan.mixture.parts)
+    if held_out := {name: plan.evaluated_on[name] for name in scenarios if name not in plan.mixture.trained}:
+        summary["heldout_scenarios"] = {"names": list(held_out)}
+        for end, batches in ends.items():
+            summary["heldout_scenarios"][end] = results(batches, held_out)
+            del summary["heldout_scenarios"][end]["per_scenario"]
     if any(distinct("stand_in")):
         summary["stand_in"] = True
-    if gap := {s.name: plan.training_kind for s in plan.mixture.scenarios if plan.measures_the_gap(s)}:
+    evaluated = (part.scenario for part in plan.mixture.evaluated.values())
+    if gap := {s.name: plan.training_kind for s in evaluated if plan.measures_the_gap(s)}:
         summary["simulated"] = {end: results(batches, gap) for end, batches in ends.items()}
     if flat := flat_summary(store.metrics().values()):
         summary["flat_groups"] = flat
@@ -52,13 +60,13 @@ def summarise(plan: Plan, store: RunStore, weights: str) -> dict[str, Any]:
 
 
 def about_scenarios(plan: Plan) -> dict[str, dict[str, Any]]:
-    return {name: _about(plan, name) for name in plan.mixture.parts}
+    return {name: _about(plan, name) for name in plan.mixture.evaluated}
 
 
 def _about(plan: Plan, name: str) -> dict[str, Any]:
     part, kind = plan.mixture.parts[name], plan.evaluated_on[name]
     return {
-        "share": plan.mixture.shares[name],
+        "share": plan.mixture.shares.get(name, 0),
         "training_environment": plan.specs[plan.training_kind][name].describe(),
         "evaluated_on": kind,
         "evaluation_environment": plan.specs[kind][name].describe(),

@@ -7,6 +7,7 @@ import pytest
 from simrl import Call, EnvironmentSpec, InputError, run_episode
 from simrl.rollout.scripted import CarefulAgent, ScriptedAgent
 from simrl.scenario.tasks import Script
+from simrl.train.notes import setting_notes
 from simrl.train.plan import Plan
 from tests.test_run import config
 
@@ -88,11 +89,11 @@ def test_a_guide_needs_a_solution(tracker):
 
 
 def test_settings_that_will_not_do_all_that_they_say_are_noted(tracker):
-    assert list(plan(*MIX, "train.guide=true").notes()) == []
-    (note,) = plan("+train.mix.token_expiry=0.5").notes()
+    assert list(setting_notes(plan(*MIX, "train.guide=true"))) == []
+    (note,) = setting_notes(plan("+train.mix.token_expiry=0.5"))
     assert "token_expiry has nothing new for mcp_perturb" in note
     partly = tracker("tasks: [{id: ask, prompt: Say yes., checks: [{answer: {equals: 'yes'}}]}]")
-    (note,) = plan("train.warm_up_steps=1", scenario=partly).notes()
+    (note,) = setting_notes(plan("train.warm_up_steps=1", scenario=partly))
     assert "'ask' gets no guide" in note
 
 
