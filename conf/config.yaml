@@ -36,6 +36,11 @@ train:
   mix: {}                # shares of the groups that are clean, or meet a pack instead: +train.mix.clean=0.2
   call_cost: null        # in training, in place of the scenario's reward.call_cost
   curriculum: 0.0        # the share of groups aimed at the scenarios and faults whose rewards are still mixed; try 0.75
+  in_a_row: 1            # consecutive tasks from one scenario, whose tool list a step then computes once
+  generated:             # scenarios of `simrl generate`, only to train on
+    share: 0.0           # of the groups
+    count: 160
+    without: []          # kinds of fault that they leave out
 
 eval:
   tasks: 300             # of each scenario

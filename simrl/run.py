@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import hydra
@@ -39,7 +40,8 @@ def run(config: RunConfig) -> None:
     if config.dry_run:
         from simrl.train.dry_run import dry_run
 
-        dry_run(first)
+        with TemporaryDirectory() as scratch:
+            dry_run(first.with_generated(Path(scratch)))
         return
     with ExitStack() as stack:
         folders = [

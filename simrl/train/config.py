@@ -40,6 +40,12 @@ class WorldModelSettings(SimulatingModelSettings):
         return self
 
 
+class GeneratedSettings(Model):
+    share: Share = 0
+    count: Annotated[PositiveInt, Field(le=100_000)] = 160
+    without: tuple[Name, ...] = ()
+
+
 class TrainSettings(Model):
     steps: Annotated[Operational[NonNegativeInt], SHARED]
     groups: PositiveInt
@@ -54,6 +60,8 @@ class TrainSettings(Model):
     mix: dict[Name, Share] = Field(default_factory=dict)
     call_cost: Share | None = None
     curriculum: Share = 0
+    generated: GeneratedSettings = GeneratedSettings()
+    in_a_row: PositiveInt = 1
 
     @model_validator(mode="after")
     def _mix_is_of_shares(self) -> Self:

@@ -41,6 +41,7 @@ def train(plan: Plan, folder: RunFolder, sibling: Sibling | None = None) -> dict
     folder.store.put_facts(config=config.model_dump(mode="json"))
     for batch in (batch for batch in folder.store.batches("before", 0) if batch.condition == "clean"):
         plan = replace(plan, mixture=plan.mixture.tested_as_in(batch.episodes))
+    plan = plan.with_generated(folder.path)
     folder.store.put_facts(scenarios=about_scenarios(plan))
     _check_before_launch(plan)
     check_cluster(plan, folder.path)

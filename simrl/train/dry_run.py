@@ -11,6 +11,7 @@ from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
 from simrl.models.chat import LaunchSettings, ModelSettings
 from simrl.models.opening import open_model
 from simrl.rollout.cluster import ray_cluster
+from simrl.scenario.tasks import Task
 from simrl.train.estimate import simulator_tokens, thought_tokens
 from simrl.train.placement import check_cluster, gpu_demands
 from simrl.train.plan import Plan
@@ -25,6 +26,8 @@ def dry_run(plan: Plan) -> None:
     out.print(
         f"Training: {config.train.sampled_episodes:,} episodes of {plan.mixture.name} in {config.train.steps:,} steps."
     )
+    if plan.generated:
+        out.print(f"Generated scenarios: {len(plan.generated):,}, in {config.train.generated.share:.0%} of the groups.")
     if config.train.is_guided:
         out.print(f"Guides: up to {config.train.most_guides:,} more episodes, by the careful agent.")
     distinct = Counter[tuple[str, str, str]]()
@@ -142,11 +145,16 @@ def _thoughts(plan: Plan, model: ModelSettings) -> tuple[float, str]:
     """The tokens of thought in a reply, and how that is known."""
     if model.thinking is False or plan.tiny_world_model:
         return 0, ""
-    if model.urls and (measured := asyncio.run(thought_tokens(plan, plan.groups(step=1)[0].task))) is not None:
+    if model.urls and (measured := asyncio.run(thought_tokens(plan, _own_task(plan)))) is not None:
         return measured, "as measured on one episode"
     most = f"; world_model.max_tokens allows {model.max_tokens:,}" if model.max_tokens else ""
     assumed = min(_ASSUMED_THOUGHT, model.max_tokens or _ASSUMED_THOUGHT)
     return assumed, f"by assumption, since they are only measured where world_model.urls names a server{most}"
+
+
+def _own_task(plan: Plan) -> Task:
+    """The first of training, but for generated ones, which no world model answers."""
+    return plan.varied(plan.mixture.training("training", plan.config.seed, 0, 1)[0], step=1)
 
 
 async def _served(role: str, settings: ModelSettings) -> str:

@@ -43,7 +43,8 @@ def simulator_tokens(plan: Plan) -> dict[str, Estimate]:
     shares = {name: mixture.shares[name] / total for name in mixture.sample}
     scored = (tasks for (kind, _), tasks in plan.evaluations().items() if kind == plan.training_kind)
     tested = Counter(task.scenario for tasks in scored for task in tasks)
-    shared = train.sampled_episodes + train.most_guides + 2 * sum(n for name, n in tested.items() if name not in shares)
+    shared = (train.sampled_episodes + train.most_guides) * (1 - train.generated.share)
+    shared += 2 * sum(n for name, n in tested.items() if name not in shares)
     parts = {name: _of_scenario(plan, name, shared * share + 2 * tested[name]) for name, share in shares.items()}
     return {
         case: Estimate(

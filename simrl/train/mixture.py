@@ -86,9 +86,11 @@ class Mixture:
     def _fingerprints(self) -> list[str]:
         return [scenario.fingerprint() for scenario in self.scenarios]
 
-    def training(self, purpose: str, seed: int, start: int, size: int) -> list[Task]:
+    def training(self, purpose: str, seed: int, start: int, size: int, in_a_row: int = 1) -> list[Task]:
         """A slice of an endless sequence, in every stretch of which each scenario has close to its share."""
-        turns = self._turns_until(seed, start + size)[start : start + size]
+        order = self._turns_until(seed, (start + size) // in_a_row + 1)
+        places = (divmod(position, in_a_row) for position in range(start, start + size))
+        turns = [(order[turn][0], order[turn][1] * in_a_row + nth) for turn, nth in places]
         first = dict(reversed(turns))
         drawn = {
             name: iter(self.drawable(name).tasks.training(purpose, seed, first[name], number))
@@ -114,7 +116,7 @@ class Mixture:
         return self._drawable[name]
 
     def _turns_until(self, seed: int, end: int) -> list[tuple[str, int]]:
-        """Whose turn each position is, and how many turns that scenario has had before."""
+        """Whose each turn is, and how many turns that scenario has had before."""
         if seed not in self._turns:
             self._turns[seed] = [], heapq.merge(*(_ticks(name, share, seed) for name, share in self.shares.items()))
         turns, ticks = self._turns[seed]

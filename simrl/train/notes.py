@@ -43,6 +43,8 @@ def setting_notes(plan: Plan) -> Iterator[str]:
             f"the tiny policy cannot read tool schemas, and warms up on only {len(mixture.sample)} of the scenarios; "
             "to learn from all, train a pretrained model with policy.model="
         )
+    if plan.config.policy.model is None and plan.config.train.generated.share:
+        yield "the tiny policy cannot read tool schemas, so it will fail in the scenarios of train.generated"
     for name, part in mixture.sample.items():
         for pack in plan.variety(name).unused_packs:
             yield f"train.mix: {pack} has nothing new for {name}, whose own perturbations take that share"

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -24,8 +24,9 @@ from simrl.tiny.policy import Source, TinyPolicy
 from simrl.tiny.world_model import TinyWorldModel
 from simrl.train.config import RunConfig
 from simrl.train.evaluation import Setting, conditions
+from simrl.train.generated import generated_parts, kept_faults, mixed_in
 from simrl.train.mixture import Mixture, dealt
-from simrl.train.parts import read_parts
+from simrl.train.parts import Part, read_parts
 from simrl.train.variety import Variety
 
 _SPARES_A_GROUP = 10
@@ -35,6 +36,8 @@ _SPARES_A_GROUP = 10
 class Plan:
     config: RunConfig
     mixture: Mixture
+    generated: Mapping[str, Part] = field(default_factory=dict)
+    """Those of `train.generated`, once `with_generated` has read them from the run's folder."""
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
@@ -75,11 +78,27 @@ class Plan:
             raise InputError("policy.lora_layers says where adapters go, so it needs policy.lora_rank")
         if config.train.max_staleness and config.learner.kind == "local":
             raise InputError("train.max_staleness needs learner=verl: the local learner is synchronous, and exact")
+        if config.train.generated.without:
+            kept_faults(config.train.generated)
         self.tiny_policy.check(self.sources)
         if config.learner.kind == "verl":
             from simrl.learn.verl.config import check_trainer
 
             check_trainer(config.learner_spec)
+
+    def with_generated(self, run_dir: Path) -> Self:
+        if not self.config.train.generated.share:
+            return self
+        parts = generated_parts(self.config.train.generated, run_dir)
+        plan = replace(self, generated={part.scenario.name: part for part in parts})
+        for name in plan.generated:  # A pack of `train.mix` may not suit it.
+            plan.specs[plan.training_kind][name].check(plan.variety(name).perturbations)
+        return plan
+
+    @cached_property
+    def training_mixture(self) -> Mixture:
+        share = self.config.train.generated.share
+        return Mixture(mixed_in(self.mixture.trained, self.generated, share)) if self.generated else self.mixture
 
     # Where episodes run
 
@@ -109,7 +128,7 @@ class Plan:
 
     @cached_property
     def specs(self) -> dict[Kind, dict[str, EnvironmentSpec]]:
-        """By kind and scenario, every environment that the run needs."""
+        """By kind and scenario, every environment that the run needs. A generated one is its twin in every arm."""
         specs: dict[Kind, dict[str, EnvironmentSpec]] = {}
         mixture = self.mixture
         for name, part in mixture.parts.items():
@@ -119,6 +138,7 @@ class Plan:
             ] * is_scored
             for kind in dict.fromkeys(kinds):
                 specs.setdefault(kind, {})[name] = self.spec(part.scenario, kind)
+        specs[self.training_kind] |= {name: EnvironmentSpec(part.scenario) for name, part in self.generated.items()}
         return specs
 
     # What is played
@@ -130,7 +150,8 @@ class Plan:
     def variety(self, scenario: str) -> Variety:
         """Made when first needed, since each pack of `train.mix` has the scenario read again."""
         if scenario not in self._varieties:
-            packs, train, part = self.config.perturbations, self.config.train, self.mixture.parts[scenario]
+            packs = () if scenario in self.generated else self.config.perturbations
+            train, part = self.config.train, self.training_mixture.parts[scenario]
             self._varieties[scenario] = Variety.of(part.scenario, part.path, packs, train.mix, train.call_cost)
         return self._varieties[scenario]
 
@@ -141,7 +162,7 @@ class Plan:
     def groups(self, step: int) -> list[GroupRequest]:
         """The same tasks in every arm, and whether or not the run was ever interrupted."""
         size = self.config.train.groups
-        return self._requests(step, self.mixture.training("training", self.config.seed, (step - 1) * size, size), 0)
+        return self._requests(step, "training", (step - 1) * size, size, 0)
 
     def spare_groups(self, step: int) -> list[GroupRequest]:
         """For a learner that replaces the groups which it filters out."""
@@ -149,9 +170,10 @@ class Plan:
         if not config.learner.refills:
             return []
         start, number = (step - 1) * size * _SPARES_A_GROUP, size * _SPARES_A_GROUP
-        return self._requests(step, self.mixture.training("refill", config.seed, start, number), size)
+        return self._requests(step, "refill", start, number, size)
 
-    def _requests(self, step: int, tasks: list[Task], first: int) -> list[GroupRequest]:
+    def _requests(self, step: int, purpose: str, start: int, number: int, first: int) -> list[GroupRequest]:
+        tasks = self.training_mixture.training(purpose, self.config.seed, start, number, self.config.train.in_a_row)
         return [self.request(step, index, self.varied(task, step)) for index, task in enumerate(tasks, first)]
 
     def varied(self, task: Task, step: int) -> Task:
@@ -165,7 +187,7 @@ class Plan:
     def _training_perturbations(self, scenario: str) -> Sequence[Perturbation]:
         """With those of `train.mix`, unless that would have thousands of files read again."""
         if self.mixture.is_large:
-            return self.mixture.parts[scenario].scenario.perturbations_for("perturbed")
+            return self.training_mixture.parts[scenario].scenario.perturbations_for("perturbed")
         return self.variety(scenario).perturbations
 
     def request(self, step: int, index: int, task: Task) -> GroupRequest:
@@ -175,7 +197,7 @@ class Plan:
         if task.solution is None or not (is_warm_up or settings.guide):
             return request
         try:
-            guide = asyncio.run(Guide.of(self.mixture.parts[task.scenario].scenario, task))
+            guide = asyncio.run(Guide.of(self.training_mixture.parts[task.scenario].scenario, task))
         except EnvironmentFailure:  # The group's own episodes meet the failure, and report it.
             return request
         if is_warm_up and settings.warm_up_on == "replies":
