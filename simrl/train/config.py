@@ -166,6 +166,19 @@ class RunConfig(Model):
     def trains_perturbed(self) -> bool:
         return self.arm in ("controlled", "real_perturbed")
 
+    def check(self) -> None:
+        """Refuse settings that do not go together."""
+        if self.train.warm_up_steps and self.learner.refills:
+            raise InputError(
+                "train.warm_up_steps samples nothing for verl's group filter or refill to judge; turn one off"
+            )
+        if self.policy.dtype == "bfloat16" and not self.policy.lora_rank:
+            raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
+        if self.policy.lora_layers and not self.policy.lora_rank:
+            raise InputError("policy.lora_layers says where adapters go, so it needs policy.lora_rank")
+        if self.train.max_staleness and self.learner.kind == "local":
+            raise InputError("train.max_staleness needs learner=verl: the local learner is synchronous, and exact")
+
     def identity(self, apart_from: Collection[Affects] = ()) -> dict[str, Any]:
         """By dotted key, every setting that bears on the result."""
         settings = dict(settings_of(self, apart_from))

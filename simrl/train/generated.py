@@ -21,7 +21,7 @@ def generated_parts(settings: GeneratedSettings, run_dir: Path) -> list[Part]:
     if not folder.exists():
         _generate(settings, folder)
     return [
-        replace(part, scenario=part.scenario.model_copy(update={"name": PREFIX + part.scenario.name}))
+        replace(part, scenario=part.scenario.model_copy(update={"name": PREFIX + part.scenario.name})).staggered()
         for part in read_parts([str(folder)], (), None)
     ]
 

@@ -38,6 +38,7 @@ class Mixture:
         """Each is evaluated on `test_tasks`. If they are many, on `total` in all, of which held-out ones get half."""
         sizes = dict.fromkeys((part.scenario.name for part in parts), test_tasks)
         if len(parts) > MANY:
+            parts = [part.staggered() for part in parts]
             held_out, trained = ([p.scenario.name for p in parts if p.is_held_out is side] for side in (True, False))
             sizes = dealt(total // 2, held_out, test_tasks)
             sizes |= dealt(total - sum(sizes.values()), trained, test_tasks)
@@ -93,7 +94,7 @@ class Mixture:
         turns = [(order[turn][0], order[turn][1] * in_a_row + nth) for turn, nth in places]
         first = dict(reversed(turns))
         drawn = {
-            name: iter(self.drawable(name).tasks.training(purpose, seed, first[name], number))
+            name: iter(self.drawable(name).tasks.training(purpose, seed, self.parts[name].offset + first[name], number))
             for name, number in Counter(name for name, _ in turns).items()
         }
         return [next(drawn[name]) for name, _ in turns]

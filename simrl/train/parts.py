@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from simrl.core.documents import read_yaml
+from simrl.core.draws import seed_for
 from simrl.core.errors import InputError, Place, Problem, suggest
 from simrl.core.files import YAML_SUFFIXES
 from simrl.scenario.assembly import Assembly, find
@@ -36,6 +37,12 @@ class Part:
     test_tasks: int = 0
     stored_tasks: Sequence[Task] = ()
     """The test tasks that a resumed run began with, if they are not those that it would draw."""
+    offset: int = 0
+    """Where in its endless sequences of tasks it begins."""
+
+    def staggered(self) -> "Part":
+        """For one of many. Each gives only a few tasks, which would else all have the same seeds, and so faults."""
+        return replace(self, offset=seed_for("offset", self.scenario.name) % 2**30)
 
     @property
     def is_held_out(self) -> bool:

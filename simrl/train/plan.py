@@ -68,16 +68,7 @@ class Plan:
         trained = (part.scenario for part in mixture.trained.values())
         if config.train.is_guided and not any(has_a_solution(s, t) for s in trained for t in s.tasks):
             raise InputError("train.guide and train.warm_up_steps need the careful agent, and no task has a `solution`")
-        if config.train.warm_up_steps and config.learner.refills:
-            raise InputError(
-                "train.warm_up_steps samples nothing for verl's group filter or refill to judge; turn one off"
-            )
-        if config.policy.dtype == "bfloat16" and not config.policy.lora_rank:
-            raise InputError("policy.dtype=bfloat16 needs policy.lora_rank: updates would be lost in its rounding")
-        if config.policy.lora_layers and not config.policy.lora_rank:
-            raise InputError("policy.lora_layers says where adapters go, so it needs policy.lora_rank")
-        if config.train.max_staleness and config.learner.kind == "local":
-            raise InputError("train.max_staleness needs learner=verl: the local learner is synchronous, and exact")
+        config.check()
         if config.train.generated.without:
             kept_faults(config.train.generated)
         self.tiny_policy.check(self.sources)

@@ -133,6 +133,7 @@ def test_a_large_mixture_reads_each_file_once_and_draws_only_from_those_that_it_
     used = {name for name, part in mixed.mixture.parts.items() if "tasks" in vars(part)}
     assert used == {*mixed.mixture.sample, *mixed.mixture.evaluated} and len(mixed.sources) == MANY
     assert Counter(task.scenario for task in drawn(mixed, range(1, 16))) == {f"s{n:02}": 2 for n in range(60)}
+    assert len({task.seed for task in drawn(mixed, [1])}) == 8
 
 
 def test_in_a_large_mixture_a_wrong_key_is_refused_at_once_and_wrong_sql_does_not_stop_the_run(many, write, capsys):
