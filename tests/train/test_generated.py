@@ -4,6 +4,8 @@ from itertools import groupby
 import pytest
 
 from simrl import InputError
+from simrl.run import run
+from simrl.runs.store import RunStore
 from simrl.train.curriculum import Curriculum
 from simrl.train.generated import PREFIX
 from simrl.train.plan import Plan
@@ -65,3 +67,16 @@ def test_tasks_in_a_row_come_from_one_scenario_across_steps_and_under_the_curric
     assert len({task.seed for task in tasks}) == 24 and len({task.scenario for task in tasks}) == 7
     aimed = Curriculum(plan(*MIXED, "train.in_a_row=4", "train.curriculum=1")).groups(1)
     assert all(len(list(row)) % 4 == 0 for _, row in groupby(group.task.scenario for group in aimed))
+
+
+@pytest.mark.long
+@pytest.mark.slow
+def test_a_real_arm_trains_on_them_and_its_summary_and_report_are_of_its_own_scenario(tmp_path, cli):
+    brief = ("policy.tiny.episodes=40", "policy.tiny.steps=20", "eval.tasks=3", "eval.per_perturbation=0")
+    folder, arm = tmp_path / "run", ("arm=real_perturbed", "train.guide=true", "train.in_a_row=2", "train.steps=2")
+    run(config("scenario=mcp_perturb", *MIXED, *brief, *arm, "train.group_size=2", f"run_dir={folder}"))
+    episodes = [episode for batch in RunStore(folder).batches("train") for episode in batch.episodes]
+    assert all(episode.grade for episode in episodes)
+    assert {episode.scenario.startswith(PREFIX) for episode in episodes} == {True, False}
+    assert PREFIX not in (folder / "summary.json").read_text()
+    assert cli("report", folder, "--out", tmp_path / "report.html").code == cli("compare", folder).code == 0
