@@ -40,7 +40,7 @@ _DIFFERS_IN_1_1 = re.compile(
     r"""[\t\x85\u2028\u2029\ufeff]  # tabs, and what 1.1 takes for a line's end
     | \n(%|---|\.\.\.|\ +\n)       # directives, documents, and blanks that a block's indentation may count
     | [&*][\w-]+\ *[:?%@`]        # the end of an anchor's name
-    | [!?](?<![\w}][!?])(?!=)     # tags and explicit keys
+    | [!?](?<=[\s\[{,:][!?])(?!=) # tags and explicit keys
     | [|>][-+0-9]*\# | \n\ *[|>]  # unusual headers of a block
     """,
     re.VERBOSE,
