@@ -21,6 +21,7 @@ from simrl.models.chat import ModelSettings
 from simrl.models.opening import open_model
 from simrl.rollout.chat_policy import run_chat_agents
 from simrl.rollout.token_policy import local_policy
+from simrl.runs.evaluation_file import EvaluationFile
 from simrl.runs.store import FILE_NAME, RunStore
 from simrl.scenario.tasks import Task
 from simrl.train.evaluation import Play, Setting
@@ -28,6 +29,8 @@ from simrl.train.evaluation import Play, Setting
 OnEpisode = Callable[[Episode], object]
 
 _FAILURES_IN_A_ROW = 16
+_ROUNDS_BETWEEN_SAVES = 4
+"""Fewer would lose less to an interrupt, but leave the agent idle more while a part's slowest episode ends."""
 _CONTEXT = 32_768
 """For a checkpoint that no run trained."""
 
@@ -37,7 +40,8 @@ class Candidate:
     """What is being evaluated."""
 
     name: str
-    run: Callable[[Sequence[Environment], Sequence[Task], int, OnEpisode], Awaitable[list[Episode]]]
+    run: Callable[[Sequence[Environment], Sequence[Task], int, OnEpisode, Sequence[int]], Awaitable[list[Episode]]]
+    """Takes the environments, the tasks, the seed, what hears of each episode, and the tasks' positions."""
 
 
 @asynccontextmanager
@@ -74,27 +78,38 @@ async def checkpoint_candidate(
     policy = local_policy(model, start.chat, start.limits, temperature)
 
     async def run(
-        environments: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode
+        environments: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode, at: Sequence[int]
     ) -> list[Episode]:
-        return [
-            episode for episode, _ in await policy.run(environments, tasks, seed, lockstep=lockstep, on_episode=tell)
-        ]
+        rollouts = await policy.run(environments, tasks, seed, lockstep=lockstep, on_episode=tell, positions=at)
+        return [episode for episode, _ in rollouts]
 
     yield Candidate(source, run)
 
 
 @contextmanager
 def playing(
-    opening: AbstractAsyncContextManager[Candidate], spec: EnvironmentSpec, concurrency: int, seed: int
+    opening: AbstractAsyncContextManager[Candidate],
+    spec: EnvironmentSpec,
+    concurrency: int,
+    seed: int,
+    saved: EvaluationFile | None = None,
 ) -> Iterator[tuple[str, Play]]:
     """The agent's name, and what plays tasks with it. Its environments stay open for the length of the block."""
     stack = AsyncExitStack()
 
     async def play(setting: Setting, tasks: Sequence[Task]) -> list[Episode]:
-        while len(environments) < min(concurrency, spec.capacity or concurrency, len(tasks)):
+        done = saved.scored(setting.condition) if saved else {}
+        left = [position for position in range(len(tasks)) if position not in done]
+        while len(environments) < min(concurrency, spec.capacity or concurrency, len(left)):
             environments.append(await stack.enter_async_context(spec.opened()))
-        with _watching(setting.condition, len(tasks)) as on_episode:
-            return await candidate.run(environments, tasks, seed, on_episode)
+        size = _ROUNDS_BETWEEN_SAVES * concurrency if saved else len(tasks)
+        with _watching(setting.condition, len(left)) as on_episode:
+            for part in (left[start : start + size] for start in range(0, len(left), size)):
+                episodes = await candidate.run(environments, [tasks[at] for at in part], seed, on_episode, part)
+                done |= (played := dict(zip(part, episodes, strict=True)))
+                if saved:
+                    saved.add(setting.condition, played)
+        return [done[position] for position in range(len(tasks))]
 
     with asyncio.Runner() as runner:
         try:

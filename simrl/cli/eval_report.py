@@ -1,4 +1,4 @@
-"""What `simrl eval` prints."""
+"""What `simrl eval` prints and draws."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,30 +6,78 @@ from typing import Any
 
 from rich.table import Table
 
-from simrl.core.console import out
+from simrl.cli.commands.report import MOST_EPISODES
+from simrl.cli.eval_profile import ProfileOptions
+from simrl.core.calls import to_json
+from simrl.core.console import err, out, say
 from simrl.core.episode import Episode
 from simrl.core.text import printable_line
 from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import rates
 from simrl.rollout.chat_policy import AGENT_FAILURES
+from simrl.runs.evaluation_file import Evaluation
+from simrl.runs.faults import worst
 from simrl.runs.outcomes import outcome_notes
 from simrl.runs.passes import score_tries
-from simrl.runs.summary import nested, spending, total_counts
+from simrl.runs.profile import Profile, fault_impacts
+from simrl.runs.report.page import write_page
+from simrl.runs.report.profile_page import profile_page
+from simrl.runs.summary import RATE, nested, spending, total_counts
+from simrl.runs.wording import counted, listed
+
+_ABOUT = ("scenario", "env", "simulator", "agent", "evaluated_on", "tries", "unrated")
 
 
-def metrics(results: Mapping[str, Sequence[Episode]], tries: int) -> dict[str, Any]:
-    scores = nested({name: _score(episodes, tries) for name, episodes in results.items()})
+def report_on(evaluation: Evaluation, about: Mapping[str, Any], options: ProfileOptions, as_json: bool) -> list[str]:
+    """Prints the scores and writes the page. Returns, in words, each that is under its threshold."""
+    setup, results = evaluation.setup, evaluation.conditions
+    scores = {name: _score(episodes, setup.tries) for name, episodes in results.items()}
+    report = {key: getattr(setup, key) for key in _ABOUT} | dict(about) | _metrics(results, scores)
+    misses = options.misses(scores)
+    if options.thresholds:
+        report |= {"passed": report["complete"] and not misses, "misses": misses}
+    if as_json:
+        say(to_json(report))
+    else:
+        _show(report)
+    if options.report:
+        write_page(profile_page(Profile({setup.agent: evaluation}), MOST_EPISODES), options.report)
+        err.print(f"The profile is in {options.report}.", soft_wrap=True)
+    return [
+        f"success under {miss['condition']} is "
+        + ("unknown" if miss["success"] is None else f"{miss['success']:.4g}")
+        + f", and --fail-under asks for {miss['fail_under']:g}"
+        for miss in misses
+    ]
+
+
+def _metrics(results: Mapping[str, Sequence[Episode]], by_condition: Mapping[str, Any]) -> dict[str, Any]:
+    scores = nested({name: row for name, row in by_condition.items() if not name.startswith(RATE)})
+    rated = [
+        {"rate": float(name.removeprefix(RATE))} | row for name, row in by_condition.items() if name.startswith(RATE)
+    ]
     # Conditions that are the same share their episodes, which were spent once.
     episodes = list({id(episode): episode for group in results.values() for episode in group}.values())
     counts = total_counts(episodes)
     spent = {name: count for name, count in sorted(spending(counts).items()) if name != AGENT_FAILURES}
     return scores | {
         "per_perturbation": scores.get("per_perturbation", {}),
+        **({"rates": rated} if rated else {}),
+        "worst_fault": _worst_fault(results),
         "model_derived": any(episode.grade and episode.grade.model_derived for episode in episodes),
         "failures": dict(Counter(episode.failure for episode in episodes if episode.failure).most_common(5)),
         "spent": spent | rates(counts),
         "simulation": simulation_metrics(counts),
     }
+
+
+def _worst_fault(results: Mapping[str, Sequence[Episode]]) -> dict[str, Any] | None:
+    impacts = fault_impacts(results)
+    if (name := worst(impacts)) is None:
+        return None
+    impact = impacts[name]
+    successes = {"success": impact.succeeded / impact.fired, "clean_success": impact.clean_success}
+    return {"name": name, "condition": impact.condition, "episodes": impact.fired} | successes
 
 
 def _score(episodes: Sequence[Episode], tries: int) -> dict[str, Any]:
@@ -38,18 +86,21 @@ def _score(episodes: Sequence[Episode], tries: int) -> dict[str, Any]:
     return scores | {"env_failures": scores["env_failures"] - lost, "agent_failures": lost, "fired": fired}
 
 
-def show(report: dict[str, Any]) -> None:
+def _show(report: dict[str, Any]) -> None:
     k = str(report["tries"])
     rows: dict[str, Any] = {name: report[name] for name in ("clean", "perturbed", "heldout") if name in report}
+    rows |= {f"rate {row['rate']:g}": row for row in report.get("rates", ())}
     rows |= {f"only {name}": row for name, row in report["per_perturbation"].items()}
     table = Table("condition", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
-    for heading in ("success", "95% interval", f"pass@{k}", f"pass^{k}", "episodes"):
+    told = ["false_success"] * any("false_success" in row for row in rows.values())
+    for heading in ("success", "95% interval", f"pass@{k}", f"pass^{k}", *["false success"] * len(told), "episodes"):
         table.add_column(heading, justify="right", no_wrap=True)
     for name, row in rows.items():
         interval = "-" if row["success"] is None else f"{row['low']:.2f} to {row['high']:.2f}"
-        passes = (_share(row[kind].get(k)) for kind in ("pass_at_k", "pass_hat_k"))
-        table.add_row(printable_line(name), _share(row["success"]), interval, *passes, str(row["episodes"]))
+        shares = (*(row[kind].get(k) for kind in ("pass_at_k", "pass_hat_k")), *map(row.get, told))
+        cells = (_share(row["success"]), interval, *map(_share, shares), str(row["episodes"]))
+        table.add_row(printable_line(name), *cells)
     out.print(table)
     out.print()
     for note in _notes(report, rows):
@@ -71,8 +122,16 @@ def _notes(report: dict[str, Any], rows: Mapping[str, dict[str, Any]]) -> Iterat
     for condition in ("perturbed", "heldout"):
         for name, fired in rows.get(condition, {}).get("when_fired", {}).items():
             yield f"Where {name} fired, in {fired['fired']:.0%} of the episodes, success is {fired['success']:.2f}."
+    if fault := report["worst_fault"]:
+        yield (
+            f"The fault that hurts most is {fault['name']}: success is {fault['success']:.2f} in the "
+            f"{counted(fault['episodes'], 'episode')} where it fired, and {fault['clean_success']:.2f} on those tasks "
+            "with no faults."
+        )
+    if "rates" in report and report["unrated"]:
+        yield f"These have no probability, and fire as written at every rate: {listed(report['unrated'])}."
     yield from outcome_notes(rows.get("perturbed", {}))
-    for whose in ("agent", "simulator"):
+    for whose in ("agent", "simulator", "user"):
         if read := report["spent"].get(f"{whose}_prompt_tokens"):
             cached, written = (report["spent"][f"{whose}_{kind}_tokens"] for kind in ("cached", "completion"))
             yield f"The {whose} read {read:,.0f} tokens ({cached / read:.0%} cached) and wrote {written:,.0f}."

@@ -40,6 +40,7 @@ class Row:
     """An arm, or the untrained start."""
 
     runs: Sequence[FinishedRun]
+    scored: Grids
     results: Results
     per_scenario: Mapping[str, Results]
     per_task: Mapping[str, Mapping[str, Results]]
@@ -97,9 +98,9 @@ class Comparison:
         """Stands for all the runs in what they must share: scenario, settings, steps and evaluation tasks."""
         return self.runs[0]
 
-    def gain(self, label: str) -> Results:
+    def gain(self, label: str) -> Difference:
         """An arm minus its start."""
-        return next(pair.results for pair in self.differences if pair.arm == label)
+        return next(pair for pair in self.differences if pair.arm == label)
 
     @property
     def metrics(self) -> list[str]:
@@ -125,7 +126,10 @@ class Comparison:
 
 def compare(folders: Iterable[Path]) -> Comparison:
     """Each folder is a run, or holds runs. Raises `InputError` if they cannot be compared."""
-    runs, unfinished = read_runs(folders)
+    return compare_runs(*read_runs(folders))
+
+
+def compare_runs(runs: Sequence[FinishedRun], unfinished: Sequence[Path]) -> Comparison:
     arms = sort_into_arms(runs)
     metrics, tools, keys = _metrics(runs), _tools(runs), task_keys(runs)
 
@@ -175,6 +179,7 @@ def _row(
     scenarios = split(scored, _SCENARIO)
     return Row(
         runs,
+        scored,
         results=_results(scored, metrics),
         per_scenario={name: _measured(_results(part, metrics)) for name, part in scenarios.items()},
         per_task={name: _per_task(part) for name, part in scenarios.items()},

@@ -6,15 +6,14 @@ from itertools import combinations
 from simrl.runs.arms import differing_settings
 from simrl.runs.comparison import START, Comparison
 from simrl.runs.finished import STAND_IN, FinishedRun
-
-_MOST_NAMES = 5
+from simrl.runs.wording import counted, listed
 
 
 def headline(comparison: Comparison) -> str:
     summary, count = comparison.example.summary, comparison.count
-    runs, steps = _count(len(comparison.runs), "run"), _count(summary["steps"], "step")
+    runs, steps = counted(len(comparison.runs), "run"), counted(summary["steps"], "step")
     distinct = "" if count.distinct_tasks is None else f" ({count.distinct_tasks:,} distinct)"
-    return f"{summary['scenario']}: {runs} of {steps}, each scored on the same {_count(count.tasks, 'task')}{distinct}"
+    return f"{summary['scenario']}: {runs} of {steps}, each scored on the same {counted(count.tasks, 'task')}{distinct}"
 
 
 def provenance(comparison: Comparison, also: str = "") -> str:
@@ -27,7 +26,7 @@ def provenance(comparison: Comparison, also: str = "") -> str:
         STAND_IN: f"in simulation only, {also}on a stand-in (the scenario's twin)",
     }
     where = "; ".join(
-        wording.get(place, f"in simulation only ({place})") + (f" for {_listed(names)}" if len(places) > 1 else "")
+        wording.get(place, f"in simulation only ({place})") + (f" for {listed(names)}" if len(places) > 1 else "")
         for place, names in places.items()
     )
     used = [label for label, arm in comparison.arms.items() if any(r.world_model_trained for r in arm.values())]
@@ -63,7 +62,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
         if not (shared := len(ours.keys() & theirs.keys())):
             yield f"{first} and {second} have no seed in common, so there is no paired difference between them."
         elif ours.keys() != theirs.keys():
-            yield f"{first} and {second} are paired on the {_count(shared, 'seed')} that both have."
+            yield f"{first} and {second} are paired on the {counted(shared, 'seed')} that both have."
     if {"controlled", "real"} <= {
         run.arm for run in comparison.runs
     } and "real" in comparison.example.measured_on.values():
@@ -85,19 +84,19 @@ def _repeats(comparison: Comparison) -> Iterator[str]:
     if distinct is None:
         prompts = len({episode.prompt for episode in comparison.example.scored["clean"]})
         yield (
-            f"The {tasks:,} tasks have {_count(prompts, 'distinct prompt')}. Runs of format 1 do not record whether "
+            f"The {tasks:,} tasks have {counted(prompts, 'distinct prompt')}. Runs of format 1 do not record whether "
             "two tasks also began in the same state, so the intervals count each as distinct, and may be too narrow."
         )
     elif distinct < tasks:
         yield (
-            f"The {tasks:,} tasks are draws of {_count(distinct, 'distinct task')}, and the intervals count the "
+            f"The {tasks:,} tasks are draws of {counted(distinct, 'distinct task')}, and the intervals count the "
             "repeats of a task as one. Only more varied tasks narrow them."
         )
 
 
 def _simulation_only(run: FinishedRun) -> Iterator[str]:
     def of(names: Sequence[str]) -> str:
-        return "" if len(run.scenarios) == 1 else f"For {_listed(names)}: "
+        return "" if len(run.scenarios) == 1 else f"For {listed(names)}: "
 
     if simulated := [name for name, place in run.measured_on.items() if place not in ("real", STAND_IN)]:
         yield (
@@ -127,12 +126,3 @@ def _scenarios_by_place(run: FinishedRun) -> dict[str, list[str]]:
     for name, place in run.measured_on.items():
         places.setdefault(place, []).append(name)
     return places
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -63,13 +63,14 @@ def lone_conditions(comparison: Comparison) -> dict[str, str]:
     return {name.removeprefix(ONLY): name for name in comparison.example.scored if name.startswith(ONLY)}
 
 
-def tables(comparison: Comparison) -> list[Table]:
+def tables(comparison: Comparison, *, alone: bool = True) -> list[Table]:
+    """`alone` adds success under each perturbation alone, which also counts the episodes where it never fired."""
     success, *scores = (
         [make(comparison, metric) for make in (_results, _differences, _gap, _per_perturbation)]
         for metric in comparison.metrics
     )
     made = [
-        *success,
+        *(success if alone else success[:-1]),
         *(make(comparison) for make in (_when_fired, _outcomes, _per_scenario, _per_task)),
         *(table for own in scores for table in own),
         *(make(comparison) for make in (_world_models, _calls, _cost)),
@@ -126,7 +127,8 @@ def _per_perturbation(comparison: Comparison, metric: str) -> Table:
         for name, condition in lone_conditions(comparison).items()
     ]
     title = f"{metric} under each perturbation alone, %"
-    return Table(title, ["perturbation", *comparison.rows], {"": rows}, provenance(comparison))
+    caption = f"Episodes in which it never fired count too. {provenance(comparison)}"
+    return Table(title, ["perturbation", *comparison.rows], {"": rows}, caption)
 
 
 def _when_fired(comparison: Comparison) -> Table:
@@ -199,7 +201,7 @@ def _world_models(comparison: Comparison) -> Table:
         shares = world_model_metrics(comparison.rows[label]).values()
         if any(share is not None for share in shares):
             cells = (_MISSING if share is None else f"{100 * share:.1f}" for share in shares)
-            rows.append([label, *cells, _change(comparison.gain(label)[SUCCESS]["perturbed"])])
+            rows.append([label, *cells, _change(comparison.gain(label).results[SUCCESS]["perturbed"])])
     header = ["arm", "exact", "reads", "writes", "faults", "drift", "re-asked", "failed", "gain, perturbed"]
     caption = (
         "Exact match is on test episodes. In the runs, drift is replies unlike the twin's, re-asked is replies that "

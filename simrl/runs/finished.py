@@ -19,7 +19,7 @@ ByCondition = Mapping[str, Sequence[Episode]]
 
 STAND_IN = "stand-in"
 """Where a result was measured, if what the scenario calls `real` is its own twin."""
-_UNFINISHED = "this run has not finished; the command that began it resumes it"
+_UNFINISHED = "this run has not finished; the command that began it resumes it, and `simrl report` shows it"
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,8 @@ class FinishedRun:
         return "llm" in self.measured_on.values() or any(_narrated(episode.counts) for episode in episodes)
 
 
-def read_runs(folders: Iterable[Path]) -> tuple[list[FinishedRun], list[Path]]:
-    """The finished runs in these folders, and the unfinished ones that lie beside them in a folder of runs."""
+def read_runs(folders: Iterable[Path], *, each_has_finished: bool = True) -> tuple[list[FinishedRun], list[Path]]:
+    """The finished runs in these folders, and the unfinished ones. By default, a folder needs a finished one."""
     runs: dict[Path, FinishedRun] = {}
     unfinished: dict[Path, Path] = {}
     for folder in folders:
@@ -149,7 +149,7 @@ def read_runs(folders: Iterable[Path]) -> tuple[list[FinishedRun], list[Path]]:
             cause = f"there is no run here: no {FILE_NAME} in or below it" if folder.exists() else "no such folder"
             raise InputError.at(Place(str(folder)), cause)
         finished = [store for store in stores if "summary" in store.facts()]
-        if not finished:
+        if each_has_finished and not finished:
             raise InputError(*(Problem(_UNFINISHED, Place(str(store.path.parent))) for store in stores))
         for store in stores:
             if store not in finished:

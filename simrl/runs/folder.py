@@ -138,4 +138,5 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         if was != now and key == "scenario":
             yield "the scenario, or a pack or Python file of it, has changed since this run began"
         elif was != now:
+            was, now = (text if len(text) <= 200 else f"{text[:200]}..." for text in (was, now))
             yield f"{key} was {was} when this run began, and is now {now}"

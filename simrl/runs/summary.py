@@ -13,6 +13,8 @@ from simrl.runs.flat_groups import closing_note
 from simrl.runs.outcomes import outcome_notes, outcome_rates, when_fired
 from simrl.runs.store import Batch
 
+RATE = "rate:"
+"""Starts the name of a condition of `simrl eval` in which every probability is set to one rate."""
 _Played = list[tuple[str, Episode]]
 """Episodes, each with its condition."""
 _BREAKDOWNS = ("per_perturbation", "per_scenario", "per_task")
@@ -112,6 +114,8 @@ def closing_table(summary: dict[str, Any]) -> Table:
 
     before, after = summary["before"], summary["after"]
     add_rows(before, after, str)
+    if heldout := summary.get("heldout_scenarios"):
+        add_rows(heldout["before"], heldout["after"], "{}, on held-out scenarios".format)
     if 1 < len(scenarios := after.get("per_scenario", {})) <= _SCENARIOS_SHOWN:
         for name in scenarios:
             add_rows(before["per_scenario"][name], scenarios[name], partial("{}: {}".format, name))
@@ -142,6 +146,7 @@ def closing_notes(summary: dict[str, Any]) -> list[str]:
         f"Trained on {summary['training_environment']}.",
         *([closing_note(summary["flat_groups"], is_guided="guides" in summary)] if "flat_groups" in summary else []),
         *([_guide_note(summary["guides"])] if "guides" in summary else []),
+        *([_curriculum_note(summary["curriculum"])] if "curriculum" in summary else []),
         *_world_model_notes(summary),
         *outcome_notes(summary["after"]["perturbed"], summary["before"]["perturbed"]),
         f"{measured}; {summary['tasks']}{_distinct(summary)}.",
@@ -155,6 +160,11 @@ def _guide_note(guides: Mapping[str, int]) -> str:
         "see `simrl check`, policy.turn_tokens and policy.context."
     )
     return note + failed * bool(guides["failed"])
+
+
+def _curriculum_note(curriculum: Mapping[str, Any]) -> str:
+    faults = ", ".join(list(curriculum["faults"])[:3])
+    return f"The curriculum aimed {curriculum['groups']:,} groups" + (f", most at {faults}." if faults else ".")
 
 
 def _distinct(summary: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from pydantic import field_validator
 
 from simrl.core.calls import to_json
-from simrl.core.episode import Episode
+from simrl.core.episode import Episode, Event, Message
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.validation import Model, Name
 from simrl.runs.folder import RunFolder
@@ -112,10 +112,12 @@ def _wandb(variables: dict[str, str]) -> Iterator[Any]:
 
 
 def _row(episode: Episode) -> list[Any]:
-    turns = "\n".join(
-        f"{turn.name} {to_json(turn.arguments)}\n  -> {turn.observation[:2000]}"
-        + (f"  [{', '.join(turn.perturbations)}]" if turn.perturbations else "")
-        for turn in episode.turns
-    )
-    fired = ", ".join(episode.perturbations)
+    fired, turns = ", ".join(episode.perturbations), "\n".join(map(_event, episode.events))
     return [episode.task, episode.seed, episode.prompt, episode.status, episode.reward, fired, turns, episode.answer]
+
+
+def _event(event: Event) -> str:
+    if isinstance(event, Message):
+        return f"{event.role}: {event.text[:2000]}"
+    faults = f"  [{', '.join(event.perturbations)}]" if event.perturbations else ""
+    return f"{event.name} {to_json(event.arguments)}\n  -> {event.observation[:2000]}{faults}"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from simrl.core.episode import ONLY, Episode
 from simrl.envs.factory import Kind
+from simrl.runs.summary import RATE
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 
@@ -28,6 +29,19 @@ def conditions(scenario: Scenario, tasks: Sequence[Task], per_perturbation: int)
     return result
 
 
+def at_rates(scenario: Scenario, tasks: Sequence[Task], rates: Sequence[float]) -> dict[str, list[Task]]:
+    """The tasks under all the perturbations, held out or not, with each `probability` set to each rate in turn."""
+    result = {}
+    for rate in rates:
+        rated = [
+            each if each.probability is None else each.model_copy(update={"probability": rate})
+            for each in scenario.perturbations
+            if rate or each.probability is None
+        ]
+        result[f"{RATE}{rate:g}"] = [task.under(rated) for task in tasks]
+    return result
+
+
 def evaluate(wanted: Mapping[Setting, Sequence[Task]], play: Play) -> Iterator[tuple[Setting, Sequence[Episode]]]:
     """Each setting's episodes as they end, so that a later failure loses none of them.
 
@@ -35,7 +49,11 @@ def evaluate(wanted: Mapping[Setting, Sequence[Task]], play: Play) -> Iterator[t
     """
     played: dict[object, Sequence[Episode]] = {}
     for setting, tasks in wanted.items():
-        content = setting.environment, *((t.scenario, t.id, t.seed, *(p.name for p in t.perturbations)) for t in tasks)
+        content = setting.environment, *map(_drawn, tasks)
         if content not in played:
             played[content] = play(setting, tasks)
         yield setting, played[content]
+
+
+def _drawn(task: Task) -> tuple[object, ...]:
+    return task.scenario, task.id, task.seed, *((each.name, each.chance) for each in task.perturbations)

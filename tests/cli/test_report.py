@@ -1,5 +1,6 @@
 import pytest
 
+from simrl.runs.store import RunStore
 from tests.runs.synthetic import SyntheticRun
 
 
@@ -37,3 +38,17 @@ def test_runs_that_are_not_comparable_make_no_report(cli, run, tmp_path):
     assert result.code == 2
     assert "train.steps is 3 here, and 0 in" in result.err
     assert not (tmp_path / "report.html").exists()
+
+
+def test_a_run_that_has_only_been_claimed_has_a_report_alone_and_a_note_beside_a_finished_one(cli, run, tmp_path):
+    RunStore.create(tmp_path / "new", {"identity": RunStore(run).facts()["identity"]})
+    page = tmp_path / "report.html"
+    assert cli("report", tmp_path / "new", "--out", page).code == 0
+    assert "new has not finished: it is at step 0" in page.read_text()
+    assert cli("report", tmp_path / "new", run, "--out", page).code == 0
+    assert "Not in the results, because they have not finished: new." in page.read_text()
+
+
+def test_the_page_carries_its_chart_librarys_licence(cli, run, tmp_path):
+    cli("report", run, "--out", tmp_path / "report.html")
+    assert "Leon Sorokin\n\nPermission is hereby granted" in (tmp_path / "report.html").read_text()

@@ -1,6 +1,7 @@
 """Run stores written without training: an agent closes issues, and its skill is a number."""
 
 from dataclasses import dataclass, field, replace
+from itertools import product
 from random import Random
 
 from simrl.core.episode import Episode, Grade, Turn
@@ -153,7 +154,27 @@ def write_mixture(folder, arm="controlled", seed=0, solved=None):
                     batches.setdefault((environment, condition), []).append(made)
         for key, episodes in batches.items():
             store.add(Batch(phase, 0, *key, episodes))
-    scenarios = {name: {"evaluated_on": place, "stand_in": name == "shop"} for name, place in places.items()}
+    scenarios = {
+        name: {"evaluated_on": place, "stand_in": name == "shop", "share": 0.5 * (name != "shop")}
+        for name, place in places.items()
+    }
     about = {"scenario": "+".join(places), "evaluated_on": "mixed", "stand_in": True, "scenarios": scenarios}
     store.put_facts(summary=run._summary() | about)
     return path
+
+
+def write_large_mixture(folder, size):
+    """A run on so many scenarios, each with one test task and a fault of its own. It fails `place 7` alone."""
+    names = [f"place {number}" for number in range(size)]
+    identity = {"scenario": "f00d", "arm": "controlled", "seed": 0, "train.groups": 1, "train.group_size": 4}
+    store = RunStore.create(folder / "large", {"identity": identity, "start": "weights"})
+    for phase, condition in product(("before", "after"), ("clean", "perturbed")):
+        episodes = []
+        for number, name in enumerate(names):
+            made = episode(number, condition == "clean" or (phase == "after" and number != 7), FAULTS[condition])
+            episodes.append(replace(made, scenario=name, perturbations=(f"fault {number}",) * (condition != "clean")))
+        store.add(Batch(phase, 0, "grounded", condition, episodes))
+    scenarios = {name: {"evaluated_on": "grounded", "share": 1 / size} for name in names}
+    about = {"scenario": f"{names[0]}+{size - 1} more", "scenarios": scenarios}
+    store.put_facts(summary=SyntheticRun(steps=0, has_real=False)._summary() | about)
+    return folder / "large"

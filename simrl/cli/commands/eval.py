@@ -1,12 +1,12 @@
 import asyncio
-import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from simrl.cli.eval_profile import ProfileOptions
 from simrl.cli.option_groups import with_option_groups
 from simrl.cli.options import (
     AGENT_KEY,
@@ -19,13 +19,15 @@ from simrl.cli.options import (
     ScenarioArgument,
     model_settings,
 )
-from simrl.core.calls import json_or_text, to_json
-from simrl.core.console import say
+from simrl.core.calls import json_or_text
+from simrl.core.console import err
+from simrl.core.draws import digest
 from simrl.core.episode import Episode
-from simrl.core.errors import InputError, Place, RunFailure
+from simrl.core.errors import InputError, RunFailure
+from simrl.runs.evaluation_file import Evaluation, Setup, appending
 from simrl.scenario.loading import load_scenario
 from simrl.scenario.splits import TaskSource
-from simrl.train.evaluation import Setting, conditions, evaluate
+from simrl.train.evaluation import Setting, at_rates, conditions, evaluate
 
 
 @with_option_groups
@@ -56,12 +58,20 @@ def command(
     env: Env = "grounded",
     models: ModelOptions,
     packs: Packs = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each episode here, as JSON Lines.")] = None,
+    profile: ProfileOptions,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Keep each episode here, as JSON Lines. The same command then resumes, and `simrl report` puts "
+            "several such files side by side.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score an agent on a scenario: success, pass@k and pass^k, clean and under each perturbation."""
+    """Score an agent on a scenario: success, pass@k and pass^k, clean, under each perturbation and at each rate."""
     from simrl.cli.eval_agents import checkpoint_candidate, endpoint_candidate, playing
-    from simrl.cli.eval_report import metrics, show
+    from simrl.cli.eval_report import report_on
 
     if bool(agent) == bool(checkpoint) or (agent_name and not agent):
         raise InputError("name one thing to evaluate: --agent URL [--agent-name NAME], or --checkpoint PATH")
@@ -71,54 +81,53 @@ def command(
     asking |= {"extra_body": json_or_text(extra_body or "{}")}
     settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=models.token_budget, **asking)
     loaded = load_scenario(scenario, packs or ())
+    profile.check(loaded)
     spec = models.spec(loaded, env)
     spec.check(loaded.perturbations)
     source = TaskSource(loaded, tasks)
     planned = conditions(loaded, source.evaluation, tasks if per_perturbation is None else per_perturbation)
-    if out:
-        _create(out)
-
-    report: dict[str, Any] = {"scenario": loaded.name, "env": env, "simulator": spec.describe()}
-    results: dict[str, Sequence[Episode]] = {}
+    planned |= at_rates(loaded, source.evaluation, profile.fault_rates)
     wanted = {Setting(env, name): [task for task in drawn for _ in range(tries)] for name, drawn in planned.items()}
-    opening = (
-        endpoint_candidate(settings)
-        if settings
-        else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=spec.answers_at_once)
-    )
-    try:
+    if out and profile.report and out.resolve() == profile.report.resolve():
+        raise InputError("--out and --report name the same file")
+
+    with ExitStack() as stack:
+        saved = stack.enter_context(appending(out)) if out else None
         asyncio.run(spec.preflight(task for drawn in planned.values() for task in drawn))
-        with playing(opening, spec, concurrency, seed) as (report["agent"], play):
+        opening = (
+            endpoint_candidate(settings)
+            if settings
+            else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=spec.answers_at_once)
+        )
+        name, play = stack.enter_context(playing(opening, spec, concurrency, seed, saved))
+        setup = Setup(
+            scenario=loaded.name,
+            scenario_fingerprint=loaded.fingerprint(),
+            agent=name,
+            sampling=digest(seed, temperature, max_tokens, asking["extra_body"]),
+            tries=tries,
+            env=env,
+            simulator=spec.describe(),
+            evaluated_on=source.evaluated_on,
+            unrated=tuple(each.name for each in loaded.perturbations if each.probability is None),
+        )
+        if saved:
+            saved.begin(setup)
+            if done := sum(len(saved.scored(condition)) for condition in planned):
+                err.print(f"Resuming: {out} holds {done:,} scored episodes already.", soft_wrap=True)
+        results: dict[str, Sequence[Episode]] = {}
+        try:
             for (_, condition), episodes in evaluate(wanted, play):
                 results[condition] = episodes
-                if out:
-                    _append(out, condition, episodes)
-    finally:
-        # What has been paid for is reported, also when a failure or an interrupt ends the work early.
-        if graded := any(episode.grade for episodes in results.values() for episode in episodes):
-            distinct = len({task.fingerprint for task in source.evaluation})
-            report |= {"evaluated_on": source.evaluated_on, "tasks": tasks, "distinct_tasks": distinct, "tries": tries}
-            report |= {"complete": len(results) == len(planned)} | metrics(results, tries)
-            if as_json:
-                say(to_json(report))
-            else:
-                show(report)
-        elif out and not results:
-            out.unlink()
+                if saved:  # Those that it shares with an earlier condition have not been written under its name.
+                    saved.add(condition, dict(enumerate(episodes)))
+        finally:
+            # What has been paid for is reported, also when a failure or an interrupt ends the work early.
+            if graded := any(episode.grade for episodes in results.values() for episode in episodes):
+                sizes = {"tasks": tasks, "distinct_tasks": len({task.fingerprint for task in source.evaluation})}
+                about = sizes | {"complete": len(results) == len(planned)}
+                misses = report_on(Evaluation(setup, results), about, profile, as_json)
     if not graded:
         raise RunFailure(f"no episode could be scored: {results['clean'][0].failure}")
-
-
-def _create(path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(exist_ok=False)
-    except OSError as error:
-        raise InputError.at(
-            Place(str(path)), f"cannot create the file: {error.strerror}; choose another --out"
-        ) from None
-
-
-def _append(path: Path, condition: str, episodes: Sequence[Episode]) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.writelines(json.dumps({"condition": condition} | asdict(episode)) + "\n" for episode in episodes)
+    if misses:
+        raise RunFailure("\n".join(misses))

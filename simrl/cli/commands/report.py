@@ -5,16 +5,23 @@ import typer
 
 from simrl.core.console import say
 
+MOST_EPISODES = 20_000
+
 
 def command(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")],
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Runs, folders that hold runs, or files of `simrl eval --out`."),
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Only an earlier report is replaced.")] = Path(
         "report.html"
     ),
-    episodes: Annotated[int, typer.Option(min=0, metavar="N", help="The most episodes to put in the page.")] = 20_000,
+    episodes: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The most episodes to put in the page.")
+    ] = MOST_EPISODES,
 ) -> None:
-    """Write one HTML file with the comparison, learning curves and an episode browser."""
+    """Write one HTML file on runs or on evaluated agents: the result, each fault, curves and episodes."""
     from simrl.runs.report.page import write_report
 
-    write_report(folders, out, episodes)
+    write_report(sources, out, episodes)
     say(out)

@@ -1,55 +1,41 @@
 """The report as a browser shows it."""
 
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from simrl.core.episode import Grade, Message, Turn
-from simrl.runs.report.episodes import MOST_CHARACTERS
+from simrl.runs.report.packs import MOST_CHARACTERS
 from simrl.runs.report.page import write_report
 from simrl.runs.store import Batch, RunStore
-from tests.runs.chromium import CHROMIUM, launched_chromium
-from tests.runs.synthetic import SyntheticRun, episode, write_experiment, write_mixture
+from tests.cli.test_eval import careful, careless
+from tests.runs.synthetic import SyntheticRun, episode, write_experiment, write_large_mixture, write_mixture
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on PATH")]
+pytestmark = pytest.mark.slow
 
+PHONE = {"width": 390, "height": 800}
 HOSTILE = (
     "</script></style></pre></title><!--<script>window.hit = 1</script><img src=x onerror='window.hit = 1'>"
-    '"><svg onload=window.hit=1> {{ 7 * 7 }} ${1} $\\oops$ &lt; \u2028 \u202e 日本語 🙂'
+    '"><svg onload=window.hit=1> {{ 7 * 7 }} ${1} $\\oops$ &lt; #?&a=b%2 \u2028 \u202e 日本語 🙂'
 )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with launched_chromium() as browser:
-        yield browser
+def rarely_busy(phase, condition, made):
+    """Alone, `busy` fires on the last 2 of the 20 tasks, which every policy fails."""
+    return episode(made.seed, True, environment="real") if condition == "only:busy" and made.seed < 18 else made
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    folder = write_experiment(tmp_path_factory.mktemp("runs"), {"controlled": 0.9, "real": 0.4}, (0, 1), scored=True)
-    write_report([folder], folder / "report.html", episodes=10_000)
-    return folder / "report.html"
+    folder, skills = tmp_path_factory.mktemp("runs"), {"controlled": 0.9, "real_perturbed": 0.8, "real": 0.4}
+    return written(write_experiment(folder, skills, (0, 1), edit=rarely_busy))
 
 
-@pytest.fixture
-def opened(browser):
-    """Opens a report, and fails the test if the page logs an error or asks for anything but itself."""
-
-    @contextmanager
-    def opened(path, query="", **options):
-        with browser.new_context(**options) as context:
-            page, requests, errors = context.new_page(), [], []
-            page.on("request", lambda request: requests.append(request.url))
-            page.on("console", lambda message: errors.append(message.text))
-            page.on("pageerror", errors.append)
-            page.goto(path.as_uri() + query)
-            page.wait_for_selector("#count:has-text(' of ')")
-            yield page
-            assert (requests, errors) == ([path.as_uri() + query], [])
-
-    return opened
+def written(*sources, episodes=10_000):
+    path = sources[0].with_name(f"{sources[0].name}.html")
+    write_report(sources, path, episodes)
+    return path
 
 
 def choose(page, **filters):
@@ -59,60 +45,136 @@ def choose(page, **filters):
 
 
 def texts(page, selector):
-    return page.locator(selector).all_text_contents()
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
 
 
-def test_the_page_has_its_charts_and_tables(opened, report):
+def has_focus(page, selector):
+    return page.evaluate("selector => document.activeElement.matches(selector)", selector)
+
+
+def on_screen(page, selector):
+    box, screen = page.locator(selector).first.bounding_box(), page.viewport_size
+    return all(0 <= box[at] <= screen[size] - box[size] for at, size in (("x", "width"), ("y", "height")))
+
+
+def test_the_first_screen_has_the_result_in_words_and_each_fault_leads_to_its_episodes(opened, report):
     with opened(report) as page:
-        assert texts(page, "#results figcaption b") == ["clean", "perturbed", "heldout"] * 2
-        assert texts(page, "#results figure:first-child text")[-3:] == ["30.0", "90.0", "40.0"]
-        assert texts(page, "#learning figcaption b") == ["success", "reward", "calls", "f1_by_row"]
-        assert page.locator("#learning figure:first-child [id*=PolyCollection]").count() == 2  # A band for each arm.
-        assert texts(page, "#tools figcaption b") == ["close_issues", "list_issues"]
-        assert texts(page, "#perturbations figcaption b") == ["partial", "busy"] * 2
+        assert page.inner_text("h1").startswith("No detectable difference between controlled and real_perturbed under")
+        assert texts(page, "#findings li")[0] == (
+            "controlled beat real by 50.0 points under the training faults. "
+            "controlled 90%, real 40%; the 95% interval is 26.0 to 74.0 points, over 2 seeds. See the episodes"
+        )
+        assert "real trained on the real system, with no faults; 2 seeds" in texts(page, "#meanings div")
+        assert on_screen(page, "#meanings") and on_screen(page, "#findings")
+        assert texts(page, "#results figure:first-child .score b") == ["30.0%", "90.0%", "80.0%", "40.0%"]
         assert "controlled - real\t+50.0 [+26.0, +74.0]\thigher" in page.inner_text("#tables")
-        assert ["No world model took part." in text for text in texts(page, "#tables p")] == [True] * 11
+
+        assert texts(page, "#faults tbody th") == ["busy held out", "partial"]
+        scores = "#faults [data-column=controlled]"
+        assert texts(page, scores) == ["0.0% 0 of 4 · fired in 10%", "90.0% 36 of 40 · fired in 100%"]
+        page.locator(f"{scores} a").first.click()
+        assert (choose(page), texts(page, "#episode .fault")) == (4, ["busy"])
+        assert on_screen(page, "#episode h3")
 
 
-def test_filters_combine(opened, report):
+def test_a_curve_gives_its_values_at_a_step_and_arms_with_an_easier_task_stand_apart(opened, report):
+    stores = [RunStore(report.with_suffix("") / f"controlled-grounded-{seed}") for seed in (0, 1)]
+    low, high = sorted(100 * store.metrics()[2]["train/success"] for store in stores)
     with opened(report) as page:
-        assert choose(page) == 808
-        assert choose(page, arm="real", phase="after") == 200
-        assert choose(page, seed="1", outcome="failure") == 60
-        assert choose(page, fault="busy") == 24
-        assert choose(page, condition="heldout", environment="real", task="close", tool="close_issues") == 12
+        assert [text[:22] for text in texts(page, "#learning h3")] == ["Trained under faults", "Trained with no faults"]
+        assert set(texts(page, "#learning .cards:first-of-type button")) == {"controlled", "real_perturbed"}
+        chart = page.locator("#learning .chart").first
+        chart.locator(".u-over").hover()
+        assert "at step 2" in chart.inner_text()
+        assert f"controlled\t{(low + high) / 2:.1f}%\t{low:.1f}–{high:.1f}%" in chart.inner_text()
+        page.fill("#smoothing", "3")
+        overall = sum(step["train/success"] for store in stores for step in store.metrics().values()) / 6
+        assert f"{high:.1f}%\t{overall:.1%}" in chart.inner_text()
+
+        page.select_option("#any-metric select", label="fired/partial")
+        assert "controlled\t100.0%" in page.inner_text("#any-metric")
+        chart.get_by_role("button", name="real_perturbed").click()
+        chart.locator(".plot").press("Home")
+        assert "at step 1" in page.inner_text("#any-metric")
+        page.keyboard.press("Enter")
+        assert (page.url.partition("#")[2], choose(page)) == ("episodes?arm=controlled&phase=train&step=1", 8)
+
+
+def test_filters_combine_and_clear_and_a_task_repeated_in_the_simulator_counts_once(opened, report):
+    with opened(report) as page:
+        everything = choose(page)
+        assert choose(page, arm="controlled", phase="after", condition="perturbed", outcome="failure") == 4
+        assert set(texts(page, "#list .tag")) == {"real"}
+        page.get_by_role("link", name="4 more").click()
+        assert sorted(texts(page, "#list .tag")) == ["real"] * 4 + ["simulated"] * 4
+        assert choose(page, environment="grounded", seed="1", tool="close_issues") == 2
         page.fill("[name=text]", " PROJECT 19. ")
-        page.press("[name=text]", "Enter")
         assert (choose(page), texts(page, "#episode h3")) == (1, ["Close every open bug of project 19."])
         assert choose(page, fault="(no fault)") == 0
         assert page.inner_text("#episode") == "No episode matches these filters."
+        page.click("#clear")
+        assert (choose(page), page.input_value("[name=text]")) == (everything, "")
+        assert choose(page, phase="train", step="2") == 24
+        page.fill("[name=text]", "partial")  # The fault's name, which is in no reply.
+        assert choose(page) == 16
 
 
-def test_a_fault_is_marked_with_the_true_reply_beside_the_shown_one(opened, report):
-    with opened(report, "?fault=partial") as page:
+def test_the_address_holds_the_filters_and_the_episode_through_back_and_a_reload(opened, report):
+    with opened(report, "?fault=partial#episodes") as page:  # As release 0.1 wrote a link.
         assert texts(page, ".faulted .tag") == ["partial", "executed"]
         assert texts(page, ".faulted pre") == ['{"failed": [1]}', '[{"id": 0}]']
-        shown, truth = (page.locator(f".faulted .{side}").bounding_box() for side in ("shown", "truth"))
-        assert (shown["y"], True) == (truth["y"], shown["x"] + shown["width"] < truth["x"])
-        choose(page, fault="busy")
-        assert texts(page, ".faulted .tag") == ["busy", "error", "not executed"]
-        assert "the call did not take effect" in page.inner_text(".faulted .truth")
+        broad, narrow = choose(page), choose(page, arm="controlled", change="fixed by training")
+        page.click("#list li:nth-child(3) a")
+        page.click("#pair")
+        sides = texts(page, "article h4, article [data-outcome]")
+        assert sides == [
+            "real start · seed 0 · before training · perturbed",
+            "failure",
+            "real controlled · seed 0 · after training · perturbed",
+            "success",
+        ]
+        link = page.get_attribute("#link", "href")
+        page.click("nav >> text=Tables")
+        page.reload()
+        page.wait_for_selector("body[data-ready]")
+        assert (choose(page), texts(page, "article h4, article [data-outcome]")) == (narrow, sides)
+        for _ in range(5):
+            page.go_back()
+        page.wait_for_selector(f"#count:text('{broad} episodes')")
+        page.goto(report.as_uri() + link)
+        page.wait_for_selector("article + article")
+        assert texts(page, "#episode h3") == ["Close every open bug of project 8."]
+        page.goto(f"{report.as_uri()}#episodes?open=gone")
+        page.wait_for_selector("#episode >> text=This file does not hold that episode.")
 
 
-def test_the_list_comes_in_pages_and_follows_the_arrow_keys(opened, report):
+def test_the_keyboard_reaches_an_episode_in_one_tab_from_the_list(opened, report):
     with opened(report) as page:
+        page.press("nav >> text=Episodes", "Enter")
+        for key in ("ArrowDown", "ArrowDown", "Tab"):
+            page.keyboard.press(key)
+        assert has_focus(page, "#episode") and texts(page, "#episode h3") == ["Close every open bug of project 2."]
+        for key in ("Escape", "End", "Enter"):
+            page.keyboard.press(key)
+        assert has_focus(page, "#episode") and page.is_disabled("#next")
+        page.click("#previous")
         assert page.locator("#list li").count() == 50
-        assert page.is_disabled("#previous")
-        page.click("#next")
-        assert page.inner_text("#page") == "page 2 of 17"
-        page.click("#list li:first-child button")
-        page.keyboard.press("ArrowDown")
-        assert page.inner_text("#episode h3") == "Close every open bug of project 11."
+        page.keyboard.type("/project 3.\n")
+        assert has_focus(page, "#list a") and texts(page, "#episode h3") == ["Close every open bug of project 3."]
 
 
-def test_a_phone_needs_no_sideways_scrolling(opened, report):
-    with opened(report, viewport={"width": 390, "height": 800}) as page:
+def test_on_a_phone_an_opened_episode_and_the_verdicts_are_on_the_screen(opened, report):
+    with opened(report, viewport=PHONE) as page:
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+        page.locator("[data-verdict]").first.evaluate("cell => scrollBy(0, cell.getBoundingClientRect().y - 300)")
+        assert on_screen(page, "[data-verdict]")
+        page.click("#list li:nth-child(2) a")
+        assert on_screen(page, "#episode h3") and on_screen(page, "#episode [data-outcome]")
+        page.go_back()
+        page.wait_for_selector("#episode", state="hidden")
+        page.click("#list li:nth-child(2) a")
+        page.click("#close")
+        assert page.is_hidden("#episode") and has_focus(page, "#list li:nth-child(2) a")
 
 
 def test_hostile_text_stays_text_even_without_the_content_security_policy(opened, tmp_path):
@@ -120,67 +182,137 @@ def test_hostile_text_stays_text_even_without_the_content_security_policy(opened
         episode(0, False),
         scenario=HOSTILE,
         task=HOSTILE,
-        messages=(Message("user", HOSTILE),),
+        messages=(Message("system", HOSTILE),),
         prompt=HOSTILE,
         answer=HOSTILE + "\ud800",
         turns=(Turn(HOSTILE, HOSTILE, HOSTILE, executed=True, perturbations=(HOSTILE,), truth=HOSTILE),),
         grade=Grade(0, False, (HOSTILE,), scores={HOSTILE: 0.5}),
         perturbations=(HOSTILE,),
     )
-    store = RunStore(SyntheticRun(steps=0, tasks=2, edit=lambda *_: hostile).write(tmp_path))
+    run = SyntheticRun(steps=1, tasks=2, identity={"variant": HOSTILE}, edit=lambda *_: hostile)
+    store = RunStore(run.write(tmp_path))
     store.add(Batch("before", 0, "real", f"only:{HOSTILE}", [hostile]))
-    store.add(Batch("after", 0, "real", f"only:{HOSTILE}", [hostile]))
+    store.add(Batch("after", 1, "real", f"only:{HOSTILE}", [hostile]))
     named = dict.fromkeys(("scenario", "training_environment", "evaluation_environment"), HOSTILE)
     store.put_facts(summary=store.facts()["summary"] | named)
-    write_report([tmp_path], tmp_path / "report.html", episodes=100)
 
-    with opened(tmp_path / "report.html", bypass_csp=True) as page:
-        for selector in ("h3", ".reason", "code b", "code span", ".fault", ".shown pre", ".truth pre", ".user pre"):
-            assert texts(page, f"#episode {selector}") == [HOSTILE]
-        assert page.text_content(".answer pre").startswith(HOSTILE)
-        assert page.text_content("h1").startswith(HOSTILE)
-        assert HOSTILE in texts(page, "#perturbations figcaption b")
-        assert HOSTILE in texts(page, "#tables td")
-        page.select_option("[name=task]", index=1)
-        assert choose(page) == 30
-        assert page.locator("img, svg[onload]").count() == 0
+    with opened(written(tmp_path), bypass_csp=True) as page:
+        parts = ("h3", ".reason pre", "code b", "code span", ".fault", ".shown pre", ".truth pre", ".system pre")
+        assert {page.text_content(f"#episode {selector}") for selector in parts} == {HOSTILE}
+        for selector in (".answer pre", ".subject", "h1", "#faults tbody", "#meanings", "#tables", "#learning .values"):
+            assert HOSTILE in page.text_content(selector)
+        page.locator("#faults a").last.click()
+        assert choose(page) == 1
+        assert page.locator("img, svg").count() == 0
         assert page.evaluate("window.hit") is None
 
 
-def test_a_huge_reply_is_cut_and_a_failed_environment_says_why(opened, tmp_path):
-    def edit(phase, condition, made):
-        if phase != "train":
-            return made
-        turns = (Turn("list_issues", {}, "x" * (MOST_CHARACTERS + 1234)),)
-        return replace(made, turns=turns, status="env_failure", grade=None, failure="the server exited")
+def test_conversations_waits_failed_checks_false_successes_and_failed_environments_are_shown(opened, tmp_path):
+    said = (Message("system", "Be brief."), Message("assistant", "Which?", 1), Message("user", "Hurry.", 1))
 
-    write_report([SyntheticRun(steps=1, edit=edit).write(tmp_path)], tmp_path / "report.html", episodes=1000)
-    with opened(tmp_path / "report.html", viewport={"width": 1280, "height": 800}) as page:
+    def edit(phase, condition, made):
+        if phase == "train":
+            turns = (Turn("list_issues", {}, "x" * (MOST_CHARACTERS + 1234)),)
+            return replace(made, turns=turns, status="env_failure", grade=None, failure="the server exited")
+        waits = (Turn("wait", {"seconds": 30}, "", time=30), Turn("wait", {"seconds": 5}, "", time=35))
+        failed = {"failed_checks": ('{"sql": 0}',), "reasons": ("expected 0 from SELECT 3; found 3",)}
+        grade = Grade(0, False, gave_up=made.seed == 0, false_success=made.seed == 1, **failed)
+        return replace(made, turns=waits, messages=said, grade=grade)
+
+    with opened(written(SyntheticRun(steps=1, tasks=4, edit=edit).write(tmp_path))) as page:
+        assert texts(page, "#outcomes figcaption b") == ["false success"] * 3 + ["gave up"] * 3
+        page.click("#findings li:has-text('claimed a false success in 25% of episodes') a")
+        assert (choose(page), texts(page, "#episode [data-outcome]")) == (1, ["failure, false success"])
+        assert texts(page, "#episode :is(.reason, .speech, .wait)") == [
+            "failed check expected 0 from SELECT 3 found 3",
+            "system prompt Be brief.",
+            "user Close every open bug of project 1.",
+            "waited 30 s",
+            "agent Which?",
+            "user Hurry.",
+            "waited 5 s",
+            "final answer Done.",
+        ]
+        page.click("#clear")
         assert choose(page, outcome="environment failed") == 4
-        assert texts(page, "#episode .reason") == ["the server exited"]
-        assert page.text_content(".shown pre").endswith("x\n[1,234 more characters are in run.sqlite]")
+        assert texts(page, "#episode .reason") == ["not scored the server exited"]
+        assert page.text_content(".shown pre").endswith("x\n[1,234 more characters are not in this page]")
         assert page.evaluate("document.documentElement.scrollWidth") == 1280
 
 
-def test_waits_give_ups_false_successes_and_messages_are_shown_in_their_place(opened, tmp_path):
-    def edit(phase, condition, made):
-        waits = (Turn("wait", {"seconds": 30}, "", time=30), Turn("wait", {"seconds": 5}, "", time=35))
-        grade = Grade(0, False, gave_up=made.seed == 0, false_success=made.seed == 1)
-        return replace(made, turns=waits, messages=(Message("user", "Hurry.", after=1),), grade=grade)
-
-    write_report([SyntheticRun(steps=0, tasks=3, edit=edit).write(tmp_path)], tmp_path / "report.html", episodes=1000)
-    with opened(tmp_path / "report.html") as page:
-        assert (
-            choose(page, outcome="gave up") == choose(page, outcome="false success") == choose(page, outcome="all") / 3
-        )
-        choose(page, outcome="false success")
-        assert texts(page, "#episode [data-outcome]") == ["failure, false success"]
-        assert texts(page, "#episode .wait, #episode .user pre") == ["waited 30 s", "Hurry.", "waited 5 s"]
-
-
-def test_each_scenario_has_its_charts_and_its_episodes(opened, tmp_path):
-    write_report([write_mixture(tmp_path)], tmp_path / "report.html", episodes=60)
-    with opened(tmp_path / "report.html") as page:
-        assert texts(page, "#scenarios figcaption b") == ["notes"] * 2 + ["shop"] * 2 + ["tracker"] * 3
+def test_a_mixture_shows_each_scenario_with_its_share_and_its_stand_in(opened, tmp_path):
+    with opened(written(write_mixture(tmp_path), episodes=60)) as page:
+        assert texts(page, "#scenarios figure:first-child tbody th") == [
+            "notes grounded 10 tasks 50% of training",
+            "shop stand-in 10 tasks held out",
+            "tracker real 10 tasks 50% of training",
+        ]
+        assert "controlled 60%, start 20%" in page.inner_text("#findings li:has-text('on 1 held-out scenario')")
         assert choose(page, scenario="shop") == choose(page, environment="stand-in") > 0
         assert choose(page, scenario="tracker") == 0
+
+
+def test_hundreds_of_scenarios_and_faults_show_the_worst_and_find_the_rest(opened, tmp_path):
+    with opened(written(write_large_mixture(tmp_path, 150))) as page:
+        assert texts(page, "#faults tbody tr:visible span:first-child:not(.score)")[0] == "fault 7"
+        table = page.locator("#scenarios figure").first
+        rows = table.locator("tbody tr:visible")
+        assert (rows.count(), rows.first.inner_text()[:8]) == (12, "place 7 ")
+        table.locator("button").click()
+        assert table.locator("output").inner_text() == "112 of 150"
+        table.locator("input").fill("place 149")
+        rows.locator("a").last.click()
+        assert (choose(page), page.input_value("[name=scenario]")) == (1, "place 149")
+
+
+def test_variants_in_a_world_model_are_named_and_a_page_may_hold_no_episodes(opened, tmp_path):
+    for variant, skill in (("small", 0.3), ("large", 0.9)):
+        identity = {"variant": variant, "world_model.name": variant}
+        SyntheticRun(skill=skill, simulator="llm", scored=True, identity=identity).write(tmp_path / variant)
+    with opened(written(tmp_path, episodes=0)) as page:
+        assert page.inner_text("h1").startswith("controlled/large beat controlled/small by 60.0 points")
+        assert "on one seed only" in page.inner_text(".evidence")
+        assert "trained in a world model, with faults injected, as the variant small" in page.inner_text("#meanings")
+        assert "A world model took part in training" in page.inner_text(".provenance")
+        assert texts(page, "#learning figcaption") == ["success", "reward", "calls in an episode", "f1_by_row"]
+        assert "holds none of the" in page.inner_text("#episodes")
+        assert page.locator("main a, script[type='application/gzip']").count() == 0
+
+
+def test_an_unfinished_run_shows_how_far_it_has_come(opened, tmp_path):
+    run = SyntheticRun(steps=40, skill_at_start=0, skill=1, finished=False).write(tmp_path)
+    RunStore(run).put_facts(config={"train": {"steps": 120}})
+    with opened(written(run)) as page:
+        assert page.inner_text("h1") == "controlled-grounded-0 has not finished: it is at step 40 of 120"
+        assert "at step 40" in page.inner_text("#learning")
+        page.click(".evidence a")
+        assert (choose(page), choose(page, phase="before", condition="perturbed")) == (160, 20)
+
+
+def test_a_profile_puts_two_agents_side_by_side(opened, cli, serve, tracker, tmp_path):
+    scenario = tracker("""
+        perturbations: [{name: busy, probability: 0.5, max_in_a_row: 1, effect: {kind: error, message: "503"}}]
+        vars: {n: {range: [1, 999]}}
+        tasks: [{id: close, prompt: "Close every open bug, {n}."}]
+        reward: {give_up: 0.2}
+        """)
+    files = [tmp_path / "careless.jsonl", tmp_path / "careful.jsonl"]
+    for agent, file in zip((careless, careful), files, strict=True):
+        flags = ("--tasks", 6, "-k", 2, "--rates", "1,0", "--per-perturbation", 0, "--out", file)
+        with ThreadPoolExecutor() as thread:  # Playwright has this thread's event loop.
+            assert thread.submit(cli, "eval", scenario, "--agent", serve(agent).url, *flags).result().code == 0
+    with opened(written(*files)) as page:
+        assert page.inner_text("h1") == "careful beat careless by 100.0 points at a fault rate of 1"
+        assert "The fault that hurts careless most is busy." in texts(page, "#findings b")
+        assert texts(page, "#results figcaption b") == ["success", "pass^2", "false success"]
+        assert [row.split()[:2] for row in texts(page, "#results .chart:first-child tbody tr")] == [
+            ["careless", "0.0%"],
+            ["careful", "100.0%"],
+        ]
+        page.click("#conditions figure:has-text('false success') tr:has-text('rate:1') [data-column=careless] a")
+        assert choose(page) == choose(page, tries="all fail") == choose(page, change="lost to faults") == 12
+        assert page.inner_text(".reason pre").endswith("AND state = 'open'\nfound 5")
+        page.click("#pair")
+        assert texts(page, "article [data-outcome]") == ["success", "failure, false success"]
+        page.press("#results .plot >> nth=0", "Enter")
+        assert (choose(page), page.input_value("[name=condition]")) == (24, "rate:1")

@@ -1,0 +1,171 @@
+"""The page on one or more agents' robustness."""
+
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+
+from simrl.core.episode import ONLY
+from simrl.runs.intervals import Estimate
+from simrl.runs.profile import Profile, Tries
+from simrl.runs.report.episodes import select_episodes
+from simrl.runs.report.fault_table import fault_section, worst_fault
+from simrl.runs.report.packs import Origin, Pack
+from simrl.runs.report.parts import Chart, Finding, Line, Page, Score, ScoreRow, ScoreTable, Section, link
+from simrl.runs.wording import contest, counted, listed, percent, points
+
+_Level = Callable[[Tries], Estimate | None]
+_Metric = tuple[str, str, _Level, dict[str, str]]
+"""Its title, what it means, how it is read, and the filters that find the episodes behind it."""
+_CONDITIONS = {
+    "clean": "with no faults",
+    "perturbed": "under the scenario's faults",
+    "heldout": "under held-out faults",
+}
+
+
+def profile_page(profile: Profile, episodes: int) -> Page:
+    setup = next(iter(profile.agents.values())).setup
+    filters = {label: {"agent": label} for label in profile.agents}
+    metrics = list(_metrics(profile, setup.tries))
+    simulators = dict.fromkeys(own.setup.simulator for own in profile.agents.values())
+    measured = "Measured on" if setup.env == "real" else "Measured in simulation only, on"
+    return Page(
+        subject=f"{setup.scenario}: the robustness of {listed(list(profile.agents))}",
+        findings=list(_findings(profile)) or [Finding("No episode could be scored")],
+        meanings={label: _meaning(profile, label) for label in profile.agents},
+        results=[],
+        charts=[_chart(profile, metric) for metric in metrics] if profile.rates else [],
+        provenance=f"{measured} {'; and on '.join(simulators)}; evaluated on {setup.evaluated_on}.",
+        notes=list(_notes(profile)),
+        sections=[
+            *fault_section(profile.impacts, filters, next(iter(profile.agents))),
+            Section(
+                "conditions",
+                "Conditions",
+                "Each figure leads to the episodes behind it. Bars are 95% intervals over the distinct tasks.",
+                scores=[_table(profile, metric) for metric in metrics],
+            ),
+        ],
+        selection=select_episodes(list(_packs(profile)), {}, episodes),
+        who="agent",
+    )
+
+
+def _metrics(profile: Profile, k: int) -> Iterator[_Metric]:
+    yield "success", "of an episode", attrgetter("success"), {}
+    if k > 1:
+        yield f"pass^{k}", f"tasks where all {k} tries succeed", attrgetter("always"), {"tries": "any fails"}
+    if any(tries.false_success for own in profile.tries.values() for tries in own.values()):
+        yield "false success", "claimed, and not so", attrgetter("false_success"), {"outcome": "false success"}
+
+
+def _where(profile: Profile, condition: str) -> str:
+    if condition in profile.rates:
+        return f"at a fault rate of {profile.rates[condition]:g}"
+    return _CONDITIONS.get(condition, f"under {condition}")
+
+
+def _hardest(profile: Profile, *labels: str) -> str | None:
+    """The highest rate at which these agents were all scored, or else the scenario's own faults."""
+    for condition in (*reversed(profile.rates), "perturbed", "clean"):
+        if all(condition in profile.tries[label] and profile.tries[label][condition].success for label in labels):
+            return condition
+    return None
+
+
+def _findings(profile: Profile) -> Iterator[Finding]:
+    first, *others = profile.agents
+    for other in others:
+        if condition := _hardest(profile, first, other):
+            ours, theirs = profile.tries[first][condition], profile.tries[other][condition]
+            if (change := ours.minus(theirs)) and ours.success and theirs.success:
+                claim, interval = contest(first, other, change, _where(profile, condition))
+                levels = f"{first} {percent(ours.success.mean)}, {other} {percent(theirs.success.mean)}"
+                tasks = counted(min(len(ours.tasks), len(theirs.tasks)), "task")
+                yield Finding(claim, f"{levels}; {interval}, on the same {tasks}.", link(condition=condition))
+    for label in profile.agents:
+        if condition := _hardest(profile, label):
+            yield _decline(profile, label, condition)
+            yield from worst_fault(label, profile.impacts[label], {"agent": label})
+            if not others:  # For several agents, the curves say it in less room.
+                yield from _reliability(profile, label, condition)
+
+
+def _decline(profile: Profile, label: str, condition: str) -> Finding:
+    hard, clean = profile.tries[label][condition], profile.tries[label].get("clean")
+    assert hard.success
+    claim = f"{label} succeeds in {percent(hard.success.mean)} of episodes {_where(profile, condition)}"
+    found = link(agent=label, condition=condition)
+    if clean and clean.success and clean is not hard and (change := hard.minus(clean)):
+        claim += f", against {percent(clean.success.mean)} with no faults"
+        return Finding(claim, f"The difference is {points(change)}.", found)
+    return Finding(claim, f"The 95% interval is {percent(hard.success.low)} to {percent(hard.success.high)}.", found)
+
+
+def _reliability(profile: Profile, label: str, condition: str) -> Iterator[Finding]:
+    tries, where = profile.tries[label][condition], _where(profile, condition)
+    if tries.k > 1 and tries.always:
+        claim = f"All {tries.k} tries succeed on {percent(tries.always.mean)} of the tasks {where}"
+        found = link(condition=condition, tries="any fails") if tries.always.mean < 1 else ""
+        yield Finding(claim, f"That is pass^{tries.k}.", found)
+    if level := tries.false_success:
+        claim = f"It claims a false success in {percent(level.mean)} of episodes {where}"
+        found = link(condition=condition, outcome="false success") if level.mean else ""
+        yield Finding(claim, "In those, its answer stands for a success that a check denies.", found)
+
+
+def _meaning(profile: Profile, label: str) -> str:
+    setup, tries = profile.agents[label].setup, max(profile.tries[label].values(), key=lambda own: len(own.tasks))
+    distinct = len(set(tries.tasks))
+    tasks = counted(len(tries.tasks), "task") + (f" ({distinct:,} distinct)" if distinct < len(tries.tasks) else "")
+    model = f"{setup.agent}, " * (setup.agent != label)
+    return f"{model}on {tasks}, {counted(tries.k, 'time')} each"
+
+
+def _notes(profile: Profile) -> Iterator[str]:
+    if profile.rates and (unrated := next(iter(profile.agents.values())).setup.unrated):
+        yield f"A rate sets each `probability`. These have none, and fire as written at every rate: {listed(unrated)}."
+    if not any(tries.false_success for own in profile.tries.values() for tries in own.values()):
+        yield "False successes are not counted. That needs `reward.give_up` or `reward.judge_claims` in the scenario."
+    for label, own in profile.tries.items():
+        most = max(len(tries.tasks) for tries in own.values())
+        if short := [name for name, tries in own.items() if len(tries.tasks) < most and not name.startswith(ONLY)]:
+            yield f"{label} has played fewer tasks under {listed(short)}."
+        lost = {name: sum(not episode.grade for episode in tries.episodes) for name, tries in own.items()}
+        if places := [f"{number:,} under {name}" for name, number in lost.items() if number]:
+            yield f"Not scored for {label}, because the environment or its endpoint failed: {listed(places)}."
+        if not any(episode.turns for tries in own.values() for episode in tries.episodes):
+            yield f"{label} never called a tool. Check that its server and chat template support tool calls."
+
+
+def _chart(profile: Profile, metric: _Metric) -> Chart:
+    title, meaning, level_of, _ = metric
+    lines: list[Line] = []
+    for label, own in profile.tries.items():
+        levels = [level_of(own[condition]) if condition in own else None for condition in profile.rates]
+        mean, low, high = ([getattr(level, key, None) for level in levels] for key in ("mean", "low", "high"))
+        lines.append(Line(label, [mean], (low, high), dashed=len(lines) % 2 == 1))
+    return Chart(title, "fault rate", list(profile.rates.values()), lines, is_share=True, subtitle=meaning)
+
+
+def _table(profile: Profile, metric: _Metric) -> ScoreTable:
+    title, meaning, level_of, filters = metric
+    rows = []
+    for condition in (*profile.rates, *_CONDITIONS):
+        scores = [
+            Score(label, level_of(own[condition]), link(agent=label, condition=condition, **filters))
+            if condition in own
+            else Score(label, None)
+            for label, own in profile.tries.items()
+        ]
+        if any(score.level for score in scores):
+            rows.append(ScoreRow(condition, scores))
+    return ScoreTable(title, meaning, rows, list(profile.agents) if len(profile.agents) > 1 else ())
+
+
+def _packs(profile: Profile) -> Iterator[Pack]:
+    for label, own in profile.agents.items():
+        clean, hardest = Origin(label, "", "", 0, own.setup.env, "clean"), _hardest(profile, label)
+        # The page opens on the first episode.
+        for condition in filter(None, dict.fromkeys([hardest, *own.conditions])):
+            origin = Origin(label, "", "", 0, own.setup.env, condition)
+            yield Pack(origin, own.conditions[condition], None if origin == clean else clean)
