@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
 from simrl.core.validation import Model, Name
 from simrl.scenario.real.base import Secret, Setting, Word, check_url
@@ -59,6 +59,8 @@ class Parameter(Model):
 class Route(Model):
     """The request that a tool stands for. `GET /issues/{id}` is short for a method and a path."""
 
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "string"]})
+
     method: Annotated[Method, BeforeValidator(_upper_case)]
     path: Annotated[Name, AfterValidator(_is_a_path)]
     parameters: dict[str, Parameter] = Field(default_factory=dict)
@@ -73,14 +75,14 @@ class Route(Model):
     fields: tuple[Name, ...] = ()
     """The fields of a successful reply that the policy sees, such as `labels.name`. By default, all."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _spelt_out(cls, route: Any) -> Any:
+    def _spelt_out(cls, route: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(route, str):
-            return route
+            return handler(route)
         if not (line := _REQUEST_LINE.fullmatch(route)):
             raise ValueError(f"expected a method and a path, such as `GET /issues/{{id}}`, not {route!r}")
-        return {"method": line[1], "path": line[2]}
+        return handler({"method": line[1], "path": line[2]})
 
     @model_validator(mode="after")
     def _sets_no_reserved_header(self) -> Self:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from simrl import load_scenario
+from simrl.core.files import BUNDLED
 from simrl.scenario.dialects import validator, violation
 from tests.real_servers import episodes
 from tests.rest_servers import api  # noqa: F401
@@ -288,3 +289,10 @@ def test_a_url_that_gives_no_document_is_named_without_its_secrets(cli, api, tmp
     for cause in (" answered with HTTP 401", ":1: not valid JSON"):
         result = cli("init", tmp_path / "new.yaml", "--openapi", f"{server.url}/spec?key=s3cret")
         assert result.code == 2 and f"{server.url}/spec{cause}" in result.err
+
+
+def test_the_example_imports_and_its_batch_is_found_by_a_pack(imported, tmp_path):
+    scenario, _ = imported((BUNDLED / "examples/shop_openapi.yaml").read_text(encoding="utf-8"))
+    assert list(tools(scenario)) == ["listOrders", "createOrder", "cancelOrder", "listProducts"]
+    batch = load_scenario(tmp_path / "new.yaml", ["partial_batches"]).perturbations[-1]
+    assert (batch.tools, batch.effect.argument) == (("createOrder",), "body.product_ids")
