@@ -85,7 +85,7 @@ class EnvironmentSpec:
         """The part of `check` that matters where nothing is graded."""
         if problems := list(self._unanswered(perturbations)):
             raise InputError(*problems)
-        if self.kind == "real":
+        if self._uses_real:
             real_system(self.scenario).check(perturbations)
         elif problems := list(obstacles(self.scenario, perturbations, real=False)):
             raise InputError(*problems)
@@ -132,9 +132,14 @@ class EnvironmentSpec:
             await environment.close()
 
     @property
+    def _uses_real(self) -> bool:
+        """The real system holds the state: as asked, or in simulation too, being a Python backend that is `offline`."""
+        return self.kind == "real" or (isinstance(self.scenario.real, RealPython) and self.scenario.real.offline)
+
+    @property
     def is_exact(self) -> bool:
         """Only SQL answers, whose chance and clock follow the seed. So the same calls always get the same replies."""
-        runs_python = self.scenario.twin or self.scenario.environment
+        runs_python = self.scenario.twin or self.scenario.environment or self._uses_real
         return self.kind == "grounded" and self.scenario.has_twin and not (runs_python or self.models)
 
     @property
@@ -156,10 +161,11 @@ class EnvironmentSpec:
         """What answered the calls and what the rewards rest on, to stand beside any result."""
         model = f"the world model {_label(self._narrating)}" if self._narrating else "no world model"
         if self.kind == "llm":
-            held = "the scenario's twin holds the state, and rewards come from it"
+            holder = "Python backend" if self._uses_real else "twin"
+            held = f"the scenario's {holder} holds the state, and rewards come from it"
             blind = "" if self.show_state else ", without seeing the state"
             text = f"llm: {model} writes every reply{blind}{'' if self.guards else ', with no guards'}; "
-            text += held if self.scenario.has_twin else "rewards are model-derived"
+            text += held if self.scenario.has_twin or self._uses_real else "rewards are model-derived"
         else:
             text = f"{self._describe_backend()}, with {model}{' wording the sentences' if self._narrating else ''}"
         if own := self.scenario.environment:
@@ -203,19 +209,19 @@ class EnvironmentSpec:
         return any(task.generator for task in self.scenario.tasks)
 
     def _backend(self, meter: Meter) -> Backend | None:
-        if self.kind == "real":
+        if self._uses_real:
             return real_system(self.scenario).backend(meter)
         return Twin(self.scenario) if self.kind == "grounded" or self.scenario.has_twin else None
 
     def _describe_backend(self) -> str:
-        return "grounded: the scenario's twin" if self.kind == "grounded" else real_system(self.scenario).describe()
+        return real_system(self.scenario).describe() if self._uses_real else "grounded: the scenario's twin"
 
     def _unanswered(self, perturbations: Sequence[Perturbation]) -> Iterator[Problem]:
         if self.kind == "llm":
             if not self._narrating:
                 yield Problem(f"the llm simulator has no model to write its replies: {_NAME_A_WORLD_MODEL}")
             return
-        if self.kind == "grounded" and not self.scenario.has_twin:
+        if not (self._uses_real or self.scenario.has_twin):
             first, *others = (tool for tool in self.scenario.tools if not tool.sql)
             yield Problem(
                 f"tool {first.name!r}{f' (and {len(others)} more)' if others else ''} has no sql and there is no twin "
@@ -230,7 +236,7 @@ class EnvironmentSpec:
 
     def _unjudged(self, task_id: str | None) -> Iterator[Problem]:
         for task in self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]:
-            is_for_the_grader = self.kind != "real" and self.scenario.has_grader and not task.all_checks
+            is_for_the_grader = not self._uses_real and self.scenario.has_grader and not task.all_checks
             if is_for_the_grader and not (task.generator and draw_task(self.scenario, task, seed=0).checks):
                 yield Problem(
                     f"task {task.id!r} has no checks, so only real.python can grade it {_USE_REAL}", task.place()

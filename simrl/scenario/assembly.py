@@ -14,9 +14,9 @@ from simrl.core.errors import InputError, Place, Problem, refuse_newer, suggest
 from simrl.core.files import find_yaml, read_json_lines, read_text
 from simrl.core.json_documents import read_json_values
 from simrl.core.validation import validate
-from simrl.scenario.code import Code, beside
+from simrl.scenario.code import Code, beside, entries_from, names_code
 from simrl.scenario.importers.tables import read_database, read_table, settle_tables
-from simrl.scenario.importers.tools import ToolImport, read_tools, usable_tools
+from simrl.scenario.importers.tools import ToolImport, read_tools, tools_in, usable_tools
 from simrl.scenario.merging import NAMED_BY, UNREAD, merge, merge_named
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.real import drop_cleared_keys
@@ -120,23 +120,32 @@ class Assembly:
 
     def _imported_tools(self, entry: Any, place: Place) -> LocatedList:
         wanted = validate(ToolImport, located({"from": entry}, place) if isinstance(entry, str) else entry)
-        tools = read_tools(beside(wanted.place("from") or place, wanted.source), self.notes, wanted)
+        at = wanted.place("from") or place
+        if names_code(wanted.source):
+            tools = tools_in(located(entries_from(wanted.source, at), at), at, self.notes, wanted)
+        else:
+            tools = read_tools(beside(at, wanted.source), self.notes, wanted)
         self._imported |= {str(tool.get("name")): tool for tool in tools}
         return tools
 
     def _tasks(self, entries: Any, place: Place) -> Any:
         if not (isinstance(entries, LocatedList) and any("from" in entry for entry in _mappings(entries))):
             return entries
-        return self._spliced(entries, "tasks", "from", self._imported_tasks)[0]
+        tasks, complete = self._spliced(entries, "tasks", "from", self._imported_tasks)
+        return tasks if complete or tasks else UNREAD
 
     def _imported_tasks(self, entry: LocatedDict, place: Place) -> LocatedList:
         for key in (key for key in entry if key != "from"):
             raise InputError.at(entry.places[key], f"unknown key {key!r}; to change a task, name its id further down")
-        tasks, path = LocatedList(place), beside(place, _text(entry["from"], place))
-        for at, record in read_json_lines(path):
+        tasks, source = LocatedList(place), _text(entry["from"], place)
+        if names_code(source):
+            records = [(place, record) for record in entries_from(source, place)]
+        else:
+            records = list(read_json_lines(beside(place, source)))
+        for at, record in records:
             tasks.add(_task_at(record, at), at)
         if not tasks:
-            raise InputError.at(place, f"{path.name} holds no tasks")
+            raise InputError.at(place, f"{Path(source).name} holds no tasks")
         return merge_named(LocatedList(place), tasks, "tasks", self.problems, final=False)
 
     def _perturbations(self, entries: Any, place: Place) -> LocatedList:

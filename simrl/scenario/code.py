@@ -1,6 +1,7 @@
-"""Python that a scenario names: its twin, teacher, task generators, environment and backend."""
+"""Python that a scenario names: its tools, tasks, twin, teacher, task generators, environment and backend."""
 
 import builtins
+import json
 import os
 import sys
 import traceback
@@ -14,6 +15,7 @@ from typing import Any
 
 from pydantic import Field
 
+from simrl.core.calls import MAX_DEPTH, is_too_deep
 from simrl.core.draws import digest
 from simrl.core.errors import InputError, Place, suggest
 from simrl.core.files import is_file, read_text
@@ -62,6 +64,27 @@ class Code(Model):
         if isinstance(error, SyntaxError) and error.filename in ours:
             places.append(Place(error.filename, error.lineno or 1))
         return InputError.at(places[-1] if places else Place(self.file), f"{type(error).__name__}: {error}")
+
+
+def names_code(reference: object) -> bool:
+    return isinstance(reference, str) and ".py:" in reference
+
+
+def entries_from(reference: str, place: Place) -> list[Any]:
+    """The tools or tasks that a function returns or yields. They are data from here on, and the code is not kept."""
+    code = Code.read(reference, place)
+    function = code.load()
+    try:
+        entries = run_contained(lambda: list(function()), _IMPORT_LIMIT)
+    except Exception as error:
+        raise code.blame(error) from None
+    try:
+        plain: list[Any] = json.loads(json.dumps(entries, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError.at(place, f"{code.name} must give only JSON data: {error}") from None
+    if not plain or is_too_deep(plain) or not all(isinstance(entry, dict) for entry in plain):
+        raise InputError.at(place, f"{code.name} must give a list of one or more mappings, at most {MAX_DEPTH} deep")
+    return plain
 
 
 def beside(place: Place, relative: str) -> Path:

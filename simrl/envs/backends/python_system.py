@@ -72,6 +72,10 @@ class PythonBackend(Backend):
             raise EnvironmentFailure(f"{self._code.file}: in {self._code.name}, state must return a simrl.State")
         return state
 
+    async def end_turn(self, answer: str) -> None:
+        if hasattr(self._own, "end_turn"):
+            await self._run("in end_turn", self._own.end_turn, answer)
+
     async def verdict(self, answer: str) -> Grade | None:
         if not self._real.has_grader:
             return None

@@ -10,6 +10,8 @@ class RealPython(Real):
     named_by = ("python",)
 
     python: Code
+    offline: bool = False
+    """It reaches nothing outside its process. So it also answers in simulation, where it takes the twin's place."""
 
     @property
     def has_grader(self) -> bool:
