@@ -19,10 +19,11 @@ from simrl.envs.world_model.context import check_context
 from simrl.envs.world_model.narrator import WorldModel
 from simrl.models.chat import ModelSettings
 from simrl.models.opening import open_model
+from simrl.rewards.commands import sandbox_problems
 from simrl.rewards.rubric import RubricJudge
-from simrl.scenario.checks import needs_a_judge
+from simrl.scenario.checks import Check, needs_a_judge, settled
 from simrl.scenario.perturbation import Perturbation
-from simrl.scenario.real import RealPython
+from simrl.scenario.real import RealPython, RealShell
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.tasks import Task, draw_task
 
@@ -78,7 +79,7 @@ class EnvironmentSpec:
     def check(self, perturbations: Sequence[Perturbation], task_id: str | None = None) -> None:
         """Refuse what could not run under these perturbations, on one task or on all, before anything is started."""
         self.check_replies(perturbations)
-        if problems := [*self._unjudged(task_id), *self._unplayed(task_id)]:
+        if problems := [*self._unjudged(task_id), *self._unplayed(task_id), *self._unsandboxed(task_id)]:
             raise InputError(*problems)
 
     def check_replies(self, perturbations: Sequence[Perturbation]) -> None:
@@ -191,7 +192,7 @@ class EnvironmentSpec:
         # A generator's checks are not known until it runs. Whoever names a judge for one is believed.
         drawn = (draw_task(self.scenario, spec, seed) for spec in specs if spec.generator for seed in range(_PROBES))
         checks = chain((spec.all_checks for spec in specs), (task.checks for task in drawn))
-        rubrics = map(needs_a_judge, chain.from_iterable(checks))
+        rubrics = map(needs_a_judge, self._settled(chain.from_iterable(checks)))
         return model if (self._generates and model is self.judge) or any(rubrics) else None
 
     @cached_property
@@ -242,13 +243,21 @@ class EnvironmentSpec:
                     f"task {task.id!r} has no checks, so only real.python can grade it {_USE_REAL}", task.place()
                 )
                 return
-            for check in task.all_checks:
+            for check in self._settled(task.all_checks):
                 if needs_a_judge(check) and not self.judging:
                     cause = (
                         f"task {task.id!r} has a rubric and nothing to judge it: name a judge "
                         f"(--judge URL; in a run, judge.urls=[URL]), or {_NAME_A_WORLD_MODEL}"
                     )
                     yield Problem(cause, check.place())
+
+    def _settled(self, checks: Iterable[Check]) -> Iterator[Check]:
+        has_shell = self.kind == "real" and isinstance(self.scenario.real, RealShell)
+        return (settled(check, has_shell=has_shell) for check in checks)
+
+    def _unsandboxed(self, task_id: str | None) -> Iterator[Problem]:
+        specs = self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]
+        return sandbox_problems(self.scenario, self._settled(check for spec in specs for check in spec.all_checks))
 
     def _unplayed(self, task_id: str | None) -> Iterator[Problem]:
         specs = self.scenario.tasks if task_id is None else [self.scenario.task(task_id)]

@@ -14,6 +14,7 @@ from simrl.core.episode import Message, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import State, storable
 from simrl.rewards.answers import answer_holds, listed, text_has
+from simrl.rewards.commands import Commands
 from simrl.rewards.tables import keys_only, score
 from simrl.scenario.checks import (
     AllCheck,
@@ -24,6 +25,7 @@ from simrl.scenario.checks import (
     FileCheck,
     NotCheck,
     RubricCheck,
+    RunCheck,
     SqlCheck,
     TableCheck,
     UnchangedCheck,
@@ -47,6 +49,7 @@ class Evidence:
     answer: str
     messages: Sequence[Message] = ()
     """In a conversation, the earlier answers and the user's replies."""
+    commands: Commands = field(default_factory=Commands, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ async def mark(check: Check, evidence: Evidence, judge: Judge | None) -> Mark:
             if judge is None:
                 raise EnvironmentFailure("a rubric check needs a judge model")
             return Mark(await judge.holds(check, evidence))
+        case RunCheck():
+            return Mark(not await evidence.commands.objection(check, evidence.final, evidence.scenario))
         case SqlCheck():
             return Mark(_sql_holds(check, evidence))
         case UnchangedCheck():

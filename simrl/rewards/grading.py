@@ -11,6 +11,7 @@ from simrl.core.episode import Grade, Message, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.core.state import SqlError, State
 from simrl.rewards.checks import Evidence, Judge, Mark, mark
+from simrl.rewards.commands import as_graded
 from simrl.rewards.reasons import reason
 from simrl.scenario.checks import Check, guards, needs_a_judge
 from simrl.scenario.schema import Reward, Scenario
@@ -45,7 +46,7 @@ async def findings_after_turn(
     judge: Judge | None,
 ) -> dict[int, Finding]:
     """Of the checks that apply after the turn that this answer ends, by their place among the task's."""
-    due = due_after(task, messages)
+    due = due_after(as_graded(task, state), messages)
     with State(task.initial_state, task.seed) as initial:
         evidence = Evidence(scenario, task, initial, state, turns, answer, messages)
         try:
@@ -78,7 +79,7 @@ async def grade(
     """
     if not (task.checks or verdict):
         raise EnvironmentFailure(f"task {task.id!r} has no checks, and this environment has no grader of its own")
-    rules = _rules(scenario, task)
+    task, rules = as_graded(task, final), _rules(scenario, task)
     gave_up = any(turn.ends_episode for turn in turns)
     turns = [turn for turn in turns if not turn.ends_episode]
     with State(task.initial_state, task.seed) as initial:

@@ -18,6 +18,7 @@ from simrl.scenario.checks import (
     FileCheck,
     NotCheck,
     RubricCheck,
+    RunCheck,
     SqlCheck,
     TableCheck,
     UnchangedCheck,
@@ -52,6 +53,9 @@ async def reason(check: Check, evidence: Evidence) -> str:
             )
         case RubricCheck():
             return f"expected {_expected(check, evidence)}; the judge disagreed"
+        case RunCheck():
+            found = await evidence.commands.objection(check, evidence.final, evidence.scenario)
+            return f"expected {_expected(check, evidence)}; found {found}"
     return f"expected {_expected(check, evidence)}; found {_found(check, evidence)}"
 
 
@@ -82,6 +86,9 @@ def _expected(check: Check, evidence: Evidence) -> str:
             return f"a table of {_counted(len(rows), 'row')}: {_some(rows)}"
         case RubricCheck():
             return f"that {_shown(check.rubric)}"
+        case RunCheck():
+            prints = f" and print {_some(listed(check.prints))}" if check.prints is not None else ""
+            return f"{_shown(check.run)} to exit with {check.exit_code}{prints}"
         case AnyCheck() | AllCheck():
             joint = " or " if isinstance(check, AnyCheck) else " and "
             return f"({joint.join(_expected(part, evidence) for part in check.parts)})"

@@ -7,8 +7,9 @@ from pydantic import Discriminator, Field, NonNegativeInt, Tag, model_validator
 
 from simrl.core.calls import to_json
 from simrl.core.validation import Model, Name
+from simrl.sandbox.settings import ShellName
 from simrl.scenario.gold import GoldTable
-from simrl.scenario.hidden_state import WorkspacePath
+from simrl.scenario.hidden_state import WorkspacePath, workspace_path
 from simrl.scenario.variables import fill, fill_text
 
 
@@ -92,6 +93,35 @@ class RubricCheck(BaseCheck):
         return self.model_copy(update={"rubric": fill_text(self.rubric, values)})
 
 
+class RunCheck(BaseCheck):
+    """A command, which runs on the final files in a sandbox of its own."""
+
+    run: Name
+    env: dict[ShellName, Any] = Field(default_factory=dict)
+    """The way for a variable into the command, which is never filled in."""
+    files: dict[WorkspacePath, str] = Field(default_factory=dict)
+    """Written over the final files first: tests that the policy can neither read nor change."""
+    exit_code: Annotated[int, Field(ge=0, le=255)] = 0
+    prints: Any = None
+    """Text that the output must hold, or a list of such."""
+    timeout_s: Annotated[float, Field(gt=0, le=3600)] = 60
+    without_shell: "Check | None" = None
+    """It decides in the command's place wherever the policy had no real shell."""
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        files = {workspace_path(fill_text(path, values)): fill_text(text, values) for path, text in self.files.items()}
+        changes = {
+            "env": fill(self.env, values),
+            "files": files,
+            "prints": fill(self.prints, values),
+            "without_shell": self.without_shell and self.without_shell.filled(values),
+        }
+        return self.model_copy(update={key: value for key, value in changes.items() if key in self.model_fields_set})
+
+    def __str__(self) -> str:
+        return to_json(self.model_dump(mode="json", exclude_unset=True, exclude={"files", "without_shell"}))
+
+
 def _table_form(value: Any) -> str:
     return "named" if isinstance(value, str) else "written"
 
@@ -159,7 +189,7 @@ class NotCheck(Combination):
 
 
 # `file` comes before `unchanged`, which is also one of its comparisons.
-_KINDS = ("sql", "file", "unchanged", "answer", "called", "table", "rubric", "any", "all", "not")
+_KINDS = ("sql", "file", "unchanged", "answer", "called", "table", "rubric", "run", "any", "all", "not")
 
 
 def _kind(value: Any) -> str | None:
@@ -177,6 +207,7 @@ Check = Annotated[
     | Annotated[CalledCheck, Tag("called check")]
     | Annotated[TableCheck, Tag("table check")]
     | Annotated[RubricCheck, Tag("rubric check")]
+    | Annotated[RunCheck, Tag("run check")]
     | Annotated[AnyCheck, Tag("any check")]
     | Annotated[AllCheck, Tag("all check")]
     | Annotated[NotCheck, Tag("not check")],
@@ -189,9 +220,22 @@ Check = Annotated[
 
 
 def simple_checks(checks: Iterable[Check]) -> Iterator[Check]:
-    """The checks, with each `any`, `all` and `not` replaced by those inside it."""
+    """The checks, with each `any`, `all` and `not` replaced by those inside it. A `without_shell` is among them."""
     for check in checks:
         yield from simple_checks(check.parts) if isinstance(check, Combination) else [check]
+        if isinstance(check, RunCheck) and check.without_shell:
+            yield from simple_checks([check.without_shell])
+
+
+def settled(check: Check, *, has_shell: bool) -> Check:
+    """The check as it is graded: each `without_shell` in it is dropped, or else takes its command's place."""
+    if isinstance(check, Combination):
+        return check.mapped(lambda part: settled(part, has_shell=has_shell))
+    if not (isinstance(check, RunCheck) and check.without_shell):
+        return check
+    if has_shell:
+        return check.model_copy(update={"without_shell": None})
+    return settled(check.without_shell, has_shell=False)
 
 
 def needs_a_judge(check: Check) -> bool:
