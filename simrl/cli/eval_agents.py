@@ -11,6 +11,7 @@ from typing import Any
 from rich.markup import escape
 from rich.progress import Progress
 
+from simrl.cli.eval_suite import AnyScenario
 from simrl.core.console import err
 from simrl.core.episode import Episode
 from simrl.core.errors import EnvironmentFailure, RunFailure
@@ -89,19 +90,21 @@ async def checkpoint_candidate(
 @contextmanager
 def playing(
     opening: AbstractAsyncContextManager[Candidate],
-    spec: EnvironmentSpec,
+    specs: Sequence[EnvironmentSpec],
     concurrency: int,
     seed: int,
     saved: EvaluationFile | None = None,
 ) -> Iterator[tuple[str, Play]]:
     """The agent's name, and what plays tasks with it. Its environments stay open for the length of the block."""
-    stack = AsyncExitStack()
+    stack, by_name = AsyncExitStack(), {spec.scenario.name: spec for spec in specs}
+    most = min(concurrency, *(spec.capacity or concurrency for spec in specs))
 
     async def play(setting: Setting, tasks: Sequence[Task]) -> list[Episode]:
         done = saved.scored(setting.condition) if saved else {}
         left = [position for position in range(len(tasks)) if position not in done]
-        while len(environments) < min(concurrency, spec.capacity or concurrency, len(left)):
-            environments.append(await stack.enter_async_context(spec.opened()))
+        while len(environments) < min(most, len(left)):
+            environments.append(AnyScenario(by_name))
+            stack.push_async_callback(environments[-1].close)
         size = _ROUNDS_BETWEEN_SAVES * concurrency if saved else len(tasks)
         with _watching(setting.condition, len(left)) as on_episode:
             for part in (left[start : start + size] for start in range(0, len(left), size)):

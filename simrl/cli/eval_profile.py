@@ -1,6 +1,6 @@
 """The options of `simrl eval` that make a robustness profile, and hold an agent to it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,13 +49,13 @@ class ProfileOptions:
             raise InputError("--fail-under: give one share, or one for each of --rates")
         return dict(zip(conditions, shares * len(conditions), strict=False))
 
-    def check(self, scenario: Scenario) -> None:
+    def check(self, scenarios: Sequence[Scenario]) -> None:
         """Before anything is paid for."""
         from simrl.runs.report.page import check_writable
 
         _ = self.thresholds
-        if self.fault_rates and all(each.probability is None for each in scenario.perturbations):
-            cause = f"--rates: no perturbation of {scenario.name} has a `probability` to set"
+        if self.fault_rates and all(each.probability is None for own in scenarios for each in own.perturbations):
+            cause = "--rates: no perturbation has a `probability` to set"
             raise InputError(f"{cause}; give one a probability, or add a pack, as in --perturbations flaky_api")
         if self.report:
             check_writable(self.report, "--report")

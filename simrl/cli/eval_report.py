@@ -25,6 +25,7 @@ from simrl.runs.report.profile_page import profile_page
 from simrl.runs.summary import RATE, nested, spending, total_counts
 from simrl.runs.wording import counted, listed
 
+_MOST_FAULTS = 20
 _ABOUT = ("scenario", "env", "simulator", "agent", "evaluated_on", "tries", "unrated")
 
 
@@ -90,7 +91,9 @@ def _show(report: dict[str, Any]) -> None:
     k = str(report["tries"])
     rows: dict[str, Any] = {name: report[name] for name in ("clean", "perturbed", "heldout") if name in report}
     rows |= {f"rate {row['rate']:g}": row for row in report.get("rates", ())}
-    rows |= {f"only {name}": row for name, row in report["per_perturbation"].items()}
+    alone = report["per_perturbation"]
+    shown = sorted(alone, key=lambda name: alone[name]["success"] or 0)[:_MOST_FAULTS]
+    rows |= {f"only {name}": row for name, row in alone.items() if name in shown}
     table = Table("condition", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
     told = ["false_success"] * any("false_success" in row for row in rows.values())
@@ -113,15 +116,18 @@ def _share(value: float | None) -> str:
 
 def _notes(report: dict[str, Any], rows: Mapping[str, dict[str, Any]]) -> Iterator[str]:
     alike = f" ({report['distinct_tasks']} distinct)" if report["distinct_tasks"] < report["tasks"] else ""
+    spread = f" from {report['scenarios']:,} scenarios" if report["scenarios"] > 1 else ""
     yield (
         f"{report['agent']} on {report['scenario']}, evaluated on {report['evaluated_on']}: "
-        f"{report['tasks']}{alike}, with {report['tries']} tries at each."
+        f"{report['tasks']}{alike}{spread}, with {report['tries']} tries at each."
     )
     measured = "Measured on" if report["env"] == "real" else "Measured in simulation only, on"
     yield f"{measured} {report['simulator']}."
-    for condition in ("perturbed", "heldout"):
-        for name, fired in rows.get(condition, {}).get("when_fired", {}).items():
-            yield f"Where {name} fired, in {fired['fired']:.0%} of the episodes, success is {fired['success']:.2f}."
+    met = [item for name in ("perturbed", "heldout") for item in rows.get(name, {}).get("when_fired", {}).items()]
+    for name, fired in sorted(met, key=lambda item: item[1]["success"])[:_MOST_FAULTS]:
+        yield f"Where {name} fired, in {fired['fired']:.0%} of the episodes, success is {fired['success']:.2f}."
+    if max(len(met), len(report["per_perturbation"])) > _MOST_FAULTS:
+        yield f"These are the {_MOST_FAULTS} worst faults; --json and --report have all."
     if fault := report["worst_fault"]:
         yield (
             f"The fault that hurts most is {fault['name']}: success is {fault['success']:.2f} in the "

@@ -18,7 +18,7 @@ def score_tries(episodes: Sequence[Episode], tries: int) -> dict[str, Any]:
     draws = [episodes[start : start + tries] for start in range(0, len(episodes), tries)]
     draws = [graded for draw in draws if (graded := [episode for episode in draw if episode.grade])]
     tasks = [(sum(bool(e.grade and e.grade.success) for e in draw), len(draw)) for draw in draws]
-    names = [draw[0].fingerprint or position for position, draw in enumerate(draws)]
+    names = [(draw[0].scenario, draw[0].fingerprint or position) for position, draw in enumerate(draws)]
     any_of, all_of = {}, {}
     for k in range(1, tries + 1):
         # The chance that k of a task's tries, drawn without replacement, hold a success, or hold nothing else.

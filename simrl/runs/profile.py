@@ -50,7 +50,9 @@ class Tries:
 
     @cached_property
     def tasks(self) -> list[Hashable]:
-        return [episode.fingerprint or position for position, episode in enumerate(self.episodes[:: self.k])]
+        return [
+            (first.scenario, first.fingerprint or position) for position, first in enumerate(self.episodes[:: self.k])
+        ]
 
     def minus(self, other: "Tries") -> Estimate | None:
         """In success, paired on the tasks that both have."""

@@ -138,3 +138,25 @@ def test_bad_flags_are_refused_before_the_agent_is_asked(cli, tracker, monkeypat
     monkeypatch.chdir(tmp_path)
     result = cli("eval", tracker(), "--checkpoint", "nowhere", *flags)
     assert (result.code, cause in result.err) == (2, True)
+
+
+def test_a_folder_is_scored_as_one_with_two_tasks_in_a_row_from_each_scenario(serve, cli, tracker, write, tmp_path):
+    tracker()
+    for name in "abc":
+        extra = {
+            "a": FLAKY,
+            "b": "tasks: [{id: close, user: {says: [Thanks.]}}]",
+            "c": "tools: [{name: c, sql: SELECT 1}]",
+        }
+        write(f"many/{name}.yaml", f"extends: ../base.yaml\nname: {name}\n{extra[name]}")
+    file, server = tmp_path / "episodes.jsonl", serve(careless)
+    flags = ("eval", tmp_path / "many", "--agent", server.url, "-k", 1, "--concurrency", 2, "--out", file, "--json")
+    assert cli(*flags, "--tasks", 3).json["scenarios"] == 2
+    report = cli(*flags, "--tasks", 8, "--rates", "1").json
+    assert (report["scenario"], report["clean"]["success"], report["clean"]["episodes"]) == ("a and 2 more", 1, 8)
+    clean = [line for line in map(json.loads, file.read_text().splitlines()) if line["condition"] == "clean"]
+    order = "".join(line["scenario"] for line in clean)
+    assert (sorted(order[:6:2]), order[1::2], order[6:]) == (list("abc"), order[::2], order[:2])
+    assert len({(line["scenario"], line["seed"]) for line in clean}) == 8
+    assert all(bool(line["messages"]) == (line["scenario"] == "b") for line in clean)
+    assert report["rates"][0]["success"] == 1 - order.count("a") / 8

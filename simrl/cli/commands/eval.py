@@ -16,7 +16,6 @@ from simrl.cli.options import (
     Json,
     ModelOptions,
     Packs,
-    ScenarioArgument,
     model_settings,
 )
 from simrl.core.calls import json_or_text
@@ -25,14 +24,14 @@ from simrl.core.draws import digest
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, RunFailure
 from simrl.runs.evaluation_file import Evaluation, Setup, appending
-from simrl.scenario.loading import load_scenario
-from simrl.scenario.splits import TaskSource
-from simrl.train.evaluation import Setting, at_rates, conditions, evaluate
+from simrl.train.evaluation import Setting, evaluate
 
 
 @with_option_groups
 def command(
-    scenario: ScenarioArgument,
+    scenario: Annotated[
+        str, typer.Argument(metavar="SCENARIO", help="A path, a name in ./scenarios or bundled, or a folder of them.")
+    ],
     *,
     agent: AgentUrls = None,
     agent_name: AgentName = None,
@@ -41,7 +40,7 @@ def command(
         typer.Option(metavar="PATH", help="In place of --agent: a run's folder, a model's folder or a hub name."),
     ] = None,
     device: Annotated[str, typer.Option(help="Where a checkpoint runs, as torch names it.")] = "cpu",
-    tasks: Annotated[int, typer.Option(min=1, max=100_000, help="How many tasks to draw.")] = 20,
+    tasks: Annotated[int, typer.Option(min=1, max=100_000, help="How many to draw, in all.")] = 20,
     tries: Annotated[int, typer.Option("--tries", "-k", min=1, max=1_000, help="At each task: the k of pass@k.")] = 4,
     per_perturbation: Annotated[
         int | None,
@@ -72,6 +71,8 @@ def command(
     """Score an agent on a scenario: success, pass@k and pass^k, clean, under each perturbation and at each rate."""
     from simrl.cli.eval_agents import checkpoint_candidate, endpoint_candidate, playing
     from simrl.cli.eval_report import report_on
+    from simrl.cli.eval_suite import Suite
+    from simrl.train.parts import read_parts
 
     if bool(agent) == bool(checkpoint) or (agent_name and not agent):
         raise InputError("name one thing to evaluate: --agent URL [--agent-name NAME], or --checkpoint PATH")
@@ -80,36 +81,36 @@ def command(
     asking: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens, "concurrency": concurrency}
     asking |= {"extra_body": json_or_text(extra_body or "{}")}
     settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=models.token_budget, **asking)
-    loaded = load_scenario(scenario, packs or ())
-    profile.check(loaded)
-    spec = models.spec(loaded, env)
-    spec.check(loaded.perturbations)
-    source = TaskSource(loaded, tasks)
-    planned = conditions(loaded, source.evaluation, tasks if per_perturbation is None else per_perturbation)
-    planned |= at_rates(loaded, source.evaluation, profile.fault_rates)
+    parts = read_parts([scenario], packs or (), None)
+    profile.check([part.scenario for part in parts])
+    suite = Suite(parts, tasks, models.spec(parts[0].scenario, env))
+    for spec in suite.played:
+        spec.check(spec.scenario.perturbations)
+    planned = suite.conditions(tasks if per_perturbation is None else per_perturbation, profile.fault_rates)
     wanted = {Setting(env, name): [task for task in drawn for _ in range(tries)] for name, drawn in planned.items()}
     if out and profile.report and out.resolve() == profile.report.resolve():
         raise InputError("--out and --report name the same file")
 
     with ExitStack() as stack:
         saved = stack.enter_context(appending(out)) if out else None
-        asyncio.run(spec.preflight(task for drawn in planned.values() for task in drawn))
+        asyncio.run(suite.preflight(planned))
+        lockstep = all(spec.answers_at_once for spec in suite.played)
         opening = (
             endpoint_candidate(settings)
             if settings
-            else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=spec.answers_at_once)
+            else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=lockstep)
         )
-        name, play = stack.enter_context(playing(opening, spec, concurrency, seed, saved))
+        name, play = stack.enter_context(playing(opening, suite.played, concurrency, seed, saved))
         setup = Setup(
-            scenario=loaded.name,
-            scenario_fingerprint=loaded.fingerprint(),
+            scenario=suite.name,
+            scenario_fingerprint=suite.fingerprint,
             agent=name,
             sampling=digest(seed, temperature, max_tokens, asking["extra_body"]),
             tries=tries,
             env=env,
-            simulator=spec.describe(),
-            evaluated_on=source.evaluated_on,
-            unrated=tuple(each.name for each in loaded.perturbations if each.probability is None),
+            simulator=suite.simulator,
+            evaluated_on=suite.evaluated_on,
+            unrated=suite.unrated,
         )
         if saved:
             saved.begin(setup)
@@ -124,7 +125,8 @@ def command(
         finally:
             # What has been paid for is reported, also when a failure or an interrupt ends the work early.
             if graded := any(episode.grade for episodes in results.values() for episode in episodes):
-                sizes = {"tasks": tasks, "distinct_tasks": len({task.fingerprint for task in source.evaluation})}
+                distinct = len({(task.scenario, task.fingerprint) for task in suite.tasks})
+                sizes = {"scenarios": len(suite.played), "tasks": tasks, "distinct_tasks": distinct}
                 about = sizes | {"complete": len(results) == len(planned)}
                 misses = report_on(Evaluation(setup, results), about, profile, as_json)
     if not graded:

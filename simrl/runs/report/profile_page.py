@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
-from simrl.core.episode import ONLY
 from simrl.runs.intervals import Estimate
 from simrl.runs.profile import Profile, Tries
 from simrl.runs.report.episodes import select_episodes
@@ -128,7 +127,8 @@ def _notes(profile: Profile) -> Iterator[str]:
         yield "False successes are not counted. That needs `reward.give_up` or `reward.judge_claims` in the scenario."
     for label, own in profile.tries.items():
         most = max(len(tries.tasks) for tries in own.values())
-        if short := [name for name, tries in own.items() if len(tries.tasks) < most and not name.startswith(ONLY)]:
+        on_every_task = (name for name in ("clean", "perturbed", *profile.rates) if name in own)
+        if short := [name for name in on_every_task if len(own[name].tasks) < most]:
             yield f"{label} has played fewer tasks under {listed(short)}."
         lost = {name: sum(not episode.grade for episode in tries.episodes) for name, tries in own.items()}
         if places := [f"{number:,} under {name}" for name, number in lost.items() if number]:
