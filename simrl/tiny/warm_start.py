@@ -94,7 +94,9 @@ def _copied_words(episodes: Sequence[Episode], limit: int) -> list[str]:
         filled = [
             ((t.name, key), v) for t in episode.turns if isinstance(t.arguments, dict) for key, v in t.arguments.items()
         ]
-        for slot, value in [*filled, (("", episode.task), episode.answer)]:
+        answers = [*(message.text for message in episode.messages if message.role == "assistant"), episode.answer]
+        filled += [(("", f"{episode.task} {turn}"), answer) for turn, answer in enumerate(answers)]
+        for slot, value in filled:
             slots[slot].append(set(re.findall(r"[^\W\d_]+", as_text(value))))
     words: Counter[str] = Counter()
     for uses in slots.values():
