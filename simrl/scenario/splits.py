@@ -20,14 +20,19 @@ class TaskSource:
     A larger evaluation begins with the tasks of a smaller one, and training does not depend on its size.
     """
 
-    def __init__(self, scenario: Scenario, evaluation_size: int, stored: Sequence[Task] = ()) -> None:
-        """`stored` are the tasks that a resumed run was evaluated on, which another release may have split."""
+    def __init__(
+        self, scenario: Scenario, evaluation_size: int, stored: Sequence[Task] = (), first_test: int = 0
+    ) -> None:
+        """`stored` are the tasks that a resumed run was evaluated on, which another release may have split.
+
+        Scenarios of one run each begin at another `first_test`, or all would be scored on the same seeds.
+        """
         self._scenario = scenario
         self._overlap = Overlap(scenario)
         self._examples: dict[tuple[str, Split], Task | None] = {}
         self.has_test_tasks = bool(self._specs("test"))
         self._reserved = {task.fingerprint for task in stored} if self.has_test_tasks else set()
-        self.evaluation = list(stored or map(self.evaluation_task, range(evaluation_size)))
+        self.evaluation = list(stored or map(self.evaluation_task, range(first_test, first_test + evaluation_size)))
 
     @property
     def evaluated_on(self) -> str:

@@ -53,7 +53,7 @@ class Part:
     def tasks(self) -> TaskSource:
         if not self.is_checked and (problems := list(inconsistencies(self.scenario))):
             raise InputError(*problems)
-        return TaskSource(self.scenario, self.test_tasks, self.stored_tasks)
+        return TaskSource(self.scenario, self.test_tasks, self.stored_tasks, self.offset)
 
 
 def read_parts(references: Sequence[str], packs: Sequence[str], weights: Weights) -> list[Part]:
