@@ -47,6 +47,7 @@ eval:
   per_perturbation: 100  # how many of them also run under each perturbation alone
   total: 400             # with over 32 scenarios, the most tasks in all, on a sample of them
   in_simulation: true    # with a real system, also score in the simulator, which shows the gap between the two
+  on_real: false         # score on a real system that its scenario marks optional; a real arm implies it
 
 pool:
   size: null             # simulator actors: 2, or 1 where each would load a model

@@ -91,6 +91,8 @@ class EvalSettings(Model):
     per_perturbation: NonNegativeInt
     in_simulation: bool = True
     total: Annotated[int, Field(ge=2)] = 400
+    on_real: Operational[bool] = False
+    """Also use a real system that is `optional`. It bears on the run through the scenario's fingerprint."""
 
 
 class PoolSettings(Model):
@@ -161,6 +163,11 @@ class RunConfig(Model):
     @property
     def trains_on_real(self) -> bool:
         return self.arm in ("real", "real_perturbed")
+
+    @property
+    def wants_real(self) -> bool:
+        arms = self.experiment.arms if self.experiment else (self.arm,)
+        return self.eval.on_real or any(arm in ("real", "real_perturbed") for arm in arms)
 
     @property
     def trains_perturbed(self) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from simrl.core.console import err
 from simrl.rollout.audit import preflight
 from simrl.train.mixture import dealt
-from simrl.train.plan import Plan, has_a_solution
+from simrl.train.parts import has_a_solution
+from simrl.train.plan import Plan
 
 _AUDITED_OF_MANY = 4
 """Playing one scenario's solutions and cheats takes about half a second."""

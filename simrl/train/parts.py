@@ -1,7 +1,8 @@
 """The parts of a mixture: reading its scenarios from files and folders, which may hold thousands."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +16,10 @@ from simrl.core.files import YAML_SUFFIXES
 from simrl.scenario.assembly import Assembly, find
 from simrl.scenario.consistency import inconsistencies
 from simrl.scenario.loading import load_with_notes
-from simrl.scenario.schema import Scenario
+from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.splits import TaskSource
-from simrl.scenario.tasks import Task
+from simrl.scenario.tasks import Task, state_of
+from simrl.scenario.without_real import without_optional_real
 
 Weights = Sequence[float] | Mapping[str, float] | None
 """One for each entry of `scenario`, or by a scenario's name. The default is 1."""
@@ -56,7 +58,9 @@ class Part:
         return TaskSource(self.scenario, self.test_tasks, self.stored_tasks, self.offset)
 
 
-def read_parts(references: Sequence[str], packs: Sequence[str], weights: Weights) -> list[Part]:
+def read_parts(
+    references: Sequence[str], packs: Sequence[str], weights: Weights, *, wants_real: bool = True
+) -> list[Part]:
     """Each reference is a scenario's path or name, or a folder of scenarios. The packs are added to each."""
     if not references:
         raise InputError("scenario is an empty list; name at least one")
@@ -64,7 +68,9 @@ def read_parts(references: Sequence[str], packs: Sequence[str], weights: Weights
         raise InputError(f"weights has {len(weights)} entries, and scenario has {len(references)}")
     parts: dict[str, Part] = {}
     for position, reference in enumerate(references):
-        if not (its := list(_parts_at(reference, packs))):
+        with _uncollected():
+            its = list(_parts_at(reference, packs))
+        if not its:
             cause = "this folder holds no scenario: no YAML file in it has `tasks` or `extends`"
             raise InputError.at(Place(reference), cause)
         sharing = max(1, sum(not part.is_held_out for part in its))
@@ -73,13 +79,24 @@ def read_parts(references: Sequence[str], packs: Sequence[str], weights: Weights
                 cause = f"this scenario and {parts[name].path} are both named {name!r}"
                 raise InputError.at(Place(str(part.path)), f"{cause}; list it once, or give each a `name` of its own")
             weight = weights[position] / sharing if isinstance(weights, Sequence) else (weights or {}).get(name, 1)
-            parts[name] = replace(part, weight=weight)
+            scenario = part.scenario if wants_real else without_optional_real(part.scenario)
+            parts[name] = replace(part, scenario=scenario, weight=weight)
     for name in weights if isinstance(weights, Mapping) else ():
         if name not in parts:
             raise InputError(f"weights: the run has no scenario named {name!r}{suggest(name, list(parts))[:400]}")
         if parts[name].is_held_out:
             raise InputError(f"weights: every task of {name!r} has `split: test`, so it is never trained on")
     return list(parts.values())
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The collector would walk all that is read so far, again and again: a third of the time, for thousands."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _parts_at(reference: str, packs: Sequence[str]) -> Iterator[Part]:
@@ -120,3 +137,8 @@ def _is_meant_as_scenario(path: Path) -> bool:
     """Packs, themes and lists of tools or tasks often lie beside the scenarios that use them."""
     document = read_yaml(path)
     return isinstance(document, dict) and ("extends" in document or {"tools", "tasks"} <= document.keys())
+
+
+def has_a_solution(scenario: Scenario, task: TaskSpec) -> bool:
+    """A generator or a fictional world may give it one."""
+    return bool(task.solution is not None or task.generator or state_of(scenario, task).world)

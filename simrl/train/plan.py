@@ -18,15 +18,15 @@ from simrl.learn.protocol import GroupRequest
 from simrl.models.chat import ModelSettings
 from simrl.rollout.guide import Guide
 from simrl.scenario.perturbation import Perturbation
-from simrl.scenario.schema import Condition, Scenario, TaskSpec
-from simrl.scenario.tasks import Task, state_of
+from simrl.scenario.schema import Condition, Scenario
+from simrl.scenario.tasks import Task
 from simrl.tiny.policy import Source, TinyPolicy
 from simrl.tiny.world_model import TinyWorldModel
 from simrl.train.config import RunConfig
 from simrl.train.evaluation import Setting, conditions
 from simrl.train.generated import generated_parts, kept_faults, mixed_in
 from simrl.train.mixture import Mixture, dealt
-from simrl.train.parts import Part, read_parts
+from simrl.train.parts import Part, has_a_solution, read_parts
 from simrl.train.variety import Variety
 
 _SPARES_A_GROUP = 10
@@ -41,7 +41,7 @@ class Plan:
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
-        parts = read_parts(config.scenarios, config.perturbations, config.weights)
+        parts = read_parts(config.scenarios, config.perturbations, config.weights, wants_real=config.wants_real)
         plan = cls(config, Mixture.of(parts, config.eval.tasks, config.eval.total))
         plan.check()
         return plan
@@ -293,8 +293,3 @@ def _can_train_on_real(scenario: Scenario) -> bool:
     except InputError:
         return False
     return True
-
-
-def has_a_solution(scenario: Scenario, task: TaskSpec) -> bool:
-    """A generator or a fictional world may give it one."""
-    return bool(task.solution is not None or task.generator or state_of(scenario, task).world)
