@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,9 +15,14 @@ from jsonschema import Draft202012Validator
 from simrl.core.calls import Call, to_json
 from simrl.core.documents import scalar
 from simrl.core.traces import Exchange, Trace
+from simrl.scenario.builtin_tools import BUILT_IN, GIVE_UP, own_tools
+from simrl.scenario.importers.logged import find_faults
+from simrl.scenario.importers.logged.calls import Episode, Seen
+from simrl.scenario.importers.logged.findings import Findings
 from simrl.scenario.json_schema import SCHEMA_FILE
 from simrl.scenario.parameters import subschemas
 from simrl.scenario.schema import ToolSpec
+from simrl.scenario.user import MOST_TURNS
 
 MAX_TASKS = 20
 MAX_DEMONSTRATION_CHARS = 1_500
@@ -46,27 +52,55 @@ class Starter:
             keep_trailing_newline=True,
         )
         templates.filters |= {"yaml": as_yaml, "block": as_yaml_block}
-        known = {tool.name for tool in self.tools}
+        tasks = self._tasks[:MAX_TASKS]
+        systems = {trace.system for trace, _ in tasks} or {trace.system for trace in self.traces}
         return templates.get_template("starter.yaml.j2").render(
             vars(self),
             schema_url=SCHEMA_FILE.as_uri(),
-            demonstrations=_demonstrations(self.traces, known),
-            tasks=_tasks(self.traces, known),
+            demonstrations=_demonstrations(self._findings.episodes),
+            findings=self._findings,
+            offers_give_up=self._findings.has_dead_ends and all(tool.name != GIVE_UP.name for tool in self.tools),
+            system=systems.pop() if len(systems) == 1 else "",
+            tasks=tasks,
         )
 
     def remarks(self) -> Iterator[str]:
         """What its author should know about it."""
-        return doubtful_keywords(self.tools)
+        yield from doubtful_keywords(self.tools)
+        if not (findings := self._findings).calls:
+            return
+        yield f"Conversations: {len(self.traces):,}, with {findings.calls:,} calls."
+        yield from findings.remarks()
+        if not findings.found:
+            yield "They show no fault of the system's, so the scenario has the stock pack flaky_api in their place."
+        yield "Not looked for: faults that no reply shows, such as stale reads and writes that silently do nothing."
+        if (more := len(self._tasks) - MAX_TASKS) > 0:
+            yield f"Left out: {more:,} of {len(self._tasks):,} different requests, since {MAX_TASKS} become tasks."
+        if idle := len(self.traces) - len(list(_fulfilled(findings.episodes))):
+            yield f"No task is made of {idle:,} of the conversations, which lack a user's words or a successful call."
+
+    @cached_property
+    def _findings(self) -> Findings:
+        return find_faults(self.traces, self.tools)
+
+    @cached_property
+    def _tasks(self) -> list[tuple[Trace, list[str]]]:
+        """One for each different thing that a user said, from the trace that got furthest with it."""
+        tasks: dict[tuple[str, ...], tuple[Trace, list[str]]] = {}
+        for trace, called in _fulfilled(self._findings.episodes):
+            if trace.says not in tasks or len(called) > len(tasks[trace.says][1]):
+                tasks[trace.says] = trace, called
+        return list(tasks.values())
 
 
 def tools_in_traces(traces: Sequence[Trace]) -> tuple[list[dict[str, Any]], list[str]]:
     """The tools that the traces record, and the names of those whose schemas had to be guessed from their calls."""
     tools: dict[str, dict[str, Any]] = {}
-    for tool in (tool for trace in traces for tool in trace.tools or ()):
+    for tool in (tool for trace in traces for tool in own_tools(trace.tools or ())):
         tools.setdefault(tool.name, tool.signature())
     unlisted: dict[str, list[Exchange]] = {}
     for exchange in (exchange for trace in traces if trace.tools is None for exchange in trace.exchanges):
-        if exchange.call.name and exchange.call.name not in tools:
+        if exchange.call.name and exchange.call.name not in tools and not _is_built_in(exchange.call):
             unlisted.setdefault(exchange.call.name, []).append(exchange)
     for name, exchanges in unlisted.items():
         sound = [exchange for exchange in exchanges if not _seems_failed(exchange)] or exchanges
@@ -109,31 +143,37 @@ def as_yaml_block(text: str, indent: int) -> str:
 
 
 def _seems_failed(exchange: Exchange) -> bool:
-    """Most traces do not mark errors. A wrong guess only picks a poorer example."""
+    """Most traces do not mark errors. A wrong guess only makes a looser schema."""
     if exchange.is_error is not None:
         return exchange.is_error
     return bool(_SOUNDS_FAILED.search(exchange.observation.partition("\n")[0][:200]))
 
 
-def _demonstrations(traces: Sequence[Trace], known: set[str]) -> list[Exchange]:
-    """For each tool, a success and a failure: the fullest that are short enough, and never one that was cut."""
-    chosen: dict[tuple[str, bool], Exchange] = {}
-    for exchange in (exchange for trace in traces for exchange in trace.exchanges):
-        size = len(exchange.observation) + len(to_json(exchange.call.arguments))
-        if exchange.call.name in known and size <= MAX_DEMONSTRATION_CHARS:
-            key = (exchange.call.name, _seems_failed(exchange))
-            chosen[key] = max(chosen.get(key, exchange), exchange, key=lambda shown: len(shown.observation))
+def _is_built_in(call: Call) -> bool:
+    """As in a trace that simrl recorded. The environment offers these itself."""
+    given = list(call.arguments) if isinstance(call.arguments, dict) else None
+    return any(call.name == tool.name and given == tool.parameters["required"] for tool in BUILT_IN)
+
+
+def _demonstrations(episodes: Sequence[Episode]) -> list[Seen]:
+    """For each tool, a success and a failure: the fullest that are short enough, and never one that was cut.
+
+    No fault's error is among them, or a world model would give it where no perturbation is on.
+    """
+    chosen: dict[tuple[str, bool], Seen] = {}
+    for seen in (seen for episode in episodes for seen in episode if seen.is_known and not seen.refusal):
+        if len(seen.text) + len(to_json(seen.call.arguments)) <= MAX_DEMONSTRATION_CHARS:
+            key = (seen.tool, seen.failed)
+            chosen[key] = max(chosen.get(key, seen), seen, key=lambda shown: (not shown.is_altered, len(shown.text)))
     return [chosen[key] for key in sorted(chosen)]
 
 
-def _tasks(traces: Sequence[Trace], known: set[str]) -> list[tuple[str, list[str]]]:
-    """Each different prompt, with the tools that its trace called with success."""
-    tasks: dict[str, list[str]] = {}
-    for trace in traces:
-        called = [each.call.name for each in trace.exchanges if each.call.name in known and not _seems_failed(each)]
-        if called and trace.prompt.strip():
-            tasks.setdefault(trace.prompt, list(dict.fromkeys(called)))
-    return list(tasks.items())[:MAX_TASKS]
+def _fulfilled(episodes: Sequence[Episode]) -> Iterator[tuple[Trace, list[str]]]:
+    """The traces that can be tasks, each with the tools that it called with success."""
+    for episode in episodes:
+        called = [seen.tool for seen in episode if seen.is_known and not seen.failed]
+        if called and 0 < len(episode[0].trace.says) <= MOST_TURNS:
+            yield episode[0].trace, list(dict.fromkeys(called))
 
 
 def _guessed_schema(calls: Sequence[Call]) -> dict[str, Any]:
