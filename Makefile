@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || command -v p
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 INSTALLED := .venv/.installed
-MCP_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/server-memory@2026.8.31
+MCP_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/server-memory@2026.8.31 @playwright/mcp@0.0.86
 
 .PHONY: setup servers run test ci quick long lint
 
@@ -11,13 +11,14 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps bfcl-eval==2026.3.23  # Its own pins would replace NumPy.
 	touch $@
 
 # The official MCP servers, for the tests that compare our twins with them. Without npm, those tests skip.
-servers: .tools/node_modules
+servers: .tools/.installed
 
-.tools/node_modules:
-	if command -v npm; then npm install --silent --prefix .tools $(MCP_SERVERS); fi
+.tools/.installed: Makefile
+	if command -v npm; then npm install --silent --prefix .tools $(MCP_SERVERS) && touch $@; fi
 
 run: setup
 	$(BIN)/python -m simrl.run +scenario=mcp_perturb

@@ -28,6 +28,7 @@ NOT_RUN = {
     r"^make ": "installs, trains or runs this suite; the target must exist",
     r"^python benchmarks/": "takes minutes; the script must import, and have those flags",
     r"^simrl serve .*--openenv": "serves until it is stopped; tests/cli/test_serve_openenv.py runs it",
+    r"web_shop --env real": "npx downloads the server; tests/scenarios/test_web_shop.py plays it",
     r"^pytest ": "part of this suite; the file must exist",
     r"^ray |ray[.-]address": "needs a cluster",
     r"^vllm |--gpus-per-node": "needs GPUs",
