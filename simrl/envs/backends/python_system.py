@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,17 @@ from simrl.envs.backends.managed import Managed
 from simrl.envs.backends.system import RealSystem
 from simrl.envs.own_results import as_observation, checked_grade
 from simrl.envs.protocol import Backend, Meter
+from simrl.envs.twin import Twin
 from simrl.scenario.contained import Caller, TimeLimit
 from simrl.scenario.real import RealPython
+from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 
 
 class PythonSystem(RealSystem[RealPython]):
     def backend(self, meter: Meter) -> Backend:
+        if self.real.offline and self.scenario.has_twin and self.real.uses("database"):
+            return _RehearsedOnTwin(self.scenario, self.real, meter)
         return Managed(PythonBackend(self.real), self.real, meter)
 
     def describe(self) -> str:
@@ -34,6 +39,22 @@ class PythonSystem(RealSystem[RealPython]):
 
     def ways_to_show(self, part: str) -> list[str]:
         return [f"give {self.real.python.name} a `state` method"]
+
+
+class _RehearsedOnTwin(Managed):
+    """In the twin's place it must do all that the twin does, which includes answering a call that leaves no trace."""
+
+    def __init__(self, scenario: Scenario, real: RealPython, meter: Meter) -> None:
+        super().__init__(PythonBackend(real), real, meter)
+        self._scenario = scenario
+
+    async def rehearse(self, call: Call) -> Observation:
+        twin = Twin(self._scenario)
+        try:
+            await twin.reset(replace(self._task, initial_state=(await self.state()).snapshot()))
+            return await twin.rehearse(call)
+        finally:
+            await twin.close()
 
 
 class PythonBackend(Backend):
