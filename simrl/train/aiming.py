@@ -30,27 +30,31 @@ def aimed_task(part: Part, fault: str | None, key: int, varied: Callable[[Task],
     """One that meets the fault, or else any. `varied` puts a task under the perturbations that training gives it."""
     entries = range(min(len(part.scenario.tasks), _MOST_ENTRIES))
     examples = (part.tasks.training("curriculum", key, position, 1)[0] for position in entries)
-    for example in examples if fault else ():
-        for seed in islice(_due_seeds(example, fault or "", seed_for(key, example.id), varied), _MOST_DRAWS):
-            task = make_task(part.scenario, example.id, seed)
-            if part.tasks.fits(task, "train") and _holds(part.scenario, task := varied(task), fault or ""):
-                return task
+    if fault is not None:
+        for example in examples:
+            seeds = _due_seeds(part.scenario, example, fault, seed_for(key, example.id), varied)
+            for task in (make_task(part.scenario, example.id, seed) for seed in islice(seeds, _MOST_DRAWS)):
+                if part.tasks.fits(task, "train") and _holds(part.scenario, varied(task), fault):
+                    return varied(task)
     return varied(part.tasks.training("curriculum", key, 0, 1)[0])
 
 
-def _due_seeds(example: Task, fault: str, key: int, varied: Callable[[Task], Task]) -> Iterator[int]:
+def _due_seeds(
+    scenario: Scenario, example: Task, fault: str, key: int, varied: Callable[[Task], Task]
+) -> Iterator[int]:
     """Those under which the fault is due on a call of the solution or, with none, on the first call to some tool."""
-    tools = [each.name for each in (example.solution.calls if example.solution else example.tools)]
+    called = (each.name for each in (example.solution.calls if example.solution else example.tools))
+    tools = [name for name in called if any(tool.name == name for tool in scenario.tools)]  # Not `wait` or `give_up`.
     rng = stream(key)
     for seed in (rng.randrange(2**31) for _ in range(MOST_SEEDS)):
         task = varied(replace(example, seed=seed))
         if not (own := tuple(p for p in task.perturbations if p.name == fault)):
             continue
-        if not any(map(own[0].covers, tools)):
-            return
         schedule = Schedule(replace(task, perturbations=own))
         if any(schedule.draw(tool, 0) for tool in tools):
             yield seed
+        elif own[0].on_calls or own[0].chance == 0 or not any(map(own[0].covers, tools)):
+            return  # No seed would change that.
 
 
 def _holds(scenario: Scenario, task: Task, fault: str) -> bool:
@@ -61,6 +65,7 @@ def _holds(scenario: Scenario, task: Task, fault: str) -> bool:
 
     async def fires() -> bool:
         async with EnvironmentSpec(scenario).opened() as twin:
-            return bool((await run_episode(Ungraded(twin), ScriptedAgent(solution), task.under(own))).perturbations)
+            alone = task.under(own).without_user_model()
+            return bool((await run_episode(Ungraded(twin), ScriptedAgent(solution), alone)).perturbations)
 
     return asyncio.run(fires())

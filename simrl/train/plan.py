@@ -48,8 +48,8 @@ class Plan:
 
     def check(self) -> None:
         config, mixture = self.config, self.mixture
-        for part in mixture.trained.values() if config.trains_on_real else ():
-            check_real_training(part.scenario)
+        for scenario in mixture.scenarios if config.trains_on_real else ():
+            check_real_training(scenario)
         if self.tiny_world_model:
             self.tiny_world_model.check()
             spec = self.spec(self.tiny_world_model.scenario, "grounded")
