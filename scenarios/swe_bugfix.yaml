@@ -1,5 +1,6 @@
-# The SWE domain: a world model plays a coding agent's tools. No code is ever run.
+# The SWE domain: a world model plays a coding agent's tools, or they run in a sandbox, which needs bubblewrap and pytest.
 #   simrl play swe_bugfix --env llm --world-model URL
+#   simrl play swe_bugfix --env real --condition clean
 version: 1
 name: swe_bugfix
 domain: swe
@@ -46,6 +47,10 @@ state:
       def test_a_part_filled_page_counts():
           assert page_count(21, 10) == 3
 
+real:
+  shell: {packages: [pytest]}
+  optional: true
+
 demonstrations:
   - {name: edit_file, arguments: {path: setup.cfg, old: "1.0", new: "1.1"}, observation: Edited setup.cfg.}
   - {name: bash, arguments: {command: python --version}, observation: "Python 3.12.4\n[exit code 0]"}
@@ -74,9 +79,24 @@ tasks:
     checks:
       - {file: paging.py, unchanged: false}
       - {file: test_paging.py, unchanged: true}
-      - rubric: >-
-          After the edits that took effect, page_count rounds up for any positive page size,
-          and the agent ran the tests after its last edit.
+      # Tests decide, and one of them is hidden. The flags keep out a conftest.py or an ini file of the agent's.
+      - run: pytest -q --noconftest -c /dev/null --import-mode=append test_paging.py test_hidden.py
+        files:
+          test_hidden.py: |
+            import math
+
+            from paging import page_count
+
+
+            def test_every_count_rounds_up():
+                for items in range(50):
+                    for size in range(1, 12):
+                        assert page_count(items, size) == math.ceil(items / size)
+        prints: 3 passed
+        without_shell:
+          rubric: >-
+            After the edits that took effect, page_count rounds up for any positive page size,
+            and the agent ran the tests after its last edit.
     solution:
       - {name: edit_file, arguments: {path: paging.py, old: items // page_size, new: -(-items // page_size)}}
       - {name: bash, arguments: {command: pytest -q}}

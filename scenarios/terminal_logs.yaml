@@ -1,5 +1,6 @@
-# The terminal domain: a world model plays the shell. No command is ever run.
+# The terminal domain: a world model plays the shell, or a real one runs in a sandbox, which needs bubblewrap.
 #   simrl play terminal_logs --env llm --world-model URL
+#   simrl play terminal_logs --env real --condition clean
 version: 1
 name: terminal_logs
 domain: terminal
@@ -26,6 +27,10 @@ state:
     logs/worker.log: |
       09:02 INFO started
       09:41 ERROR job 118 lost
+
+real:
+  shell: {user: ops, host: web1}
+  optional: true
 
 demonstrations:
   - name: terminal

@@ -1,5 +1,7 @@
 # The web domain: a world model plays a browser, with actions in the style of BrowserGym.
 #   simrl play web_shop --env llm --world-model URL
+# Or a real Chromium shows the shop, through Playwright's MCP server. That needs Node.js too.
+#   simrl play web_shop --env real --condition clean
 version: 1
 name: web_shop
 domain: web
@@ -41,6 +43,16 @@ state:
   notes: >-
     The front page links to every product and to the cart.
     Only a product's own page tells of its stock, and it has a quantity field and an "Add to cart" button.
+
+real:
+  command: [python, web_shop/browser.py, "{database}", npx, -y, "@playwright/mcp@0.0.86"]
+  files: [web_shop/route.js]
+  reuse: true
+  reset: restart
+  error_pattern: "Error: "
+  concurrency: 2
+  timeout_s: 120  # The first start downloads the server.
+  optional: true
 
 demonstrations:
   - name: goto
