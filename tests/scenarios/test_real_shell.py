@@ -3,9 +3,14 @@
 import json
 
 import pytest
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
 
 from simrl import load_scenario
-from simrl.scenario.without_real import without_optional_real
+from simrl.core.files import BUNDLED
+from simrl.core.validation import validate
+from simrl.train.config import RunConfig
+from simrl.train.plan import Plan
 from tests.real_servers import episodes
 from tests.sandboxes import bash, needs_bubblewrap
 
@@ -13,10 +18,26 @@ RELEASED = {"terminal_logs": "54b1aeb51add3f17", "swe_bugfix": "d19a6fc5e14004b9
 """Their fingerprints before they had a real system. Stored runs hold these."""
 
 
+def plan(name, *overrides):
+    overrides = [f"+scenario={name}", "simulator=llm", "world_model.urls=[http://127.0.0.1:1/v1]", *overrides]
+    with initialize_config_dir(str(BUNDLED / "conf"), version_base=None):
+        return Plan.of(
+            validate(RunConfig, OmegaConf.to_container(compose("config", [*overrides, "eval.tasks=1"]), resolve=True))
+        )
+
+
 @pytest.mark.parametrize("name", RELEASED)
-def test_without_its_real_system_a_scenario_is_the_one_that_was_released(name):
-    scenario = load_scenario(name)
-    assert without_optional_real(scenario).fingerprint() == RELEASED[name] != scenario.fingerprint()
+def test_a_run_under_a_world_model_is_the_run_that_it_was_and_needs_no_program(name, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    planned = plan(name, "policy.model=some/model")
+    assert planned.identity()["scenario"] == RELEASED[name] and planned.evaluated_on == {name: "llm"}
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("asking", ["eval.on_real=true", "arm=real", "+experiment=sim_vs_real"])
+def test_a_run_that_asks_for_the_shell_is_scored_on_it(asking):
+    planned = plan("swe_bugfix", asking)
+    assert planned.identity()["scenario"] != RELEASED["swe_bugfix"] and planned.evaluated_on == {"swe_bugfix": "real"}
 
 
 @needs_bubblewrap
