@@ -34,6 +34,7 @@ def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
     functions = [tool.as_function() for tool in tools]
     return {
         VERSION_KEY: FORMAT_VERSION,
+        "scenario": episode.scenario,
         "task": episode.task,
         "seed": episode.seed,
         "tools": functions,

@@ -35,14 +35,14 @@ def train_tokenizer(texts: Iterable[str], values: Collection[str], size: int) ->
     return _wrapped(_trained(_untrained(_alone(values)), texts, size))
 
 
-def train_phrase_tokenizer(texts: Iterable[str], values: Collection[str], size: int) -> Any:
+def train_phrase_tokenizer(texts: Iterable[str], values: Collection[str], size: int, cuts: Iterable[str] = ()) -> Any:
     """Like `train_tokenizer`, but any text that recurs between two values is one token, however long.
 
     A compiled prompt is thousands of characters, nearly all the same in every episode. It shrinks to its state
-    and a few tokens more, with nothing left out.
+    and a few tokens more, with nothing left out. `cuts` are patterns whose matches stand alone too.
     """
     # Also cut where a turn's sections and each perturbation begin, or every mix of them would need a token.
-    bpe = _untrained(rf"{_alone(values)}|\n\n\*\*[\w ]+:\*\*\n- `|\n- `")
+    bpe = _untrained("|".join([*cuts, _alone(values), r"\n\n\*\*[\w ]+:\*\*\n- `|\n- `"]))
     counts: Counter[str] = Counter()
     for text, uses in Counter(texts).items():
         for piece, _ in bpe.pre_tokenizer.pre_tokenize_str(text):

@@ -60,6 +60,7 @@ async def route_of(scenario: Scenario, task: Task) -> list[Stop]:
         (reply, wrote), look = next(found)
         used = {value for later in solution.calls[position + 1 :] for value in scalars(later.arguments)}
         used |= {value for value in scalars(json_or_text(reply)) if value and any(mentions(a, value) for a in answers)}
+        used -= set(scalars(call.arguments))  # A reply that echoes them cannot be where they were learnt.
         teaches = frozenset(value for value in used if value and mentions(reply, value) and not mentions(known, value))
         given = f"{known}\n{to_json(tools[call.name].parameters)}"
         is_worked_out = not all(mentions(given, value) for value in scalars(call.arguments))
