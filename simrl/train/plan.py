@@ -52,10 +52,10 @@ class Plan:
             check_real_training(scenario)
         if self.tiny_world_model:
             self.tiny_world_model.check()
-            spec = self.spec(self.tiny_world_model.scenario, "grounded")
-            if spec.playing_user is self.world_model:
+            specs = [self.spec(scenario, "grounded") for scenario in mixture.scenarios]
+            if any(spec.playing_user is self.world_model for spec in specs):
                 raise InputError("the tiny world model cannot play a user; name a model with user_model.urls=[URL]")
-            if spec.judging is self.world_model:
+            if any(spec.judging is self.world_model for spec in specs):
                 raise InputError("the tiny world model cannot judge a rubric; name a judge with judge.urls=[URL]")
         for name in mixture.trained:
             self.specs[self.training_kind][name].check(self._training_perturbations(name))

@@ -73,7 +73,6 @@ def test_each_scenario_is_evaluated_on_its_real_system_if_it_has_one():
         (("all", "+weights={aa:2}"), "no scenario named 'aa'"),
         (("[]",), "name at least one"),
         ((".",), "this folder holds no scenario"),
-        (("all", "simulator=llm", "world_model=tiny"), "learns one scenario"),
     ],
 )
 def test_a_wrong_mixture_is_refused_with_its_cause(overrides, cause):
