@@ -47,7 +47,7 @@ def time_page(browser, path):
         page.goto(path.as_uri())
         page.wait_for_selector("#list li")
         times = {"open": 1000 * (perf_counter() - start)}
-        assert page.inner_text("#count") == "10,000 of 10,000 episodes"
+        assert page.inner_text("#count") == "9,200 episodes · 800 more repeat these tasks in a simulator"
         times["first text search"] = page.evaluate(TIME_A_FILTER, ["text", "abc"])
         times["later text search"] = page.evaluate(TIME_A_FILTER, ["text", "abcd"])
         page.evaluate(TIME_A_FILTER, ["text", ""])

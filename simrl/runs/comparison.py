@@ -219,9 +219,9 @@ def _per_task(scored: Grids) -> dict[str, Results]:
 
 def _when_fired(grid: EpisodeGrid) -> dict[str, Fired]:
     def success(name: str) -> Estimate | None:
-        return grid.estimate(SUCCESS, where=lambda episode: name in episode.perturbations)
+        return met[name].estimate(SUCCESS, where=lambda episode: name in episode.perturbations)
 
-    counted = when_fired(grid.episodes)
+    met, counted = grid.by_fault(), when_fired(grid.episodes)
     return {name: Fired(own["fired"], int(own["episodes"]), success(name)) for name, own in counted.items()}
 
 

@@ -54,6 +54,14 @@ class EpisodeGrid:
             columns.setdefault(key(column[0]), []).append(column)
         return {name: EpisodeGrid(list(zip(*own, strict=True)), self.keys) for name, own in columns.items()}
 
+    def by_fault(self) -> dict[str, "EpisodeGrid"]:
+        """For each fault, the tasks on which it fired under any seed. One pass, since a mixture may have thousands."""
+        columns: dict[str, list[tuple[Episode, ...]]] = {}
+        for column in zip(*self.seeds, strict=True):
+            for name in {name for episode in column if episode.grade for name in episode.perturbations}:
+                columns.setdefault(name, []).append(column)
+        return {name: EpisodeGrid(list(zip(*own, strict=True)), self.keys) for name, own in columns.items()}
+
     def _values(self, metric: str, where: Callable[[Episode], bool] = lambda episode: True) -> Grid:
         rows = [[_value(episode, metric) if where(episode) else None for episode in row] for row in self.seeds]
         return np.array(rows, dtype=np.float64)  # None becomes NaN.

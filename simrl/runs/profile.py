@@ -12,6 +12,7 @@ from simrl.core.episode import Episode, Grade
 from simrl.core.errors import InputError, Place
 from simrl.runs.evaluation_file import Evaluation, EvaluationFile
 from simrl.runs.faults import Impact, impacts
+from simrl.runs.grids import grids
 from simrl.runs.intervals import Estimate, Grid, difference, estimate
 from simrl.runs.passes import score_tries
 from simrl.runs.summary import RATE
@@ -92,7 +93,9 @@ class Profile:
 
 
 def fault_impacts(conditions: Mapping[str, Sequence[Episode]]) -> dict[str, Impact]:
-    return impacts({condition: [episodes] for condition, episodes in conditions.items()})
+    every = (episode for episodes in conditions.values() for episode in episodes)
+    keys = {(e.scenario, e.task, e.seed): (e.scenario, e.fingerprint) for e in every}
+    return impacts(grids([conditions], keys))
 
 
 def read_profile(paths: Sequence[Path]) -> Profile:

@@ -22,8 +22,8 @@ def fault_section(impacts: Impacts, filters: Mapping[str, Mapping[str, str]], le
         rows.append(ScoreRow(name, [_score(label, name, found.get(label), filters[label]) for label in impacts], tags))
     if rows:
         intro = (
-            "Success in only the episodes where a fault fired, with that fault on alone. How often it fires depends "
-            "on the calls that were made. A held-out fault has `split: test`, and no run trains on it."
+            "Success in only the episodes where a fault fired, with that fault on alone unless its row says otherwise. "
+            "A held-out fault is never trained on."
         )
         table = ScoreTable("Success where it fired", f"worst first for {lead}", rows, list(impacts))
         yield Section("faults", "Faults", intro, scores=[table])
@@ -46,5 +46,6 @@ def worst_fault(label: str, impacts: Mapping[str, Impact], filters: Mapping[str,
 def _score(label: str, name: str, impact: Impact | None, filters: Mapping[str, str]) -> Score:
     if impact is None or not impact.fired:
         return Score(label, None, note="never fired")
-    note = f"{impact.succeeded:,} of {impact.fired:,} · fired in {impact.fired / impact.episodes:.0%}"
+    often = f"{share:.0%}" if (share := impact.fired / impact.episodes) >= 0.01 else "under 1%"
+    note = f"{impact.succeeded:,} of {impact.fired:,} · fired in {often}"
     return Score(label, impact.success, link(**filters, condition=impact.condition, fault=name), note)

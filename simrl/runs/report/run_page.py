@@ -51,10 +51,7 @@ def run_page(folders: Sequence[Path], episodes: int) -> Page:
     comparison = compare_runs(finished, [])
     lead, runs = next(iter(comparison.arms)), {**unfinished, **_worst_first(comparison)}
     filters = {label: filters_of(comparison, label) for label in comparison.rows}
-    hit = {
-        label: impacts({condition: grid.seeds for condition, grid in row.scored.items()})
-        for label, row in comparison.rows.items()
-    }
+    hit = {label: impacts(row.scored) for label, row in comparison.rows.items()}
     names = listed([path.resolve().name for path in paths])
     left_out = [f"Not in the results, because they have not finished: {names}."] * bool(paths)
     found = list(findings(comparison)) or [Finding("No episode could be scored")]
