@@ -1,5 +1,6 @@
 """A class of the user's own as the real system: `real: {python: FILE.py:NAME}`."""
 
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
@@ -75,7 +76,8 @@ class PythonBackend(Backend):
         self._initial.close()
         self._initial = State(task.initial_state, task.seed)
         # A group's episodes share one task, and a benchmark may change what it is handed.
-        await self._run("in reset", self._own.reset, deepcopy(task))
+        # `deepcopy` would spend longer on the tools' schemas than the episode takes.
+        await self._run("in reset", self._own.reset, pickle.loads(pickle.dumps(task)))
 
     async def call(self, call: Call) -> Observation:
         when = f"on {call.name!r}"
