@@ -3,6 +3,7 @@
 from simrl.core.calls import Call, Observation, Tool
 from simrl.core.episode import Episode, Grade, Turn
 from simrl.core.errors import EnvironmentFailure, InputError, ToolError
+from simrl.core.http_reply import HttpReply
 from simrl.core.state import State
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
@@ -22,6 +23,7 @@ __all__ = [
     "EnvironmentSpec",
     "Episode",
     "Grade",
+    "HttpReply",
     "InputError",
     "ModelSettings",
     "Observation",

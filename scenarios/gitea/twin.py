@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from simrl import State
-from simrl.core.http_reply import HttpReply
+from simrl import HttpReply, State
 
 PAGE, LARGEST_PAGE, LONGEST_TITLE = 30, 50, 255
 AGENT = "(SELECT id FROM users WHERE login = 'agent')"
