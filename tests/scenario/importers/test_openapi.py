@@ -230,13 +230,13 @@ def test_references_reach_files_beside_the_document_and_nothing_else(imported, w
     server, outside = api(), tmp_path_factory.mktemp("outside") / "x.json"
     outside.write_text('{"type": "string"}')
     write("parts/pet.yaml", "Pet: {properties: {age: {$ref: '#/Age'}}}\nAge: {type: integer}")
-    references = {"pet": "parts/pet.yaml#/Pet", "far": f"{server.url}/x.json", "out": str(outside), "lost": "#/x"}
+    references = {"pet": "parts/pet.yaml#/Pet", "far": f"{server.url}/x.json", "out": str(outside), "odd": "//[\0", "lost": "#/x"}
     scenario, notes = imported(posting({"properties": {name: {"$ref": to} for name, to in references.items()}}))
     assert scenario.tools[0].properties["body"]["properties"] == {
         "pet": {"properties": {"age": {"type": "integer"}}},
-        **{name: {} for name in ("far", "out", "lost")},
+        **{name: {} for name in ("far", "out", "odd", "lost")},
     }
-    assert not server.received and notes.count("so any value is taken there") == 3
+    assert not server.received and notes.count("so any value is taken there") == 4
 
 
 def test_references_that_double_at_each_of_many_levels_stay_small(imported):

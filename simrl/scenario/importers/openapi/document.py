@@ -72,7 +72,7 @@ class Document:
         raise Unusable("its references go in a circle")
 
     def _file(self, name: str, named_at: Place) -> Any:
-        if self.url or urlsplit(name).scheme or name.startswith("//"):
+        if self.url or re.match(r"[\w+.-]+:|//", name) or not unquote(name).isprintable():
             raise Unusable(f"{name!r} is not fetched; bundle the document into one file")
         path, root = (Path(named_at.file).parent / unquote(name)).resolve(), Path(self.root.place.file).resolve()
         if path == root:
