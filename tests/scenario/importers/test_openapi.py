@@ -230,7 +230,13 @@ def test_references_reach_files_beside_the_document_and_nothing_else(imported, w
     server, outside = api(), tmp_path_factory.mktemp("outside") / "x.json"
     outside.write_text('{"type": "string"}')
     write("parts/pet.yaml", "Pet: {properties: {age: {$ref: '#/Age'}}}\nAge: {type: integer}")
-    references = {"pet": "parts/pet.yaml#/Pet", "far": f"{server.url}/x.json", "out": str(outside), "odd": "//[\0", "lost": "#/x"}
+    references = {
+        "pet": "parts/pet.yaml#/Pet",
+        "far": f"{server.url}/x.json",
+        "out": str(outside),
+        "odd": "//[\0",
+        "lost": "#/x",
+    }
     scenario, notes = imported(posting({"properties": {name: {"$ref": to} for name, to in references.items()}}))
     assert scenario.tools[0].properties["body"]["properties"] == {
         "pet": {"properties": {"age": {"type": "integer"}}},

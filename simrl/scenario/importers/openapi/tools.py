@@ -56,21 +56,13 @@ def _tool(document: Document, schemas: Schemas, operation: Operation, notes: lis
     if body:
         properties[BODY] = _described(body["schema"], body)
         required += [BODY] if body.get("required") is True else []
-        route |= {
-            key: body[key]
-            for key in ("content_type", "encoding", "uploads")
-            if body.get(key, _JSON) not in (_JSON, {}, [])
-        }
+        route |= body["route"]
     successes = [code for code in mapping(operation.written.get("responses")) if re.fullmatch(r"2\d\d", code, re.ASCII)]
-    if successes and min(successes) != "200":
-        route["status"] = int(min(successes))
-    if (servers := operation.written.get("servers") or operation.path_item.get("servers")) not in (
-        None,
-        document.root.get("servers"),
-    ) and servers:
-        notes.append(
-            Problem(f"{operation.name!r} names a server of its own, and is sent to real.http", operation.place)
-        )
+    route["status"] = int(min(successes, default=200))
+    servers = operation.written.get("servers") or operation.path_item.get("servers")
+    if servers and servers != document.root.get("servers"):
+        cause = f"{operation.name!r} names a server of its own, but is sent to real.http"
+        notes.append(Problem(cause, operation.place))
 
     whole = {"type": "object", "properties": properties, **({"required": required} if required else {})}
     # An argument that the request has no place for would be dropped in silence.
@@ -182,14 +174,15 @@ def _best(kinds: Iterable[str]) -> str:
 
 
 def _sent_as(document: Document, kind: str, schema: Any, encoding: dict[str, Any]) -> dict[str, Any]:
+    """The body's `schema`, and its keys of the tool's `route`."""
     if "*" in kind:
         kind = _JSON if kind == "*/*" or kind.endswith(("json", "application/*")) else "application/octet-stream"
     if not re.search(r"json|form", kind):  # XML, CSV or a file, which the policy writes out as text.
-        return {"content_type": kind, "schema": {"type": "string", "contentMediaType": kind}}
+        return {"schema": {"type": "string", "contentMediaType": kind}, "route": {"content_type": kind}}
     fields = mapping(document.followed(schema).get("properties")) if kind.startswith(_MULTIPART) else {}
     uploads = [name for name, field in fields.items() if _is_file(document, field)]
     styles = {name: style for name, style in encoding.items() if style}
-    return {"content_type": kind, "schema": schema, "encoding": styles, "uploads": uploads}
+    return {"schema": schema, "route": {"content_type": kind, "encoding": styles, "uploads": uploads}}
 
 
 def _is_file(document: Document, schema: Any) -> bool:
