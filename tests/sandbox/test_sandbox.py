@@ -129,6 +129,11 @@ async def test_each_folder_that_can_be_written_fills_up(sandbox, folder):
     assert "No space left on device" in result.output and int(result.output.split()[-1]) <= 2 << 20
 
 
+async def test_endless_empty_files_are_stopped(sandbox):
+    result = await run(sandbox, "for ((n = 0; ; n++)); do : > /tmp/$n; done")
+    assert (result.exit_code, result.notes) == (137, ["killed: over the limit of 50,000 files"])
+
+
 async def test_long_output_keeps_its_start_and_its_end(sandbox):
     whole = "".join(f"{number}\n" for number in range(1, 100_001))
     expected = f"{whole[:512]}\n[{len(whole) - 1024:,} bytes left out]\n{whole[-512:]}"

@@ -7,7 +7,6 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -20,13 +19,12 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from simrl.core.calls import Call, Observation, to_json
 from simrl.core.errors import EnvironmentFailure
-from simrl.envs.backends.launch import address, command_line, environment, resolve
+from simrl.envs.backends.launch import GUARD, address, command_line, environment, resolve
 from simrl.envs.backends.mcp_replies import observe
 from simrl.envs.backends.secrets import Mask
 from simrl.envs.backends.workspace import Workspace
 from simrl.scenario.real import RealMcp
 
-_GUARD = Path(__file__).with_name("guard.py")
 _STDERR_TAIL_BYTES = 2000
 MAX_MESSAGE_BYTES = 64 * 2**20
 _MAX_TOOL_PAGES = 1000
@@ -147,7 +145,7 @@ class Connection:
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
         paths = {"workdir": str(self._workspace.workdir), "database": str(self._workspace.database)}
-        guard = ["-I", "-S", str(_GUARD), str(self._workspace.root), str(MAX_MESSAGE_BYTES)]
+        guard = ["-I", "-S", str(GUARD), str(self._workspace.root), str(MAX_MESSAGE_BYTES)]
         server = StdioServerParameters(
             command=sys.executable,
             args=[*guard, *command_line(self._real, paths)],

@@ -60,6 +60,14 @@ async def test_a_tools_script_gets_its_arguments_as_text_and_a_shell_may_have_an
     assert [turn.is_error for turn in episode.turns] == [False, True, False]
 
 
+@needs_bubblewrap
+async def test_the_terminal_takes_control_keys_by_name(tmp_path):
+    path = on_a_shell(tmp_path, {"file": "note", "equals": "text\n"}, tools=[tool("terminal", "keystrokes")])
+    keys = [("cat > note\n", 0), ("text\n", 0), ("C-d", 30), ("sleep 1000\n", 0), ("C-c", 30)]
+    (episode,) = await episodes(path, [("terminal", {"keystrokes": k, "duration": d}) for k, d in keys])
+    assert said(episode)[-1] == "^C\nagent@sandbox:/workspace$" and episode.grade.success
+
+
 def bash_call(command):
     return {"name": "bash", "arguments": {"command": command}}
 
