@@ -97,7 +97,7 @@ def _show(report: dict[str, Any]) -> None:
     table = Table("condition", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
     told = ["false_success"] * any("false_success" in row for row in rows.values())
-    for heading in ("success", "95% interval", f"pass@{k}", f"pass^{k}", *["false success"] * len(told), "episodes"):
+    for heading in ("success", "95% interval", f"pass@{k}", f"pass^{k}", *["false\nsuccess"] * len(told), "episodes"):
         table.add_column(heading, justify="right", no_wrap=True)
     for name, row in rows.items():
         interval = "-" if row["success"] is None else f"{row['low']:.2f} to {row['high']:.2f}"
@@ -116,10 +116,11 @@ def _share(value: float | None) -> str:
 
 def _notes(report: dict[str, Any], rows: Mapping[str, dict[str, Any]]) -> Iterator[str]:
     alike = f" ({report['distinct_tasks']} distinct)" if report["distinct_tasks"] < report["tasks"] else ""
+    tries = "1 try" if report["tries"] == 1 else f"{report['tries']} tries"
     spread = f" from {report['scenarios']:,} scenarios" if report["scenarios"] > 1 else ""
     yield (
         f"{report['agent']} on {report['scenario']}, evaluated on {report['evaluated_on']}: "
-        f"{report['tasks']}{alike}{spread}, with {report['tries']} tries at each."
+        f"{report['tasks']}{alike}{spread}, with {tries} at each."
     )
     measured = "Measured on" if report["env"] == "real" else "Measured in simulation only, on"
     yield f"{measured} {report['simulator']}."

@@ -55,16 +55,24 @@ class Tries:
             (first.scenario, first.fingerprint or position) for position, first in enumerate(self.episodes[:: self.k])
         ]
 
-    def minus(self, other: "Tries") -> Estimate | None:
-        """In success, paired on the tasks that both have."""
-        shared = min(len(self.tasks), len(other.tasks))
-        ours, theirs = (side._by_task(lambda grades: fmean(g.success for g in grades)) for side in (self, other))
-        return difference(ours[:, :shared], theirs[:, :shared], self.tasks[:shared])
+    @cached_property
+    def success_by_task(self) -> Grid:
+        return self._by_task(lambda grades: fmean(grade.success for grade in grades))
 
     def _by_task(self, value: Callable[[list[Grade]], float | None]) -> Grid:
         starts = range(0, len(self.episodes), self.k)
         tasks = ([e.grade for e in self.episodes[start : start + self.k] if e.grade] for start in starts)
         return np.array([[value(grades) if grades else None for grades in tasks]], dtype=np.float64)
+
+
+def paired(ours: Sequence[Tries], theirs: Sequence[Tries]) -> tuple[float, float, Estimate] | None:
+    """Each side's success over its conditions, and the first minus the second, on the tasks that all have scored."""
+    shared = min(len(tries.tasks) for tries in (*ours, *theirs))
+    first, second = (np.mean([own.success_by_task[:, :shared] for own in side], axis=0) for side in (ours, theirs))
+    if (change := difference(first, second, ours[0].tasks[:shared])) is None:
+        return None
+    both = ~np.isnan(first - second)
+    return float(first[both].mean()), float(second[both].mean()), change
 
 
 @dataclass(frozen=True)

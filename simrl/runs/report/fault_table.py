@@ -37,6 +37,8 @@ def worst_fault(label: str, impacts: Mapping[str, Impact], filters: Mapping[str,
             f"Where it fired, {label} succeeded in {impact.succeeded:,} of {counted(impact.fired, 'episode')}, "
             f"against {percent(impact.clean_success)} on the same tasks with no faults."
         )
+        if name != next(other for other, own in impacts.items() if own.hurts):
+            evidence += " Others did worse, but fired too seldom to tell."
         claim = f"The fault that hurts {label} most is {name}" + ", which is held out" * impact.held_out
         yield Finding(claim, evidence, link(**filters, condition=impact.condition, fault=name))
     elif any(impact.fired for impact in impacts.values()):

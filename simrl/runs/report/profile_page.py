@@ -1,10 +1,14 @@
 """The page on one or more agents' robustness."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from operator import attrgetter
 
+from simrl.envs.backends import stand_in
+from simrl.runs.evaluation_file import Setup
+from simrl.runs.finished import STAND_IN
 from simrl.runs.intervals import Estimate
-from simrl.runs.profile import Profile, Tries
+from simrl.runs.profile import Profile, Tries, paired
 from simrl.runs.report.episodes import select_episodes
 from simrl.runs.report.fault_table import fault_section, worst_fault
 from simrl.runs.report.packs import Origin, Pack
@@ -26,7 +30,7 @@ def profile_page(profile: Profile, episodes: int) -> Page:
     filters = {label: {"agent": label} for label in profile.agents}
     metrics = list(_metrics(profile, setup.tries))
     simulators = dict.fromkeys(own.setup.simulator for own in profile.agents.values())
-    measured = "Measured on" if setup.env == "real" else "Measured in simulation only, on"
+    measured = "Measured on" if setup.env == "real" and not _is_stand_in(setup) else "Measured in simulation only, on"
     return Page(
         subject=f"{setup.scenario}: the robustness of {listed(list(profile.agents))}",
         findings=list(_findings(profile)) or [Finding("No episode could be scored")],
@@ -49,12 +53,21 @@ def profile_page(profile: Profile, episodes: int) -> Page:
     )
 
 
+def _is_stand_in(setup: Setup) -> bool:
+    return setup.env == "real" and stand_in.STAND_IN in setup.simulator
+
+
 def _metrics(profile: Profile, k: int) -> Iterator[_Metric]:
     yield "success", "of an episode", attrgetter("success"), {}
     if k > 1:
         yield f"pass^{k}", f"tasks where all {k} tries succeed", attrgetter("always"), {"tries": "any fails"}
     if any(tries.false_success for own in profile.tries.values() for tries in own.values()):
-        yield "false success", "claimed, and not so", attrgetter("false_success"), {"outcome": "false success"}
+        yield (
+            "false success",
+            "answered, with a failed check",
+            attrgetter("false_success"),
+            {"outcome": "false success"},
+        )
 
 
 def _where(profile: Profile, condition: str) -> str:
@@ -63,24 +76,35 @@ def _where(profile: Profile, condition: str) -> str:
     return _CONDITIONS.get(condition, f"under {condition}")
 
 
-def _hardest(profile: Profile, *labels: str) -> str | None:
-    """The highest rate at which these agents were all scored, or else the scenario's own faults."""
-    for condition in (*reversed(profile.rates), "perturbed", "clean"):
-        if all(condition in profile.tries[label] and profile.tries[label][condition].success for label in labels):
-            return condition
-    return None
+def _faulted(profile: Profile, *labels: str) -> list[str]:
+    """The rates above 0 at which these agents were all scored. With none, `perturbed` or else `clean`."""
+    scored = [{name for name, tries in profile.tries[label].items() if tries.success} for label in labels]
+    shared = set.intersection(*scored)
+    rated = [condition for condition, rate in profile.rates.items() if rate and condition in shared]
+    return rated or sorted(shared & {"perturbed", "clean"})[-1:]
+
+
+def _hardest(profile: Profile, label: str) -> str | None:
+    return next(reversed(_faulted(profile, label)), None)
+
+
+def _contest(profile: Profile, first: str, second: str) -> Iterator[Finding]:
+    """Over all the rates, since two agents may both fail everything at the highest."""
+    conditions = _faulted(profile, first, second)
+    sides = ([profile.tries[label][condition] for condition in conditions] for label in (first, second))
+    if conditions and (result := paired(*sides)):
+        ours, theirs, change = result
+        where = _where(profile, conditions[0])
+        if len(conditions) > 1:
+            where = f"over fault rates from {profile.rates[conditions[0]]:g} to {profile.rates[conditions[-1]]:g}"
+        claim, interval = contest(first, second, change, where)
+        yield Finding(claim, f"{first} {percent(ours)}, {second} {percent(theirs)}; {interval}, paired by task.")
 
 
 def _findings(profile: Profile) -> Iterator[Finding]:
     first, *others = profile.agents
     for other in others:
-        if condition := _hardest(profile, first, other):
-            ours, theirs = profile.tries[first][condition], profile.tries[other][condition]
-            if (change := ours.minus(theirs)) and ours.success and theirs.success:
-                claim, interval = contest(first, other, change, _where(profile, condition))
-                levels = f"{first} {percent(ours.success.mean)}, {other} {percent(theirs.success.mean)}"
-                tasks = counted(min(len(ours.tasks), len(theirs.tasks)), "task")
-                yield Finding(claim, f"{levels}; {interval}, on the same {tasks}.", link(condition=condition))
+        yield from _contest(profile, first, other)
     for label in profile.agents:
         if condition := _hardest(profile, label):
             yield _decline(profile, label, condition)
@@ -94,9 +118,9 @@ def _decline(profile: Profile, label: str, condition: str) -> Finding:
     assert hard.success
     claim = f"{label} succeeds in {percent(hard.success.mean)} of episodes {_where(profile, condition)}"
     found = link(agent=label, condition=condition)
-    if clean and clean.success and clean is not hard and (change := hard.minus(clean)):
+    if clean and clean.success and clean is not hard and (result := paired([hard], [clean])):
         claim += f", against {percent(clean.success.mean)} with no faults"
-        return Finding(claim, f"The difference is {points(change)}.", found)
+        return Finding(claim, f"The difference is {points(result[-1])}.", found)
     return Finding(claim, f"The 95% interval is {percent(hard.success.low)} to {percent(hard.success.high)}.", found)
 
 
@@ -164,8 +188,9 @@ def _table(profile: Profile, metric: _Metric) -> ScoreTable:
 
 def _packs(profile: Profile) -> Iterator[Pack]:
     for label, own in profile.agents.items():
-        clean, hardest = Origin(label, "", "", 0, own.setup.env, "clean"), _hardest(profile, label)
+        environment = STAND_IN if _is_stand_in(own.setup) else own.setup.env
+        clean, hardest = Origin(label, "", "", 0, environment, "clean"), _hardest(profile, label)
         # The page opens on the first episode.
         for condition in filter(None, dict.fromkeys([hardest, *own.conditions])):
-            origin = Origin(label, "", "", 0, own.setup.env, condition)
+            origin = replace(clean, condition=condition)
             yield Pack(origin, own.conditions[condition], None if origin == clean else clean)

@@ -298,11 +298,11 @@ def test_a_profile_puts_two_agents_side_by_side(opened, cli, serve, tracker, tmp
         """)
     files = [tmp_path / "careless.jsonl", tmp_path / "careful.jsonl"]
     for agent, file in zip((careless, careful), files, strict=True):
-        flags = ("--tasks", 6, "-k", 2, "--rates", "1,0", "--per-perturbation", 0, "--out", file)
+        flags = ("--tasks", 6, "-k", 2, "--rates", "1,0,0.99", "--per-perturbation", 0, "--out", file)
         with ThreadPoolExecutor() as thread:  # Playwright has this thread's event loop.
             assert thread.submit(cli, "eval", scenario, "--agent", serve(agent).url, *flags).result().code == 0
     with opened(written(*files)) as page:
-        assert page.inner_text("h1") == "careful beat careless by 100.0 points at a fault rate of 1"
+        assert page.inner_text("h1") == "careful beat careless by 100.0 points over fault rates from 0.99 to 1"
         assert "The fault that hurts careless most is busy." in texts(page, "#findings b")
         assert texts(page, "#results figcaption b") == ["success", "pass^2", "false success"]
         assert [row.split()[:2] for row in texts(page, "#results .chart:first-child tbody tr")] == [
