@@ -37,7 +37,7 @@ class Faults:
                     return Draft(call, Observation(accepted, is_error=True), valid=False)
                 request = accepted
 
-        faults = await self._firing(request)
+        faults = _first_of_each_kind(await self._firing(request))
         draft = await self._chain(faults)(replace(request, executes=all(fault.executes for fault in faults)))
         # A world model carries out the natural-language perturbations, after the effects.
         refused = any(fault.perturbation.refuses for fault in draft.faults)
@@ -96,7 +96,7 @@ class Faults:
         links: list[tuple[int, Callable[..., Any]]] = []
         fired: set[str] = set()
         for fault in faults:
-            if (effect := fault.perturbation.effect) and (effect.stacks or effect.kind not in fired):
+            if effect := fault.perturbation.effect:
                 fired.add(effect.kind)
                 links.append((effect.order, partial(effect.apply, fault)))
         links += [(effect.order, effect.watch) for effect in self._watchers if effect.kind not in fired]
@@ -104,3 +104,16 @@ class Faults:
         for _, link in sorted(links, key=lambda link: link[0]):
             proceed = partial(link, proceed=proceed)
         return proceed
+
+
+def _first_of_each_kind(faults: list[Fault]) -> list[Fault]:
+    """Unless its kind stacks, a later fault is displaced, and so has no say in whether the call executes."""
+    kept: list[Fault] = []
+    kinds: set[str] = set()
+    for fault in faults:
+        if (effect := fault.perturbation.effect) and not effect.stacks:
+            if effect.kind in kinds:
+                continue
+            kinds.add(effect.kind)
+        kept.append(fault)
+    return kept

@@ -198,6 +198,19 @@ async def test_an_effect_that_does_not_execute_shows_a_reply_and_leaves_no_trace
     assert ids(body(listing)) == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("kind", ["grounded", "real"])
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_displaced_fault_has_no_say_in_whether_the_call_executes(tracker, kind, order):
+    cut = {"name": "cut", "effect": {"kind": "malformed"}}
+    page = {"name": "page", "executes": False, "effect": {"kind": "malformed", "body": "<html>"}}
+    scenario = load_scenario(tracker(f"real: {{stand_in: true}}\nperturbations: {json.dumps([cut, page][::order])}"))
+    async with EnvironmentSpec(scenario, kind).opened() as environment:
+        await environment.reset(make_task(scenario))
+        turn, grade = await environment.step(Call(*CLOSE_ALL)), await environment.grade("")
+    expected = (("cut",), True, True) if order == 1 else (("page",), False, False)
+    assert (turn.perturbations, turn.executed, grade.success) == expected
+
+
 async def test_rollouts_of_a_group_meet_one_state_and_the_same_faults(play):
     calls = [("list_issues", {"label": "bug"}), ("close_issues", {"ids": [11, 12, 13]})] * 4
     first, second, other = [await play("mcp_perturb", *calls, seed=seed) for seed in (5, 5, 6)]
