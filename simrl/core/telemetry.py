@@ -64,7 +64,7 @@ class Telemetry:
             logged = first(item, "timeUnixNano", "timestamp", "observedTimeUnixNano", "observed_timestamp")
             span.time = start or span.time or seconds(logged)
             status = item["status"] if isinstance(item.get("status"), dict) else {}
-            if first(status, "code", "status_code") in (2, "ERROR", "STATUS_CODE_ERROR"):
+            if first(status, "code", "status_code") in (2, "2", "ERROR", "STATUS_CODE_ERROR"):
                 span.error = str(first(status, "message", "description") or "")
             for event in (item, *mappings(item.get("events") or [], "events")):
                 try:

@@ -79,6 +79,7 @@ class Trace:
     system: str = ""
     says: tuple[str, ...] = ()
     """The user's turns, the first included."""
+    scenario: str | None = None
 
 
 def read_traces(path: Path) -> list[Trace]:
@@ -160,6 +161,7 @@ def _trace(chat: Chat) -> Trace:
         perturbations=_value(_NAMES, record.get("perturbations"), "perturbations must be a list of names"),
         probes=tuple(_exchanges(_events({VERSION_KEY: FORMAT_VERSION} | probe)) for probe in probes),
         system="\n\n".join(dict.fromkeys(event.text for event in said if event.role == "system")),
+        scenario=name if isinstance(name := record.get("scenario"), str) else None,
         says=_user_turns(event for _, event in events),
     )
 

@@ -1,21 +1,76 @@
 """Recording transcripts on a twin: the warm start's demonstrations, with stray calls mixed in."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from itertools import cycle
 from random import Random
 from typing import Any
 
 from simrl.core.calls import Call
-from simrl.core.draws import stream
+from simrl.core.console import progress_bars
+from simrl.core.draws import seed_for, stream, uniform
 from simrl.core.episode import Turn
-from simrl.core.errors import RunFailure
-from simrl.rollout.episode import Action, Agent, run_episode
+from simrl.core.errors import InputError, RunFailure
+from simrl.rollout.episode import Action, Agent, Listener, run_episode
+from simrl.scenario.consistency import inconsistencies
 from simrl.scenario.schema import Scenario
-from simrl.scenario.tasks import Task
+from simrl.scenario.splits import TaskSource
+from simrl.scenario.tasks import Task, make_task
 from simrl.tiny.demonstrations import Ungraded, demonstrator
+from simrl.worldmodel.stages.scenarios import Scenarios
 from simrl.worldmodel.transcripts import Recorder, Transcript
 
+TEST_STRAYS = 0.25
+"""Not a setting, so that models that were trained differently are tested on the same episodes."""
+_STRAYS = 0.5
 _REMEMBERED_CALLS = 200
+
+
+def check_recordable(scenario: Scenario, who: str, instead: str) -> None:
+    if not scenario.has_twin:
+        raise InputError.at(
+            scenario.place("tools"), f"{who} learns from the scenario's twin, and there is none; {instead}"
+        )
+    if scenario.teacher is None and not any(t.solution or make_task(scenario, t.id).solution for t in scenario.tasks):
+        cause = f"{who} needs a teacher or a solution to record; give one, or {instead}"
+        raise InputError.at(scenario.place("tasks"), cause)
+
+
+def shared_out(total: int, scenarios: Sequence[Scenario]) -> list[tuple[Scenario, int]]:
+    """Evenly. If there are too few to go round, always the same scenarios get them."""
+    order = sorted(scenarios, key=lambda scenario: uniform("sample", scenario.name))[:total]
+    return [(scenario, len(range(place, total, len(order)))) for place, scenario in enumerate(order)]
+
+
+def own_tasks(scenario: Scenario, count: int, *, tested: bool, seed: int = 0) -> list[Task]:
+    """For one scenario of many. Each begins at seeds of its own, or all would meet the same faults."""
+    if problems := list(inconsistencies(scenario)):  # A large folder is read without this check.
+        raise InputError(*problems)
+    start = seed_for("offset", scenario.name) % 2**30
+    if tested:
+        return TaskSource(scenario, count, first_test=start).evaluation
+    return TaskSource(scenario, 0).training("world model", seed, start, count)
+
+
+def record_each(scenarios: Scenarios, episodes: int, unseen_episodes: int) -> list[Transcript]:
+    """For `simrl wm --record`: the same in every stage, and three in four under the training perturbations."""
+    if not episodes:
+        return []
+    shares = [(scenario, episodes, False) for scenario in scenarios.trained]
+    shares += [(*share, True) for share in shared_out(unseen_episodes, scenarios.unseen)]
+    for scenario, _, _ in shares:
+        check_recordable(scenario, "--record", "give --traces")
+    transcripts = []
+    with progress_bars() as bars:
+        bar = bars.add_task("recording", total=sum(count for _, count, _ in shares))
+        for scenario, count, tested in shares:
+            faults = [p for p in scenario.perturbations_for("perturbed") if p.effect]
+            drawn = own_tasks(scenario, count, tested=tested)
+            tasks = map(Task.under, drawn, cycle([faults, faults, faults, []]))
+            strays = TEST_STRAYS if tested else _STRAYS
+            transcripts += asyncio.run(record(scenario, tasks, strays, on_episode=lambda: bars.advance(bar)))
+    return transcripts
 
 
 async def record(
@@ -30,7 +85,7 @@ async def record(
     recorder, transcripts, failure = Recorder(scenario, show_state=show_state), [], "no call was valid"
     others: deque[Call] = deque(maxlen=_REMEMBERED_CALLS)
     try:
-        for task in tasks:
+        for task in (task.without_user_model() for task in tasks):
             agent = demonstrator(scenario, task)
             straying = _Straying(agent, others, strays, stream("strays", task.id, task.seed))
             episode = await run_episode(Ungraded(recorder.environment), straying, task)
@@ -69,6 +124,10 @@ class _Straying:
             return Action((self._stray(),))
         action, self._held = self._held, None
         return action
+
+    async def hear(self, text: str) -> None:
+        if isinstance(self._agent, Listener):
+            await self._agent.hear(text)
 
     def _stray(self) -> Call:
         """A call of this episode again, one of another episode, or a cross of the two."""

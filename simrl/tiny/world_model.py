@@ -21,6 +21,8 @@ from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import make_task
+from simrl.tiny.recording import check_recordable
+from simrl.worldmodel.stages.scenarios import Scenarios
 
 FIDELITY = "fidelity.json"
 FROM_WORLD_MODEL = "world_model"
@@ -45,11 +47,10 @@ class TinyWorldModelSettings(Model):
 
 @dataclass(frozen=True)
 class TinyWorldModel:
-    scenario: Scenario
+    scenarios: Scenarios
     settings: TinyWorldModelSettings
     show_state: bool
-    conditions: tuple[tuple[Perturbation, ...], ...]
-    """The perturbations that its episodes are recorded under, each set in turn."""
+    learns_test_faults: bool
 
     @classmethod
     def wanted(
@@ -66,36 +67,37 @@ class TinyWorldModel:
         in_words = any(p.effect is None for scenario in scenarios for p in scenario.perturbations)
         if not (settings and (training_kind == "llm" or in_words or policy.tiny.start == FROM_WORLD_MODEL)):
             return None
-        scenario, *others = scenarios
-        if others:
-            raise InputError(f"world_model=tiny learns one scenario, and this run has {len(scenarios)}; {_INSTEAD}")
-        perturbed = scenario.perturbations_for("perturbed")
-        recorded = [perturbed, perturbed, perturbed, ()]
         # Without a real system the world model also scores the policy, so it must learn the test perturbations too.
-        if evaluation_kind == "llm" or in_words:
-            recorded += [scenario.perturbations_for("heldout"), *((p,) for p in scenario.perturbations)]
-        return cls(scenario, settings, show_state, tuple(recorded))
+        return cls(Scenarios.of(scenarios), settings, show_state, evaluation_kind == "llm" or in_words)
+
+    @property
+    def scenario(self) -> Scenario:
+        """The first that it learns."""
+        return self.scenarios.trained[0]
+
+    def conditions(self, scenario: Scenario) -> list[tuple[Perturbation, ...]]:
+        """The perturbations that a scenario's episodes are recorded under, each set in turn."""
+        perturbed = scenario.perturbations_for("perturbed")
+        tested = [scenario.perturbations_for("heldout"), *((p,) for p in scenario.perturbations)]
+        return [perturbed, perturbed, perturbed, (), *(tested if self.learns_test_faults else ())]
 
     def check(self) -> None:
-        scenario = self.scenario
-        if not scenario.has_twin:
-            cause = f"the tiny world model learns from the scenario's twin, and there is none; {_INSTEAD}"
-            raise InputError.at(scenario.place("tools"), cause)
-        if scenario.teacher is None and not any(make_task(scenario, task.id).solution for task in scenario.tasks):
-            cause = f"the tiny world model needs a teacher or a solution to record; give one, or {_INSTEAD}"
-            raise InputError.at(scenario.place("tasks"), cause)
-        for worded in (p for condition in self.conditions for p in condition if p.effect is None):
-            cause = f"perturbation {worded.name!r} has only an instruction, which the tiny world model cannot read"
-            raise InputError.at(worded.place(), f"{cause}; give it an effect")
+        for scenario in self.scenarios.by_name.values():
+            check_recordable(scenario, "the tiny world model", _INSTEAD)
+            for worded in (p for condition in self.conditions(scenario) for p in condition if p.effect is None):
+                cause = f"perturbation {worded.name!r} has only an instruction, which the tiny world model cannot read"
+                raise InputError.at(worded.place(), f"{cause}; give it an effect")
 
     @cached_property
     def folder(self) -> Path:
+        others = [each.fingerprint() for each in self.scenarios.by_name.values() if each is not self.scenario]
         key = digest(
             _RECIPE,
             self.scenario.fingerprint(),
             compile_prompt(self.scenario, make_task(self.scenario), show_state=self.show_state),
             self.settings.model_dump(exclude={"cache"}),
-            [[perturbation.name for perturbation in condition] for condition in self.conditions],
+            [[perturbation.name for perturbation in condition] for condition in self.conditions(self.scenario)],
+            *others,
         )
         return (self.settings.cache / f"tiny-{key[:10]}").resolve()
 

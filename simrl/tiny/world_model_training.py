@@ -4,9 +4,9 @@ import asyncio
 import fcntl
 import json
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import cycle
+from itertools import cycle, groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -15,27 +15,27 @@ from rich.progress import Progress
 
 from simrl.core.console import progress_bars
 from simrl.core.content import scalars
+from simrl.core.draws import stream
 from simrl.core.errors import InputError
 from simrl.core.files import written_whole
 from simrl.learn.supervised import SupervisedSettings, fine_tune
-from simrl.models.chat import ModelSettings
 from simrl.models.chat_format import ChatFormat
 from simrl.models.local.policy import read_pretrained, save_policy
-from simrl.models.opening import open_model
+from simrl.scenario.schema import Scenario
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Task
-from simrl.tiny.held_out import evaluate_held_out
 from simrl.tiny.model import new_reader, train_phrase_tokenizer
-from simrl.tiny.recording import record
+from simrl.tiny.recording import TEST_STRAYS, own_tasks, record, shared_out
 from simrl.tiny.world_model import FIDELITY, TinyWorldModel, TinyWorldModelSettings
+from simrl.worldmodel.held_out import evaluate_held_out
 from simrl.worldmodel.transcripts import Transcript
 
 _CONTEXT = 4096
 _VOCABULARY = 2000
 _TOKENIZER_SAMPLE = 2000
 """Transcripts that the tokenizer is made from."""
-_TEST_STRAYS = 0.25
-"""Not a setting, so that models that were trained differently are tested on the same episodes."""
+_WORDS = (r"(?<!\p{L})\p{Lu}{2,}", r"\p{Lu}?\p{Ll}+")
+"""In a mixture, a name must be the same tokens wherever it stands, since a new scenario's have to be copied."""
 _FEW_WORDS = 16
 """An argument with no more different words than this is learned by heart, and one with more is copied."""
 
@@ -47,7 +47,11 @@ def save_untrained(
     torch.manual_seed(seed)
     sample = transcripts[:_TOKENIZER_SAMPLE]
     texts = (message["content"] for transcript in sample for message in transcript.messages())
-    tokenizer = train_phrase_tokenizer(texts, _copied_words(sample), _VOCABULARY)
+    if len({transcript.task.scenario for transcript in sample}) > 1:
+        # So few that rare words are spelt in pieces, as a new scenario's will be.
+        tokenizer = train_phrase_tokenizer(texts, (), _VOCABULARY // 2, [*_shared_passages(sample), *_WORDS])
+    else:
+        tokenizer = train_phrase_tokenizer(texts, _copied_words(sample), _VOCABULARY)
     model = new_reader(tokenizer, layers, width, _CONTEXT)
     replies = {turn.reply for transcript in transcripts for turn in transcript.turns}
     model.generation_config.max_new_tokens = 2 * max(len(tokenizer.encode(reply)) + 1 for reply in replies)
@@ -66,26 +70,37 @@ def provide(wanted: TinyWorldModel) -> None:
 
 
 def _make(wanted: TinyWorldModel, folder: Path, bars: Progress) -> None:
-    settings, source = wanted.settings, TaskSource(wanted.scenario, wanted.settings.test_episodes)
-    bar = bars.add_task("recording for the world model", total=settings.episodes + settings.test_episodes)
+    settings, scenarios = wanted.settings, wanted.scenarios
+    tested = settings.test_episodes * (2 if scenarios.unseen else 1)
+    bar = bars.add_task("recording for the world model", total=settings.episodes + tested)
 
-    def recorded(tasks: Iterable[Task], strays: float) -> list[Transcript]:
-        under = (task.under(condition) for task, condition in zip(tasks, cycle(wanted.conditions)))
+    def recorded(scenario: Scenario, tasks: Iterable[Task], strays: float) -> list[Transcript]:
+        under = map(Task.under, tasks, cycle(wanted.conditions(scenario)))
         return asyncio.run(
-            record(
-                wanted.scenario,
-                under,
-                strays,
-                show_state=wanted.show_state,
-                on_episode=lambda: bars.advance(bar),
-            )
+            record(scenario, under, strays, show_state=wanted.show_state, on_episode=lambda: bars.advance(bar))
         )
 
-    train = recorded(_training_tasks(source, settings.seed, settings.episodes), settings.strays)
-    test = recorded(source.evaluation, _TEST_STRAYS)
+    def of_each(among: Sequence[Scenario], total: int, *, tested: bool) -> list[Transcript]:
+        drawn = ((each, own_tasks(each, n, tested=tested, seed=settings.seed)) for each, n in shared_out(total, among))
+        made = [t for each, tasks in drawn for t in recorded(each, tasks, TEST_STRAYS if tested else settings.strays)]
+        return stream("mixed").sample(made, len(made))
+
+    if scenarios.is_mixture:
+        train = of_each(scenarios.trained, settings.episodes, tested=False)
+        learned = {transcript.task.scenario for transcript in train}
+        test = of_each(
+            [each for each in scenarios.trained if each.name in learned], settings.test_episodes, tested=True
+        )
+    else:
+        source = TaskSource(wanted.scenario, settings.test_episodes)
+        train = recorded(wanted.scenario, _training_tasks(source, settings.seed, settings.episodes), settings.strays)
+        test = recorded(wanted.scenario, source.evaluation, TEST_STRAYS)
+    unseen = of_each(scenarios.unseen, settings.test_episodes, tested=True)
     _train(settings, train, folder, bars)
-    model = open_model(ModelSettings(path=str(folder), temperature=0))
-    fidelity = asyncio.run(evaluate_held_out(model, wanted.scenario, train, test))
+    fidelity = evaluate_held_out(folder, scenarios.by_name, train, test)
+    if unseen:
+        figures = evaluate_held_out(folder, scenarios.by_name, train, unseen)
+        fidelity["unseen_scenarios"] = figures.pop("all") | figures
     (folder / FIDELITY).write_text(json.dumps(fidelity, indent=2) + "\n")
 
 
@@ -111,6 +126,15 @@ def _train(settings: TinyWorldModelSettings, transcripts: Sequence[Transcript], 
     for loss in fine_tune(start, examples, training, folder):
         recent.append(loss)
         bars.update(bar, advance=1, description=f"training the world model, loss {fmean(recent):.3f}")
+
+
+def _shared_passages(transcripts: Sequence[Transcript]) -> list[str]:
+    """Patterns for the runs of lines that most scenarios' prompts have, the longest first. Each becomes one token."""
+    prompts = {transcript.task.scenario: transcript.system.splitlines(keepends=True) for transcript in transcripts}
+    uses = Counter(line for lines in prompts.values() for line in set(lines))
+    runs = (groupby(lines, lambda line: uses[line] > len(prompts) / 2) for lines in prompts.values())
+    passages = {"".join(run).strip() for each in runs for is_shared, run in each if is_shared}
+    return [re.escape(each) for each in sorted(passages, key=lambda each: (-len(each), each)) if len(each) > 20]
 
 
 def _copied_words(transcripts: Sequence[Transcript]) -> set[str]:

@@ -20,7 +20,7 @@ from simrl.envs.world_model.conversation import Conversation
 from simrl.models.chat import Message
 from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.perturbation import Perturbation
-from simrl.scenario.schema import Scenario
+from simrl.scenario.schema import Domain, Scenario
 from simrl.scenario.tasks import Task
 from simrl.worldmodel.replay import real_observation, task_of
 
@@ -42,6 +42,7 @@ class Transcript:
     system: str
     turns: tuple[TranscriptTurn, ...]
     """The valid calls alone: code answers the others, and a world model never hears of them."""
+    domain: Domain = "mcp"
 
     def messages(self, turns: int | None = None) -> list[Message]:
         """Up to the reply of the last turn, or of turn number `turns`, from 1."""
@@ -96,7 +97,7 @@ class Recorder:
             TranscriptTurn(draft.call, shown, tuple(fault.perturbation.name for fault in draft.faults), request, reply)
             for (draft, shown), request, reply in zip(self._conversation.earlier, said[::2], said[1::2], strict=True)
         )
-        return Transcript(self._task, system, tuple(turns))
+        return Transcript(self._task, system, tuple(turns), self._scenario.domain)
 
     async def replay(self, task: Task, exchanges: Iterable[Exchange]) -> Transcript:
         """Faults are drawn from the task and the calls alone, so the same calls meet the same ones again."""

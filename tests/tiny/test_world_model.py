@@ -106,3 +106,17 @@ def test_what_it_cannot_do_is_refused_before_anything_is_trained(write, tmp_path
     with pytest.raises((InputError, ValueError), match=cause):
         run(tiny(write("echo.yaml", ECHO.replace(*change)), "eval.tasks=2", f"run_dir={tmp_path / 'run'}", *overrides))
     assert [path.name for path in tmp_path.iterdir()] == ["echo.yaml"]
+
+
+@pytest.mark.slow
+def test_one_world_model_learns_a_mixture_and_is_tested_on_a_scenario_that_it_never_saw(write):
+    for name in ("nails", "screws"):
+        write(f"many/{name}.yaml", ECHO.replace("nails", name))
+    folder = write("many/bolts.yaml", ECHO.replace("nails", "bolts") + "    split: test\n").parent
+    few = (f"world_model.tiny.{setting}" for setting in ("episodes=40", "test_episodes=4", "steps=20"))
+    wanted = Plan.of(tiny(folder, *SMALL, *few)).tiny_world_model
+    fidelity = wanted.provide()
+    assert fidelity["unseen"] == "states" and fidelity["unseen_scenarios"]["unseen"] == "scenarios"
+    assert fidelity["unseen_scenarios"]["turns"] >= 4
+    vocabulary = (wanted.folder / "tokenizer.json").read_text()
+    assert '"nails"' in vocabulary and '"screws"' in vocabulary and "bolts" not in vocabulary

@@ -8,7 +8,7 @@ import typer
 from rich.table import Table
 
 from simrl.cli.option_groups import with_option_groups
-from simrl.cli.options import JUDGE_KEY, Json, JudgeName, Packs, ScenarioArgument, TokenBudget, model_settings
+from simrl.cli.options import JUDGE_KEY, Json, JudgeName, Packs, TokenBudget, model_settings
 from simrl.core.console import out as console
 from simrl.core.console import say
 from simrl.core.errors import InputError
@@ -16,9 +16,10 @@ from simrl.core.files import locked
 from simrl.core.text import printable
 from simrl.core.validation import Model, validate
 from simrl.models.chat import ModelSettings
-from simrl.scenario.loading import load_scenario
-from simrl.scenario.schema import Domain
+from simrl.scenario.schema import Scenario
+from simrl.worldmodel.stages.documents import read_documents
 from simrl.worldmodel.stages.report import Report, check_destination
+from simrl.worldmodel.stages.scenarios import Scenarios
 from simrl.worldmodel.stages.settings import GspoSettings, SftSettings, SplitKey, StageSettings
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ command = typer.Typer(
 
 M = TypeVar("M", bound=Model)
 
+ScenarioArguments = Annotated[
+    list[str], typer.Argument(metavar="SCENARIO...", help="Each a path, a name, or a folder of scenarios.")
+]
+
 _REASONER_KEY = "SIMRL_REASONER_API_KEY"
 
 
@@ -47,9 +52,11 @@ def _endpoint(what: str, key_variable: str) -> Any:
 
 @dataclass(frozen=True)
 class StageOptions:
-    traces: Annotated[list[Path], _option("JSON Lines of OpenAI chats. Repeatable.", "FILE")]
     model: Annotated[str, _option("What to start from: a hub name, a folder, or `tiny` for random weights.", "MODEL")]
     out: Annotated[Path, _option("The folder to write. Logs and data go beside it, in DIR.work.", "DIR")]
+    traces: Annotated[list[Path] | None, _option("Chats or logs, or a folder of them. Repeatable.", "FILE")] = None
+    record: Annotated[int, _option("Episodes to record on each scenario's twin, besides the traces.", "N")] = 0
+    unseen: Annotated[list[str] | None, _option("A scenario or folder only to test on. Repeatable.", "SCENARIO")] = None
     force: Annotated[bool, typer.Option("--force", help="Replace the model that a stage left in --out.")] = False
     perturbations: Packs = None
     workspace: Annotated[str | None, _option("The folder in the traces that stands for /workspace.", "PATH")] = None
@@ -76,18 +83,28 @@ class StageOptions:
     verl: Annotated[list[str] | None, _option("Any option of verl's trainer. Repeatable.", "KEY=VALUE")] = None
 
     def settings(self) -> StageSettings:
-        given = {name: value for name, value in vars(self).items() if name != "perturbations"}
-        return _checked(StageSettings, given | {"verl": _verl_options(self.verl or [])})
+        given = {name: value for name, value in vars(self).items() if name not in ("perturbations", "unseen")}
+        if not (self.traces or self.record):
+            raise InputError("say what to learn from: --traces FILE, or --record N for episodes on the twins")
+        return _checked(StageSettings, given | {"traces": self.traces or (), "verl": _verl_options(self.verl or [])})
 
     @contextmanager
-    def job(self, scenario: str) -> Iterator["Job"]:
-        settings, loaded = self.settings(), load_scenario(scenario, self.perturbations or ())
+    def job(self, references: list[str]) -> Iterator["Job"]:
+        settings, scenarios = self.settings(), Scenarios.of(self._read(references), self._read(self.unseen or []))
         check_destination(settings.out, force=settings.force)
-        from simrl.tiny.world_model_training import save_untrained  # After the checks, since these load torch.
+        from simrl.tiny.recording import record_each  # After the checks, since these load torch.
+        from simrl.tiny.world_model_training import save_untrained
         from simrl.worldmodel.stages.stage import Job
 
         with locked(settings.work):
-            yield Job.of(loaded, settings, save_untrained)
+            yield Job.of(
+                scenarios, settings, save_untrained, record_each(scenarios, settings.record, settings.test_size)
+            )
+
+    def _read(self, references: list[str]) -> list[Scenario]:
+        from simrl.train.parts import read_parts
+
+        return [part.scenario for part in read_parts(references, self.perturbations or (), None)] if references else []
 
 
 @dataclass(frozen=True)
@@ -105,37 +122,44 @@ class JudgeOptions:
         return model_settings("--judge", self.judge, self.judge_name, JUDGE_KEY, token_budget=self.token_budget)
 
     @contextmanager
-    def opened(self, domain: Domain, out: Path) -> Iterator[tuple["Endpoints", "Scorer"]]:
+    def opened(self, scenarios: Scenarios, out: Path) -> Iterator[tuple["Endpoints", "Scorer"]]:
         from simrl.worldmodel.bench.judge_prompts import OWN_PROMPTS, read_prompts
         from simrl.worldmodel.stages.endpoints import endpoints
         from simrl.worldmodel.stages.reward import Scorer
 
-        prompts = read_prompts(self.judge_prompts, [domain]) if self.judge_prompts else OWN_PROMPTS
+        domain, *others = dict.fromkeys(scenario.domain for scenario in scenarios.trained)
+        prompts = read_prompts(self.judge_prompts, [domain, *others]) if self.judge_prompts else OWN_PROMPTS
         settings = self.settings()
         with endpoints(self.cache or out.resolve().with_name("replies.sqlite"), self.concurrency) as asking:
-            yield asking, Scorer(domain, asking.open(settings) if settings else None, prompts[domain])
+            judge = asking.open(settings) if settings else None
+            yield asking, Scorer(domain, judge, prompts[domain], {other: prompts[other] for other in others})
 
 
 @command.command()
 @with_option_groups
 def cpt(
-    scenario: ScenarioArgument,
+    scenarios: ScenarioArguments,
     *,
     options: StageOptions,
+    documents: Annotated[
+        list[Path] | None,
+        _option('Text to learn too: a file, a folder, or JSON Lines of {"text"}. Repeatable.', "PATH"),
+    ] = None,
     masking: Annotated[bool, _option("Whether turns that mostly repeat their action are context only.")] = True,
     as_json: Json = False,
 ) -> None:
-    """Continued pre-training: predict the observations of whole trajectories."""
-    with options.job(scenario) as job:
+    """Continued pre-training: predict the observations of whole trajectories, and the text of documents."""
+    texts = read_documents(documents or [])
+    with options.job(scenarios) as job:
         from simrl.worldmodel.stages import imitation, stage
 
-        _show(stage.run_stage(job, imitation.cpt(job, masking=masking)), options.out, as_json)
+        _show(stage.run_stage(job, imitation.cpt(job, masking=masking, documents=texts)), options.out, as_json)
 
 
 @command.command()
 @with_option_groups
 def sft(
-    scenario: ScenarioArgument,
+    scenarios: ScenarioArguments,
     *,
     options: StageOptions,
     reasoner: Annotated[list[str], _endpoint("The model whose reasoning is sampled.", _REASONER_KEY)],
@@ -154,10 +178,10 @@ def sft(
     reasoning = model_settings("--reasoner", reasoner, reasoner_name, _REASONER_KEY, **sampling)
     assert reasoning is not None
     judging.settings()
-    with options.job(scenario) as job:
+    with options.job(scenarios) as job:
         from simrl.worldmodel.stages import imitation, stage
 
-        with judging.opened(job.scenario.domain, options.out) as (asking, score):
+        with judging.opened(job.scenarios, options.out) as (asking, score):
             prepared = imitation.sft(job, asking, asking.open(reasoning), score, own)
         _show(stage.run_stage(job, prepared), options.out, as_json)
 
@@ -165,7 +189,7 @@ def sft(
 @command.command()
 @with_option_groups
 def gspo(
-    scenario: ScenarioArgument,
+    scenarios: ScenarioArguments,
     *,
     options: StageOptions,
     group_size: Annotated[int, _option("Replies to each turn.")] = 8,
@@ -178,7 +202,7 @@ def gspo(
     """Reinforcement learning on one turn of each trajectory: nine parts a judge's rubric, one part a rule."""
     given = {"group_size": group_size, "temperature": temperature, "max_tokens": max_tokens, "kl": kl}
     own, judge = _checked(GspoSettings, given), judging.settings()
-    with options.job(scenario) as job, judging.opened(job.scenario.domain, options.out) as (asking, score):
+    with options.job(scenarios) as job, judging.opened(job.scenarios, options.out) as (asking, score):
         from simrl.worldmodel.stages.gspo import Gspo
         from simrl.worldmodel.stages.stage import run_stage
 
@@ -231,6 +255,11 @@ def _show(report: Report, folder: Path, as_json: bool) -> None:
         for name, after in report.after.items():
             table.add_row(name.replace("_", " "), f"{report.before[name]:.4g}", f"{after:.4g}")
         console.print(table)
+    for side, figures in (report.fidelity or {}).items():
+        line = (
+            "{exact_match:.0%} of {turns:,} replies are exact (baseline {baseline:.0%}), {structure:.0%} in structure."
+        )
+        console.print(f"In {side} scenarios, {line.format(**figures['all'])}", soft_wrap=True)
     if report.change:
         console.print("The reward changed by {mean:+.2f} (95%: {low:+.2f} to {high:+.2f}).".format(**report.change))
     steps = f"{report.settings['steps']:,} steps on {data['train_examples']:,} examples"

@@ -11,10 +11,11 @@ from simrl.core.draws import digest, stream
 from simrl.core.errors import InputError
 from simrl.core.traces import read_traces
 from simrl.models.chat import Message
-from simrl.scenario.schema import Scenario
+from simrl.scenario.schema import Domain, Scenario
 from simrl.worldmodel.replay import relocated
 from simrl.worldmodel.similarity import canonical
 from simrl.worldmodel.stages.report import SplitRule
+from simrl.worldmodel.stages.scenarios import Scenarios
 from simrl.worldmodel.stages.settings import StageSettings
 from simrl.worldmodel.transcripts import Transcript, TranscriptTurn, from_traces, split
 
@@ -27,12 +28,17 @@ _MANY_STATES = 50
 
 @dataclass(frozen=True)
 class Data:
-    scenario: Scenario
+    scenarios: Scenarios
     train: list[Transcript]
     test: list[Transcript]
     """Shuffled, so that the first few are a fair sample."""
     rule: SplitRule
     notes: list[str]
+    unseen: Sequence[Transcript] = ()
+    """Of the scenarios that are never trained on. Shuffled too."""
+
+    def scenario_of(self, transcript: Transcript) -> Scenario:
+        return self.scenarios.by_name[transcript.task.scenario]
 
     def is_seen(self, messages: Sequence[Message]) -> bool:
         """Whether the test turn that these lead up to would test nothing but memory, or copying."""
@@ -42,7 +48,7 @@ class Data:
     def _seen(self) -> set[int]:
         """Trajectories from one state often begin alike, and demonstrations may have been taken from these traces."""
         trained = _turns(self.train if self.rule.by == "trajectory" else ())
-        shown = ((messages, turn) for messages, turn in _turns(self.test) if _is_demonstrated(turn, self.scenario))
+        shown = (pair for t in self.test for pair in _turns([t]) if _is_demonstrated(pair[1], self.scenario_of(t)))
         return {_key(messages) for messages, _ in chain(trained, shown)}
 
 
@@ -55,6 +61,7 @@ class Query:
     """Up to the turn's action."""
     reply: str
     """The true observation, in the wire format."""
+    domain: Domain | None = None
 
     @property
     def prompt(self) -> str:
@@ -72,29 +79,43 @@ class Passes(Generic[T]):
         return [self._pass(n // self._total)[n % self._total] for n in range((step - 1) * size, step * size)]
 
 
-def load_data(scenario: Scenario, settings: StageSettings, earlier: SplitRule | None) -> Data:
+def load_data(
+    given: Scenario | Scenarios, settings: StageSettings, earlier: SplitRule | None, recorded: Sequence[Transcript] = ()
+) -> Data:
+    """`recorded` are transcripts to use besides those of the traces."""
+    scenarios = given if isinstance(given, Scenarios) else Scenarios([given])
     traces = [trace for path in settings.traces for trace in read_traces(path)]
     if workspace := (settings.workspace or "").rstrip("/"):
         traces = [relocated(trace, workspace) for trace in traces]
-    transcripts = asyncio.run(from_traces(scenario, traces))
+    theirs = [(scenarios.by_name[name], its) for name, its in scenarios.sort(traces).items() if name]
+    read = [transcript for scenario, its in theirs for transcript in asyncio.run(from_traces(scenario, its))]
+    transcripts, total = [*read, *recorded], len(traces) + len(recorded)
     usable = [t for t in transcripts if all(p.split != "test" for p in t.task.perturbations)]
     # In an order that the files' own does not affect, and without repeats.
     distinct = [t for _, t in sorted({digest(t.messages()): t for t in usable}.items())]
+    subject = "any of the scenarios" if scenarios.is_mixture else repr(scenarios.name)
     left_out = {
-        f"make no valid call to a tool of {scenario.name!r}": len(traces) - len(transcripts),
+        f"make no valid call to a tool of {subject}": total - len(transcripts),
         "were recorded under a held-out perturbation": len(transcripts) - len(usable),
         "repeat another": len(usable) - len(distinct),
     }
-    notes = [f"Left out: {n:,} of {len(traces):,} traces, which {cause}." for cause, n in left_out.items() if n]
+    notes = [f"Left out: {n:,} of {total:,} traces, which {cause}." for cause, n in left_out.items() if n]
     calls = sum(len(trace.exchanges) for trace in traces)
-    if invalid := calls - sum(len(transcript.turns) for transcript in transcripts):
+    if invalid := calls - sum(len(transcript.turns) for transcript in read):
         notes.append(f"Left out: {invalid:,} of {calls:,} calls, which name an unknown tool or break its schema.")
-    known = {task.id for task in scenario.tasks}
-    if unplaced := sum(trace.task not in known for trace in traces):
-        notes.append(
-            f"{unplaced:,} of {len(traces):,} traces name no task of {scenario.name!r}, so their prompts show the "
-            f"initial state of {scenario.tasks[0].id!r}. If that is not theirs, the model learns to ignore its state."
-        )
+    for scenario, its in theirs:
+        known = {task.id for task in scenario.tasks}
+        if unplaced := sum(trace.task not in known for trace in its):
+            notes.append(
+                f"{unplaced:,} of {len(its):,} traces name no task of {scenario.name!r}, so their prompts show the "
+                f"initial state of {scenario.tasks[0].id!r}. "
+                "If that is not theirs, the model learns to ignore its state."
+            )
+    held_out = {scenario.name for scenario in scenarios.unseen}
+    unseen = [t for t in distinct if t.task.scenario in held_out]
+    distinct = [t for t in distinct if t.task.scenario not in held_out]
+    if scenarios.is_mixture and not unseen:
+        notes.append("No trace is of a held-out scenario, so nothing is measured on one. Name some with --unseen.")
     if not distinct:
         raise InputError(*notes, "there is nothing to train on")
     rule = _rule(distinct, settings, earlier)
@@ -106,7 +127,7 @@ def load_data(scenario: Scenario, settings: StageSettings, earlier: SplitRule | 
             f"of {len(distinct):,} different traces, split by {rule.by}, none falls in the {empty} split; "
             f"record more, or {change}"
         )
-    data = Data(scenario, train, test, rule, notes)
+    data = Data(scenarios, train, test, rule, notes, unseen)
     if settings.test_size and all(data.is_seen(messages) for messages, _ in _turns(test)):
         raise InputError(
             "every turn of the test split is in training or in a demonstration; record more, or give --test-size 0"
@@ -138,7 +159,7 @@ def _shuffled_turns(trajectory: str, transcript: Transcript) -> Iterator[Query]:
     count = len(transcript.turns)
     for number in stream("turns", trajectory).sample(range(1, count + 1), count):
         *messages, reply = transcript.messages(number)
-        yield Query(trajectory, messages, reply["content"])
+        yield Query(trajectory, messages, reply["content"], transcript.domain)
 
 
 def _rule(transcripts: Sequence[Transcript], settings: StageSettings, earlier: SplitRule | None) -> SplitRule:

@@ -50,10 +50,12 @@ class Gspo:
         if settings.learner == "verl":
             prompts = [list(player.prompt(query)) for query in train]
             policy = self._spec.policy.model_copy(update={"context": max(map(len, prompts)) + max_tokens})
-            judged_by = judge and (judge.name, judge.path, score.prompt)
+            judged_by = judge and (judge.name, judge.path, score.prompt, *score.others.values())
             identity = prompts, [query.reply for query in train], steps, lr, own.model_dump(), judged_by
             self._spec, self.verl = gspo_job(job, replace(self._spec, policy=policy), len(train), *identity)
-            self.player = replace(player, score=RemoteScorer(score.domain, judge, score.prompt), asking=None)
+            self.player = replace(
+                player, score=RemoteScorer(score.domain, judge, score.prompt, score.others), asking=None
+            )
         self.settings: dict[str, Any] = {"steps": steps, "lr": lr, "judge": judge and judge.name}
         self.settings |= own.model_dump() | {"max_tokens": max_tokens}
         self.data: dict[str, Any] = {"train_examples": len(train), "test_examples": len(self._test)}

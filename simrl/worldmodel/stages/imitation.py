@@ -20,6 +20,7 @@ from simrl.models.local.policy import save_generation_config
 from simrl.models.sampling import Trajectory
 from simrl.scenario import wire
 from simrl.worldmodel.stages.data import Passes, Query
+from simrl.worldmodel.stages.documents import document_examples
 from simrl.worldmodel.stages.endpoints import Endpoints
 from simrl.worldmodel.stages.masking import carries_loss, kind_of
 from simrl.worldmodel.stages.rejection import Choice, choose
@@ -34,14 +35,26 @@ if TYPE_CHECKING:
     from simrl.learn.verl.supervised import SupervisedTrainer
 
 _TINY_STEPS = {"cpt": 2000, "sft": 200}
+_DOCUMENT_TOKENS = 2048
 
 
 class Imitation:
     objective: Literal["loss", "reward"] = "loss"
 
-    def __init__(self, name: StageName, job: Job, train: Sequence[Trajectory], test: Sequence[Trajectory]) -> None:
+    def __init__(
+        self,
+        name: StageName,
+        job: Job,
+        train: Sequence[Trajectory],
+        test: Sequence[Trajectory],
+        prose: Sequence[Trajectory] = (),
+    ) -> None:
+        """`prose` is trained on too, and holds no replies."""
         self.name = name
-        self._job, self.examples, self._test = job, train, test
+        self._job, self._replies = job, train
+        self.examples = train = [*train, *prose]
+        self.tests = {"loss": test}
+        """The examples of each measure."""
         self._order = Passes(train, "order", job.settings.seed)
         self._steps = job.steps(len(train), _TINY_STEPS[name])
         # Muon takes a higher rate, and only the local learner has it.
@@ -54,16 +67,21 @@ class Imitation:
         self.notes: list[str] = []
 
     def measure(self, model: Any) -> Measurement:
-        return Measurement({"loss": mean_loss(model, self._test, self._job.settings.micro_batch_tokens)})
+        size = self._job.settings.micro_batch_tokens
+        return Measurement({name: mean_loss(model, test, size) for name, test in self.tests.items() if test})
 
     def train(self, folder: Path) -> None:
-        job, trainee = self._job, self._job.trainee
+        job, generation = self._job, copy(self._job.trainee.start.generation_config)
         if self.verl:
             actor = supervised_actor(job.settings.as_learner(), self.verl.config, self.verl.folder)
             train_with_verl(job, self.verl, actor, self._verl_step, "train/loss", folder)
-            make_room_for_replies(generation := copy(trainee.start.generation_config), self.examples)
-            save_generation_config(generation, folder)
-            return
+        else:
+            self._train_here(folder)
+        make_room_for_replies(generation, self._replies)
+        save_generation_config(generation, folder)
+
+    def _train_here(self, folder: Path) -> None:
+        job, trainee = self._job, self._job.trainee
         shared = job.settings.model_dump(include={"batch", "seed", "micro_batch_tokens", "lora_rank", "dtype"})
         settings = SupervisedSettings(
             self._steps, lr=self._lr, optimizer="muon" if self._by_muon else "adamw", device=trainee.device, **shared
@@ -76,8 +94,8 @@ class Imitation:
         return remote.apply(lambda trainer: trainer.step(batch))
 
 
-def cpt(job: Job, *, masking: bool) -> Imitation:
-    """On whole trajectories, with no reasoning."""
+def cpt(job: Job, *, masking: bool, documents: Sequence[str] = ()) -> Imitation:
+    """On whole trajectories, with no reasoning, and on plain documents."""
     conversations = ChatFormat(job.trainee.tokenizer, {"enable_thinking": False})
     closing = "</think>\n\n" if conversations.opens_thought else ""
 
@@ -85,7 +103,7 @@ def cpt(job: Job, *, masking: bool) -> Imitation:
         """Up to the last turn that carries loss and fits."""
         trajectory, learned = transcript.trajectory, []
         for number, turn in enumerate(transcript.turns):
-            kind = kind_of(wire.action(job.scenario.domain, turn.call), turn.observation.text)
+            kind = kind_of(wire.action(transcript.domain, turn.call), turn.observation.text)
             counts[kind] += 1
             if tested and job.data.is_seen(transcript.messages(number + 1)[:-1]):
                 continue
@@ -111,7 +129,18 @@ def cpt(job: Job, *, masking: bool) -> Imitation:
         if (test_counts if train else counts)["too_long"]:
             raise job.too_long(empty)
         raise InputError(f"every turn of the {empty} split is masked or seen; record more, or give --no-masking")
-    stage = Imitation("cpt", job, train, test)
+    length = min(job.trainee.context, _DOCUMENT_TOKENS)
+    prose, test_prose = document_examples(documents, job.trainee.tokenizer, length, job.data.rule.share)
+    stage = Imitation("cpt", job, train, test, prose)
+    unseen = filter(None, (example(transcript, Counter()) for transcript in job.data.unseen))
+    stage.tests["unseen_loss"] = list(islice(unseen, job.settings.test_size))
+    stage.tests["document_loss"] = test_prose[: job.settings.test_size]
+    if documents:
+        sizes = [sum(sum(each.mask) for each in side) for side in (prose, train)]
+        stage.data |= {"documents": len(documents), "document_tokens": sizes[0]}
+        stage.notes.append(
+            f"The {len(documents):,} documents give {sizes[0] / sum(sizes):.0%} of the tokens with loss."
+        )
     masked, too_long = counts.pop("masked", 0), counts.pop("too_long", 0)
     stage.settings["masking"] = masking
     stage.data |= {"turns": dict(counts.most_common()), "masked_turns": masked, "turns_past_context": too_long}

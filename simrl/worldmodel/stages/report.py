@@ -24,6 +24,8 @@ class Report(BaseModel):
     version: int = VERSION
     stage: StageName
     scenario: str
+    scenarios: list[str] = []
+    """Of a mixture, all that it was trained on."""
     model: str
     """The one that the stage started from."""
     split: SplitRule
@@ -34,6 +36,8 @@ class Report(BaseModel):
     after: dict[str, float] | None = None
     change: dict[str, float] | None = None
     """Of an objective that is sampled: its mean, and the low and high ends of a 95% interval."""
+    fidelity: dict[str, Any] | None = None
+    """Of a mixture, after training: `seen` on the test split, and `unseen` on scenarios that it never learned."""
     notes: list[str]
     files: list[str]
     """What else the stage put in the folder."""
@@ -42,7 +46,7 @@ class Report(BaseModel):
 
     def split_of(self, scenario: str) -> SplitRule | None:
         """That of the last stage that trained this model on the scenario."""
-        if scenario == self.scenario:
+        if scenario == self.scenario or scenario in self.scenarios:
             return self.split
         return self.earlier.split_of(scenario) if self.earlier else None
 

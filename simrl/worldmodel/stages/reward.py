@@ -1,6 +1,7 @@
 """How good a predicted observation is, from 0 to 25: nine parts a judge's rubric, and one part a rule."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from simrl.models.chat import ChatModel
 from simrl.models.replies import UnusableAnswer
@@ -34,6 +35,8 @@ class Scorer:
     model: ChatModel | None
     prompt: str
     """The judge's system prompt."""
+    others: Mapping[Domain, str] = field(default_factory=dict)
+    """Its prompts for the other domains of a mixture."""
 
     async def __call__(self, query: Query, reply: str | None) -> Score:
         """`reply` is all that was written, or None if that was cut off. An outage raises `EnvironmentFailure`."""
@@ -45,9 +48,11 @@ class Scorer:
         if prediction is None:
             return Score(exact, 0)
         *earlier, turn = (message["content"] for message in query.messages[1:])
-        case = Case(self.domain, list(zip(earlier[::2], earlier[1::2], strict=True)), turn, prediction, truth)
+        domain = query.domain if query.domain and query.domain in self.others else self.domain
+        prompts = {**self.others, self.domain: self.prompt}
+        case = Case(domain, list(zip(earlier[::2], earlier[1::2], strict=True)), turn, prediction, truth)
         try:
-            evaluation = await judge(self.model, case, key=query.trajectory, prompts={self.domain: self.prompt})
+            evaluation = await judge(self.model, case, key=query.trajectory, prompts=prompts)
         except UnusableAnswer:
             return Score(exact, 0, invalid_verdict=True)
         return Score(exact, evaluation.total)

@@ -18,6 +18,7 @@ SplitKey = Literal["state", "trajectory"]
 class StageSettings(Model):
     model: Name
     traces: tuple[Path, ...]
+    record: NonNegativeInt = 0
     out: Path
     force: bool = False
     workspace: str | None = None

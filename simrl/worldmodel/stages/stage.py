@@ -4,8 +4,8 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, islice
 from pathlib import Path
 from statistics import fmean
 from tempfile import mkdtemp
@@ -18,11 +18,14 @@ from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import written_whole
 from simrl.runs.intervals import difference
 from simrl.scenario.schema import Scenario
+from simrl.worldmodel.held_out import evaluate_held_out
 from simrl.worldmodel.stages.data import Data, Query, load_data, queries
 from simrl.worldmodel.stages.report import Report, SplitRule, check_destination, read_report
 from simrl.worldmodel.stages.reward import BEST
+from simrl.worldmodel.stages.scenarios import Scenarios
 from simrl.worldmodel.stages.settings import TINY, StageName, StageSettings
 from simrl.worldmodel.stages.trainee import NewModel, Trainee
+from simrl.worldmodel.transcripts import Transcript
 
 STEPS_FILE = "steps.jsonl"
 Metrics = Mapping[str, float]
@@ -31,17 +34,42 @@ _RECORDED = {"learner", "batch", "lora_rank", "seed", "dtype", "verl"}
 
 @dataclass(frozen=True)
 class Job:
-    scenario: Scenario
+    scenarios: Scenarios
     settings: StageSettings
     data: Data
     trainee: Trainee
     earlier: Report | None
 
     @classmethod
-    def of(cls, scenario: Scenario, settings: StageSettings, new_model: NewModel) -> Self:
+    def of(
+        cls,
+        given: Scenario | Scenarios,
+        settings: StageSettings,
+        new_model: NewModel,
+        recorded: Sequence[Transcript] = (),
+    ) -> Self:
+        scenarios = given if isinstance(given, Scenarios) else Scenarios([given])
         earlier = None if settings.model == TINY else read_report(Path(settings.model))
-        data = load_data(scenario, settings, _inherited(earlier, scenario, settings) if earlier else None)
-        return cls(scenario, settings, data, Trainee(settings, data.train, new_model), earlier)
+        if met := [each.name for each in scenarios.unseen if earlier and earlier.split_of(each.name)]:
+            raise InputError(f"{settings.model} was trained on {met[0]!r}, which therefore cannot be held out")
+        data = load_data(scenarios, settings, _inherited(earlier, scenarios, settings) if earlier else None, recorded)
+        return cls(scenarios, settings, data, Trainee(settings, data.train, new_model), earlier)
+
+    @property
+    def scenario(self) -> Scenario:
+        """The first."""
+        return self.scenarios.trained[0]
+
+    def fidelity(self, folder: Path | str) -> dict[str, Any]:
+        """Of a mixture: on about `test_size` turns of its test split, and as many of the unseen scenarios."""
+        sides = {"seen": self.data.test, "unseen": self.data.unseen} if self.scenarios.is_mixture else {}
+        return {
+            name: evaluate_held_out(
+                folder, self.scenarios.by_name, self.data.train, _first(side, self.settings.test_size)
+            )
+            for name, side in sides.items()
+            if side
+        }
 
     def queries(self, most: int, fits: Callable[[Query], bool]) -> tuple[list[Query], list[Query]]:
         """For training and for testing: up to `most` turns of each trajectory, among those that fit."""
@@ -82,6 +110,7 @@ class Measurement:
     metrics: dict[str, float]
     rewards: Sequence[float | None] = ()
     """For each test turn, where the objective is sampled."""
+    fidelity: dict[str, Any] = field(default_factory=dict)
 
 
 class Stage(Protocol):
@@ -101,12 +130,17 @@ def run_stage(job: Job, stage: Stage) -> Report:
     settings, trainee, out = job.settings, job.trainee, job.settings.out.resolve()
 
     def measured(folder: Path | None) -> Measurement | None:
-        return stage.measure(trainee.load(folder)) if settings.test_size else None
+        if not settings.test_size:
+            return None
+        own, fidelity = stage.measure(trainee.load(folder)), job.fidelity(folder or trainee.source)
+        matches = {f"{side}_exact_match": figures["all"]["exact_match"] for side, figures in fidelity.items()}
+        return replace(own, metrics=own.metrics | matches, fidelity=fidelity)
 
     def report(after: Measurement | None) -> Report:
         return Report(
             stage=stage.name,
-            scenario=job.scenario.name,
+            scenario=job.scenarios.name,
+            scenarios=[each.name for each in job.scenarios.trained if job.scenarios.is_mixture],
             model=settings.model,
             split=job.data.rule,
             settings=settings.model_dump(include=_RECORDED) | {"context": trainee.context} | stage.settings,
@@ -115,6 +149,7 @@ def run_stage(job: Job, stage: Stage) -> Report:
             before=before.metrics if before else None,
             after=after.metrics if after else None,
             change=_change(before, after) if before and after else None,
+            fidelity=(after.fidelity or None) if after else None,
             notes=job.data.notes + stage.notes,
             files=files,
             earlier=job.earlier,
@@ -135,9 +170,15 @@ def run_stage(job: Job, stage: Stage) -> Report:
     return finished
 
 
-def _inherited(earlier: Report, scenario: Scenario, settings: StageSettings) -> SplitRule | None:
+def _inherited(earlier: Report, scenarios: Scenarios, settings: StageSettings) -> SplitRule | None:
     """Another scenario's rule may be overridden. It is still the default, since this may be that one renamed."""
-    return earlier.split_of(scenario.name) or (None if settings.split_by or settings.holdout else earlier.split)
+    own = next(filter(None, (earlier.split_of(scenario.name) for scenario in scenarios.trained)), None)
+    return own or (None if settings.split_by or settings.holdout else earlier.split)
+
+
+def _first(transcripts: Sequence[Transcript], turns: int) -> Sequence[Transcript]:
+    """As many as it takes to have so many turns."""
+    return transcripts[: 1 + sum(total < turns for total in accumulate(len(each.turns) for each in transcripts))]
 
 
 def _make_way(trained: Path, settings: StageSettings) -> None:

@@ -1,6 +1,6 @@
 """A turn of a trajectory as an episode: the world model writes the observation, and that is scored."""
 
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
@@ -73,10 +73,11 @@ class RemoteScorer:
     domain: Domain
     judge: ModelSettings | None
     prompt: str
+    others: Mapping[Domain, str]
 
     async def __call__(self, query: Query, reply: str | None) -> Score:
         model = _judge(self.judge.model_dump_json(exclude_defaults=True)) if self.judge else None
-        return await Scorer(self.domain, model, self.prompt)(query, reply)
+        return await Scorer(self.domain, model, self.prompt, self.others)(query, reply)
 
 
 def turn_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
