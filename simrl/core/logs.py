@@ -194,8 +194,10 @@ def _marks(events: Events) -> list[tuple[int, int]]:
         match event:
             case Said(role="system") | Said(text=""):
                 continue
+            case Said(role="assistant"):  # A program may tidy an answer before it sends it back.
+                mark = hash((mark, event.role))
             case Said():
-                mark = hash((mark, event.role, event.text.strip()))
+                mark = hash((mark, event.text.strip()))
             case Asked():
                 mark = hash((mark, str(event.id), event.call.name, to_json(event.call.arguments)))
             case Replied():

@@ -125,6 +125,13 @@ def test_a_history_that_is_trimmed_is_put_together_again(read):
     assert_is_the_conversation(trace)
 
 
+def test_an_answer_that_was_tidied_before_it_was_sent_back_is_the_same_answer(read):
+    pairs = lines_of(PAIRS[0])
+    pairs[0]["response"]["choices"][0]["message"]["content"] = "<think>Hm.</think>Which order?"
+    (trace,) = read(pairs)
+    assert_is_the_conversation(trace)
+
+
 def test_a_log_may_begin_in_the_middle_of_a_chain(read):
     (trace,) = read(lines_of(PAIRS[1])[2:])
     assert [each.observation for each in trace.exchanges] == ['{"status": "shipped"}']
