@@ -92,20 +92,22 @@ def train_and_score(plan, steps, tasks):
     return json.loads(kept.read_text())
 
 
+def scored_tasks(validate):
+    if validate:
+        parts = plan_of().mixture.parts.values()
+        return [task for part in parts for task in part.tasks.training("validation", 0, 0, 500)]
+    return [task for part in plan_of("eval.tasks=700").mixture.parts.values() for task in part.tasks.evaluation]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*", help="settings of a run, for both arms")
     parser.add_argument("--validate", action="store_true")
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--tasks", type=int, default=700, help="of each scenario")
     options = parser.parse_args()
 
-    parts = plan_of(f"eval.tasks={1 if options.validate else options.tasks}").mixture.parts.values()
-    drawn = [
-        p.tasks.training("validation", 0, 0, options.tasks) if options.validate else p.tasks.evaluation for p in parts
-    ]
-    tasks, successes = [task for own in drawn for task in own], {}
+    tasks, successes = scored_tasks(options.validate), {}
     for seed in options.seeds or ([100] if options.validate else [0, 1, 2]):
         for arm in options.arms:
             plan = plan_of(ARMS[arm], f"seed={seed}", *options.overrides)
