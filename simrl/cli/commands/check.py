@@ -59,7 +59,9 @@ def command(
         ways = [(f"{play} --env llm --world-model URL", "a world model answers")]
         if loaded.real:
             record = f"simrl record {shlex.quote(scenario)} --out traces.jsonl"
-            ways += [(f"{play} --env real", "the real server answers"), (record, "tries the solutions there")]
+            # A natural-language perturbation would need a world model there too.
+            clean = "" if all(perturbation.effect for perturbation in loaded.perturbations) else " --condition clean"
+            ways += [(f"{play} --env real{clean}", "the real server answers"), (record, "tries the solutions there")]
         print_section("Not every tool has `sql`, and there is no twin. To try the scenario", aligned(ways))
 
 
