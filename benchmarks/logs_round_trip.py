@@ -8,6 +8,7 @@ The logs are plain OpenAI chats: they hold no seed, no name of a fault, and no m
 import argparse
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,8 @@ class Match:
     true: Perturbation
     found: list[Finding]
     """Those of its kind that have its wordings."""
+    hits: int
+    """The calls that it really hit."""
 
     @property
     def is_inside(self) -> bool:
@@ -47,21 +50,25 @@ class Match:
         return bool(rate and rate.interval[0] <= self.true.chance <= rate.interval[1])
 
 
-async def record(scenario: Scenario, seeds: range, agent: str, path: Path) -> None:
-    lines = []
+async def record(scenario: Scenario, seeds: range, agent: str, path: Path) -> Counter[str]:
+    """Returns how many calls each perturbation hit, further pages aside."""
+    lines, hits = [], Counter[str]()
     async with EnvironmentSpec(scenario).opened() as environment:
         for seed in seeds:
             task = make_task(scenario, scenario.tasks[seed % len(scenario.tasks)].id, seed)
             task = task.under(scenario.perturbations_for("perturbed"))
-            chat = trace_record(await run_episode(environment, AGENTS[agent](scenario, task), task), task.tools)
+            episode = await run_episode(environment, AGENTS[agent](scenario, task), task)
+            hits.update(name for turn in episode.turns if "cursor" not in turn.arguments for name in turn.perturbations)
+            chat = trace_record(episode, task.tools)
             messages = [{key: value for key, value in each.items() if key != "is_error"} for each in chat["messages"]]
             lines.append(json.dumps({"tools": chat["tools"], "messages": messages}))
     path.write_text("\n".join(lines))
+    return hits
 
 
-def matches(scenario: Scenario, found: list[Finding]) -> Iterator[Match]:
+def matches(scenario: Scenario, found: list[Finding], hits: Counter[str]) -> Iterator[Match]:
     for true in scenario.perturbations_for("perturbed"):
-        yield Match(true, [each for each in found if _is_like(each.perturbation, true)])
+        yield Match(true, [each for each in found if _is_like(each.perturbation, true)], hits[true.name])
 
 
 def _is_like(found: Perturbation, true: Perturbation) -> bool:
@@ -85,8 +92,8 @@ def main() -> None:
             scenario, path, made = load_scenario(SHOP, [pack]), Path(folder, "logs.jsonl"), []
             for repeat in range(options.repeats):
                 start = options.first_seed + repeat * options.episodes
-                asyncio.run(record(scenario, range(start, start + options.episodes), options.agent, path))
-                made.append(list(matches(scenario, find_faults(read_traces(path), scenario.tools).found)))
+                hits = asyncio.run(record(scenario, range(start, start + options.episodes), options.agent, path))
+                made.append(list(matches(scenario, find_faults(read_traces(path), scenario.tools).found, hits)))
             for same in zip(*made, strict=True):
                 every += same
                 inside = sum(match.is_inside for match in same)
@@ -98,6 +105,8 @@ def main() -> None:
     whole = [match for match in every if len(match.found) == 1]
     inside = sum(match.is_inside for match in whole)
     print(f"Of {len(every)} faults, {len(whole)} came back as one perturbation, and {inside} with the rate inside.")
+    exact = sum(sum(each.hits for each in match.found) == match.hits for match in every)
+    print(f"For {exact}, the count of calls that it hit is exactly the true one.")
 
 
 if __name__ == "__main__":

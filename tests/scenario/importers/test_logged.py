@@ -55,9 +55,9 @@ def retried(rng, chance, error, name="get", reply=OK):
 
 def round_trip(tmp_path, pack, episodes):
     scenario = load_scenario(SHOP, [pack])
-    asyncio.run(record(scenario, range(episodes), "careful", tmp_path / "log.jsonl"))
+    hits = asyncio.run(record(scenario, range(episodes), "careful", tmp_path / "log.jsonl"))
     found = find_faults(read_traces(tmp_path / "log.jsonl"), scenario.tools).found
-    return list(matches(scenario, found)), found
+    return list(matches(scenario, found, hits)), found
 
 
 def assert_comes_back(tmp_path, pack, episodes):
@@ -66,6 +66,8 @@ def assert_comes_back(tmp_path, pack, episodes):
     for match in made:
         (finding,), true = match.found, match.true
         back, (low, high) = finding.perturbation, finding.rate.interval
+        # `get_order` never has a second page, so its replies are not taken for pages.
+        assert finding.hits == match.hits or pack == "pagination"
         # Half as wide again as the 95% interval, which one honest estimate in twenty misses.
         assert low - (high - low) / 4 <= true.chance <= high + (high - low) / 4
         assert (back.per, back.seconds, bool(back.until)) == (true.per, true.seconds, bool(true.until))
