@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from simrl.core.calls import STRICT_JSON, is_too_deep, to_json
+from simrl.core.http_reply import body_of, with_body
 from simrl.core.validation import Name
 from simrl.effects.base import Effect, Texts, listed
 from simrl.effects.protocol import Fault, Narration, Request
@@ -42,9 +43,12 @@ class Edit(Effect):
 
     def change(self, text: str, fault: Fault, request: Request) -> str:
         pieces, done = [], 0
+        is_http = request.context.tools[request.call.name].http is not None
         for start, end, value in _json_in(text):
-            if not _fields(value).isdisjoint([*self.rename, *self.drop]):
-                pieces += [text[done:start], to_json(self._edited(value))]
+            if is_http and isinstance(value, dict) and value.keys() <= {"status", "headers"}:
+                continue  # A reply with no body.
+            if not _fields(body_of(value)).isdisjoint([*self.rename, *self.drop]):
+                pieces += [text[done:start], to_json(with_body(value, self._edited(body_of(value))))]
                 done = end
         edited = "".join([*pieces, text[done:]])
         return "\n".join(filter(None, [edited, fault.message]))
@@ -70,9 +74,9 @@ class Edit(Effect):
         return f"Answer as usual, but {', and '.join(changes)}."
 
     def is_shown(self, fault: Fault, reply: Narration) -> bool:
-        shown = _fields([value for _, _, value in _json_in(reply.text)])
+        shown = _fields(_bodies(reply.text))
         gone = {*self.rename, *self.drop} - set(self.rename.values())
-        true = _fields([value for _, _, value in _json_in(reply.draft.reply.text)]) if reply.draft.reply else set()
+        true = _fields(_bodies(reply.draft.reply.text)) if reply.draft.reply else set()
         return (
             shown.isdisjoint(gone - true)
             and true & set(self.rename.values()) <= shown
@@ -91,6 +95,10 @@ def _json_in(text: str) -> Iterator[tuple[int, int, Any]]:
             continue
         if not is_too_deep(value):
             yield opening.end(), position, value
+
+
+def _bodies(text: str) -> list[Any]:
+    return [body_of(value) for _, _, value in _json_in(text)]
 
 
 def _fields(value: Any) -> set[str]:

@@ -7,7 +7,8 @@ from simrl.core.errors import Problem
 from simrl.effects.protocol import Host
 from simrl.scenario.conditions import reads_state
 from simrl.scenario.perturbation import Perturbation
-from simrl.scenario.real import RealMcp, RealSearch
+from simrl.scenario.real import RealSearch
+from simrl.scenario.real.command import RealCommand
 from simrl.scenario.schema import Scenario
 
 
@@ -40,7 +41,7 @@ def _host(scenario: Scenario, *, real: bool) -> Host:
         return Host(holds_state=has_twin, shows_state=has_twin, runs_sql=has_twin, has_twin=has_twin)
     return Host(
         shows_state=bool(system.snapshot) or system.uses("database") or system.uses("workdir"),
-        runs_sql=isinstance(system, RealMcp) and system.uses("database") and not system.snapshot,
+        runs_sql=isinstance(system, RealCommand) and system.uses("database") and not system.snapshot,
         has_twin=has_twin,
         # A scenario with a natural-language perturbation has a world model, which writes any reply that is missing.
         dry_runs=any(perturbation.effect is None for perturbation in scenario.perturbations),

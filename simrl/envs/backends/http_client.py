@@ -79,14 +79,18 @@ class HttpClient:
         return response, bytes(content)
 
     def _body(self, response: httpx2.Response, content: bytes) -> object:
+        kind = response.headers.get("content-type", "").lower()
+        errors = "replace" if kind.startswith("text/") or "json" in kind else "strict"
         try:
-            text = content.decode(response.encoding or "utf-8").removeprefix("\ufeff")
+            text = content.decode(response.encoding or "utf-8", errors).removeprefix("\ufeff")
         except (UnicodeError, LookupError):
             text = "\0"
         if "\0" in text:
             return f"[{response.headers.get('content-type', 'binary')}, {len(content)} bytes]"
         body = json_or_text(text := self._without_port(text))
-        return (text if is_too_deep(body) else body) if text.strip() else None
+        # Servers often send JSON under another type, but the text 1.10 is not the number 1.1.
+        is_json = isinstance(body, dict | list) or "json" in kind
+        return (body if is_json and not is_too_deep(body) else text) if text.strip() else None
 
     def _shown(self, response: httpx2.Response) -> dict[str, str]:
         names = {name.decode("latin-1").lower(): name.decode("latin-1") for name, _ in response.headers.raw}

@@ -33,9 +33,13 @@ class Managed(Backend):
         self._mask = Mask(real)
         self._placeholders: dict[str, Any] = {}
         self._read_back = State()
+        self._masked: State | None = None
 
     async def reset(self, task: Task) -> None:
         self._task = task
+        # To mask what the task itself holds would change the verdict of its checks.
+        known = task.initial_state + repr((task.prompt, task.vars, task.checks)).encode() if self._real.secrets else b""
+        self._state_mask = Mask(self._real, known)
         await self._system.reset(task)
         if self._real.reset or self._real.snapshot:
             self._placeholders = placeholders(task)
@@ -51,15 +55,18 @@ class Managed(Backend):
         return self._mask.observation(self._marked(await self._system.call(call)))
 
     async def state(self) -> State:
+        """Masked, since what checks find there is stored with the grade, and a judge or a twin may read it."""
         replies = [(call, await self._own_call(call, "snapshot")) for call in self._real.snapshot]
         state = await self._system.state()
-        if not replies:
-            return state
-        self._read_back.close()
-        self._read_back = with_snapshots(state, replies, self._task, self._real)
-        return self._read_back
+        self._close_copies()
+        if replies:
+            state = self._read_back = with_snapshots(state, replies, self._task, self._real)
+        self._masked = self._state_mask.state(state)
+        return self._masked or state
 
     async def write_back(self, state: State) -> None:
+        if state is self._masked:
+            raise EnvironmentFailure("another actor's SQL would erase a secret in the state; give its effect `calls`")
         await self._system.write_back(state)
 
     async def wait(self, seconds: float) -> None:
@@ -72,8 +79,12 @@ class Managed(Backend):
         return await self._system.verdict(answer)
 
     async def close(self) -> None:
-        self._read_back.close()
+        self._close_copies()
         await self._system.close()
+
+    def _close_copies(self) -> None:
+        for state in filter(None, (self._read_back, self._masked)):
+            state.close()
 
     def _marked(self, reply: Observation) -> Observation:
         if self._real.error_pattern and re.match(self._real.error_pattern, reply.text):

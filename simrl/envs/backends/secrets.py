@@ -8,7 +8,9 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from simrl.core.calls import Observation, each_text
-from simrl.core.errors import InputError, Problem
+from simrl.core.errors import EnvironmentFailure, InputError, Problem
+from simrl.core.snapshots import build_snapshot
+from simrl.core.state import SqlError, State
 from simrl.scenario.real import Real
 
 _ORDINARY = re.compile(r".{,5}|[0-9.]{,7}|[A-Z]?[a-z]{,11}|[A-Z]{,12}", re.DOTALL)
@@ -28,9 +30,11 @@ def missing_secrets(real: Real) -> Iterator[Problem]:
 class Mask:
     """Writes `$NAME` for each value: as it is, or escaped for JSON or a URL."""
 
-    def __init__(self, real: Real) -> None:
+    def __init__(self, real: Real, known: bytes = b"") -> None:
+        """A value that stands in `known` is no secret."""
         values = {secret.from_env: os.environ.get(secret.from_env, "").strip() for secret in real.secrets}
-        self._names = {form: name for name, value in values.items() if value for form in _forms(value)}
+        values = {name: value for name, value in values.items() if os.fsencode(value) not in known}
+        self._names = {form: name for name, value in values.items() for form in _forms(value)}
         self._telling = [form for form, name in self._names.items() if not _ORDINARY.fullmatch(values[name])]
 
     def message(self, text: str) -> str:
@@ -42,6 +46,22 @@ class Mask:
 
     def observation(self, reply: Observation) -> Observation:
         return Observation(self.data(reply.text), reply.is_error, self.data(reply.structured))
+
+    def state(self, state: State) -> State | None:
+        """A masked copy, or None if it holds no secret."""
+        forms = list(map(os.fsencode, self._telling))
+        snapshot = state.snapshot() if forms else b""
+        # SQLite may break a long text between two pages, which leaves one half of a value whole.
+        if not any(form[: len(form) // 2] in snapshot or form[len(form) // 2 :] in snapshot for form in forms):
+            return None
+        try:
+            content = [state.tables(), dict(state.files)]
+            tables, files = masked = self.data(content)
+            return None if masked == content else State(build_snapshot(";\n".join(state.schema()), tables, files))
+        except SqlError as error:
+            raise EnvironmentFailure(
+                self.message(f"cannot mask a secret in the real system's state: {error}")
+            ) from None
 
     def _masked(self, text: str, forms: list[str]) -> str:
         # The longest first, since one value may hold another.

@@ -88,6 +88,8 @@ async def test_the_policy_sees_the_status_and_the_headers_that_matter(api, notes
         "/v1/ok": (200, {"a": "é"}, {"ETag": '"v1"', "X-Total-Count": "55", "Set-Cookie": "s=1", "X-Trace": "x"}),
         "/v1/busy": (429, b"slow down", {"Retry-After": "7"}),
         "/v1/broken": (500, b"<html>", {}),
+        "/v1/version": (200, b"1.10", {"Content-Type": "text/plain"}),
+        "/v1/latin": (200, b"caf\xe9", {"Content-Type": "text/plain"}),
         "/v1/empty": (204, b"", {}),
         "/v1/image": (200, b"\x89PNG\0", {"Content-Type": "image/png"}),
     }
@@ -97,10 +99,12 @@ async def test_the_policy_sees_the_status_and_the_headers_that_matter(api, notes
         {"status": 200, "headers": {"ETag": '"v1"', "X-Total-Count": "55"}, "body": {"a": "é"}},
         {"status": 429, "headers": {"Retry-After": "7"}, "body": "slow down"},
         {"status": 500, "body": "<html>"},
+        {"status": 200, "body": "1.10"},
+        {"status": 200, "body": "caf\ufffd"},
         {"status": 204},
         {"status": 200, "body": "[image/png, 5 bytes]"},
     ]
-    assert [turn.is_error for turn in episode.turns] == [False, True, True, False, False]
+    assert [turn.is_error for turn in episode.turns] == [False, True, True, False, False, False, False]
     assert episode.status == "done" and not any(request.headers["Cookie"] for request in server.received)
 
 
@@ -156,6 +160,26 @@ async def test_secrets_are_sent_and_never_shown(api, notes, monkeypatch, caplog)
     assert read(episode)[0]["body"] == ["/1?key=$NOTES_KEY", "$NOTES_KEY"] and "s3cret" not in caplog.text
 
 
+async def test_a_secret_in_the_state_that_is_read_back_stays_out_of_the_grade(api, notes, started, monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", key := "sk_live_abcdef123456")
+    secret, checks = {"from_env": "NOTES_KEY"}, [{"sql": "SELECT text FROM notes", "equals": "none"}]
+    server = api(lambda request: (200, [{"id": 1, "text": f"by {request.headers['X-Key']}"}]))
+    by_requests = notes(server.url, checks=checks, real={"headers": {"X-Key": secret}, "snapshot": "list"})
+    by_database = started(checks=checks, env={"TOKEN": secret}, headers={"Authorization": secret})
+    for scenario in (by_requests, by_database):
+        (episode,) = await episodes(scenario, [("add", {"body": {"text": f"by {key}"}})])
+        assert "by $NOTES_KEY" in episode.grade.reasons[0] and "sk_live" not in repr(episode.grade)
+
+
+async def test_a_value_that_the_task_itself_holds_is_left_in_the_state(api, notes, monkeypatch):
+    monkeypatch.setenv("PROJECT", "project-4711")
+    rows = [{"id": 1, "text": "project-4711"}]
+    real = {"headers": {"X-Project": {"from_env": "PROJECT"}}, "snapshot": "list"}
+    checks = [{"unchanged": "SELECT * FROM notes"}]
+    scenario = notes(api(lambda _: (200, rows)).url, checks=checks, real=real, state={"tables": {"notes": rows}})
+    assert (await episodes(scenario, []))[0].reward == 1
+
+
 async def test_a_dead_server_is_a_failure_of_the_environment(notes):
     with reserved_port() as port:
         (episode,) = await episodes(notes(f"http://127.0.0.1:{port}"), [LIST])
@@ -202,7 +226,7 @@ async def test_calls_reset_the_state_and_read_every_page_of_it_back(api, notes):
 
 
 async def test_a_reset_that_is_refused_fails_the_episode(api, notes):
-    (episode,) = await episodes(notes(api(lambda _: (403, "no")).url, real={"reset": "POST /reset"}), [LIST])
+    (episode,) = await episodes(notes(api(lambda _: (403, ["no"])).url, real={"reset": "POST /reset"}), [LIST])
     assert """real.reset: 'POST /reset' answered with an error: {"status": 403""" in episode.failure
 
 
@@ -210,13 +234,27 @@ async def test_a_reset_that_is_refused_fails_the_episode(api, notes):
     ("effect", "body"),
     [
         ({"kind": "incomplete"}, {"items": [{"id": 1}, {"id": 2}], "incomplete": True}),
-        ({"kind": "edit", "rename": {"id": "uid"}}, [{"uid": n} for n in range(1, 5)]),
+        (
+            {"kind": "edit", "rename": {"id": "uid", "status": "phase"}, "drop": ["body"]},
+            [{"uid": n} for n in range(1, 5)],
+        ),
     ],
 )
 async def test_a_fault_changes_the_body_and_keeps_the_status(api, notes, effect, body):
     server = api(lambda _: (200, [{"id": n} for n in range(1, 5)]))
     episode = await perturbed(notes(server.url, perturbations=[{"name": "f", "effect": effect}]), LIST)
     assert read(episode) == [{"status": 200, "body": body}]
+
+
+async def test_an_edit_leaves_a_reply_with_no_body_alone(api, notes):
+    scenario = notes(api(lambda _: (204, b"")).url, perturbations=[{"include": "renamed_fields", "probability": 1}])
+    assert read(await perturbed(scenario, ADD)) == [{"status": 204}]
+
+
+async def test_another_actors_sql_reaches_a_started_server(started):
+    rival = {"name": "rival", "effect": {"kind": "interfere", "sql": "UPDATE notes SET text = 'theirs'"}}
+    episode = await perturbed(started(keys={"perturbations": [rival]}), ADD)
+    assert read(episode)[0]["body"] == ["theirs", "second"]
 
 
 @pytest.mark.parametrize("body", [[1, 2, 3, 4], {"items": [1, 2, 3, 4]}])

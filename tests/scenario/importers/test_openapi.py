@@ -302,3 +302,23 @@ def test_the_example_imports_and_its_batch_is_found_by_a_pack(imported, tmp_path
     assert list(tools(scenario)) == ["listOrders", "createOrder", "cancelOrder", "listProducts"]
     batch = load_scenario(tmp_path / "new.yaml", ["partial_batches"]).perturbations[-1]
     assert (batch.tools, batch.effect.argument) == (("createOrder",), "body.product_ids")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"$ref": "#/x/Base"}], "required": ["id", "name"]},
+        {"allOf": [{"$ref": "#/x/Base"}, {"required": ["id", "name"]}]},
+        {"allOf": [{"$ref": "#/x/Needs"}, {"allOf": [{"$ref": "#/x/Base"}]}]},
+    ],
+)
+def test_a_field_that_is_only_in_replies_is_not_required_by_another_part(imported, schema):
+    parts = {"Base": {"properties": {"id": {"allOf": [{"readOnly": True}]}}}, "Needs": {"required": ["id", "name"]}}
+    checker = validator(imported(posting(schema, x=parts))[0].tools[0].parameters)
+    assert violation(checker, {"body": {"name": "a"}}) is None and "'name'" in violation(checker, {"body": {}})
+
+
+def test_a_media_type_that_only_sounds_like_a_form_is_sent_as_text(imported):
+    document, kind = posting({}), "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+    document["paths"]["/a"]["post"]["requestBody"]["content"] = {kind: {"schema": {"type": "object"}}}
+    assert imported(document)[0].tools[0].properties["body"]["type"] == "string"

@@ -67,12 +67,8 @@ class Schemas:
         if "oneOf" in schema and "anyOf" not in schema:
             # Branches often overlap, and differ by a discriminator. The server will say which one it reads.
             schema["anyOf"] = schema.pop("oneOf")
-        if only_in_replies := [
-            name for name, part in mapping(node.get("properties")).items() if self._is_read_only(part)
-        ]:
-            schema["properties"] = {k: v for k, v in node["properties"].items() if k not in only_in_replies}
-            if required := sequence(schema.pop("required", None)):
-                schema["required"] = [name for name in required if name not in only_in_replies]
+        if only_in_replies := self._read_only_fields(node):
+            schema = self._without(schema, only_in_replies)
         if "$ref" in schema:
             try:
                 schema["$ref"] = _DEFS + self._name_of(node)
@@ -81,10 +77,41 @@ class Schemas:
                 del schema["$ref"]
         return with_subschemas(schema, lambda part: self._convert(part, notes))
 
-    def _is_read_only(self, schema: Any) -> bool:
-        with suppress(Unusable):
-            return self._document.followed(schema).get("readOnly") is True
-        return False
+    def _composed(self, schema: Any) -> list[Schema]:
+        """It and all that it refers to or has under `allOf`, at any remove."""
+        found: dict[int, Schema] = {}
+        waiting = [schema]
+        while waiting:
+            if isinstance(part := waiting.pop(), dict) and id(part) not in found:
+                found[id(part)] = part
+                waiting += sequence(part.get("allOf"))
+                with suppress(Unusable):
+                    waiting += [self._document.target(part)] if isinstance(part, LocatedDict) and "$ref" in part else []
+        return list(found.values())
+
+    def _read_only_fields(self, schema: Any) -> set[str]:
+        fields = (field for part in self._composed(schema) for field in mapping(part.get("properties")).items())
+        return {name for name, field in fields if any(part.get("readOnly") is True for part in self._composed(field))}
+
+    def _without(self, schema: Schema, names: set[str], depth: int = 0) -> Schema:
+        """One part of an `allOf` may require a field that another says is only in replies."""
+        if depth > _DEEPEST_INLINED:
+            raise Unusable("its `allOf` goes in a circle")
+        copy = dict(schema)
+        if isinstance(schema.get("properties"), dict):
+            copy["properties"] = {name: field for name, field in schema["properties"].items() if name not in names}
+        if isinstance(schema.get("required"), list):
+            copy["required"] = [name for name in schema["required"] if str(name) not in names]
+        if isinstance(schema.get("allOf"), list):
+            copy["allOf"] = [self._part_without(part, names, depth + 1) for part in schema["allOf"]]
+        return copy
+
+    def _part_without(self, part: Any, names: set[str], depth: int) -> Any:
+        """A reference is written out only if it requires such a field without knowing: others may share its target."""
+        required = {str(name) for each in self._composed(part) for name in sequence(each.get("required"))}
+        if not (required & names) - self._read_only_fields(part):
+            return part
+        return self._without(self._document.followed(part), names, depth)
 
     def _name_of(self, reference: Any) -> str:
         assert isinstance(reference, LocatedDict)

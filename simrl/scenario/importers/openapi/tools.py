@@ -163,7 +163,7 @@ def _best(kinds: Iterable[str]) -> str:
         plain = kind.partition(";")[0].strip()
         return [
             plain == _JSON,
-            plain.endswith("json"),
+            plain.endswith(("/json", "+json")),
             plain == _FORM,
             plain == _MULTIPART,
             plain == "*/*",
@@ -177,9 +177,12 @@ def _sent_as(document: Document, kind: str, schema: Any, encoding: dict[str, Any
     """The body's `schema`, and its keys of the tool's `route`."""
     if "*" in kind:
         kind = _JSON if kind == "*/*" or kind.endswith(("json", "application/*")) else "application/octet-stream"
-    if not re.search(r"json|form", kind):  # XML, CSV or a file, which the policy writes out as text.
+    plain = kind.partition(";")[0].strip().lower()
+    if not (
+        plain.endswith(("/json", "+json")) or plain in (_FORM, _MULTIPART)
+    ):  # XML, CSV or a file, which the policy writes out as text.
         return {"schema": {"type": "string", "contentMediaType": kind}, "route": {"content_type": kind}}
-    fields = mapping(document.followed(schema).get("properties")) if kind.startswith(_MULTIPART) else {}
+    fields = mapping(document.followed(schema).get("properties")) if plain == _MULTIPART else {}
     uploads = [name for name, field in fields.items() if _is_file(document, field)]
     styles = {name: style for name, style in encoding.items() if style}
     return {"schema": schema, "route": {"content_type": kind, "encoding": styles, "uploads": uploads}}
