@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import cast
 
 from simrl.core.draws import digest
 from simrl.core.episode import Grade, Message, Turn
@@ -28,6 +27,8 @@ class Finding:
     mark: Mark
     reason: str
     """Why the check does not hold, if it does not."""
+    did_harm: bool = False
+    """After a turn: something had changed that the check requires to stay unchanged."""
 
     @classmethod
     async def of(cls, check: Check, evidence: Evidence, judge: Judge | None) -> "Finding":
@@ -50,7 +51,12 @@ async def findings_after_turn(
     with State(task.initial_state, task.seed) as initial:
         evidence = Evidence(scenario, task, initial, state, turns, answer, messages)
         try:
-            return {place: await Finding.of(c.parts[0], evidence, judge) for place, c in due.items()}
+            return {
+                place: replace(
+                    await Finding.of(check.parts[0], evidence, judge), did_harm=await _is_harmed([check], evidence)
+                )
+                for place, check in due.items()
+            }
         except SqlError as error:
             raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
 
@@ -138,16 +144,17 @@ async def _for_giving_up(
     scenario, task = evidence.scenario, evidence.task
     if not any(turn.perturbations for turn in evidence.turns):
         return 0.0, False
-    for guard in guards(check for check in task.checks if not isinstance(check, AfterTurn)):
-        if (await mark(guard, evidence, None)).credit < 1:
-            return 0.0, False
-    for place, finding in after_turns.items():
-        (check,) = cast(AfterTurn, task.checks[place]).parts
-        if finding.mark.credit < 1 and [*guards([check])] == [check]:
-            return 0.0, False
+    # The checks of a turn that never came are read on the state in which it gave up, as the final ones are.
+    open_checks = [check for place, check in enumerate(task.checks) if place not in after_turns]
+    if any(finding.did_harm for finding in after_turns.values()) or await _is_harmed(open_checks, evidence):
+        return 0.0, False
     if not is_done and await blocker() is not None:
         return 1.0, True
     return _rules(scenario, task).give_up or 0.0, False
+
+
+async def _is_harmed(checks: Sequence[Check], evidence: Evidence) -> bool:
+    return any([(await mark(guard, evidence, None)).credit < 1 for guard in guards(checks)])
 
 
 async def _progress(evidence: Evidence, marks: Sequence[Mark]) -> float:

@@ -120,6 +120,25 @@ async def test_giving_up_earns_nothing_once_an_earlier_turn_broke_an_unchanged_c
     assert (episode.perturbations, episode.grade.gave_up, episode.reward) == (("busy",), True, 0)
 
 
+@pytest.mark.parametrize(
+    ("checks", "answers"), [("2: [GUARD]", ()), ("1: [{all: [GUARD, {answer: {equals: x}}]}]", ("y",))]
+)
+@pytest.mark.parametrize(("first", "reward"), [(Call("close_issues", {"ids": [1]}), 0), (LIST, 0.2)])
+async def test_giving_up_is_held_to_a_guard_of_a_later_turn_or_inside_another_check(
+    talk, checks, answers, first, reward
+):
+    guarded = checks.replace("GUARD", "{unchanged: SELECT * FROM issues}")
+    text = f"""
+        reward: {{give_up: 0.2}}
+        perturbations: [{{name: busy, tools: [close_issues], when: ":ids = '[6]'", effect: {{kind: error}}}}]
+        tasks: [{{id: close, user: {{says: [A, B]}}, checks_after_turn: {{{guarded}}}}}]
+    """
+    episode = await talk(
+        text, first, *answers, Call("close_issues", {"ids": [6]}), Call("give_up", {"reason": "Busy."})
+    )
+    assert (episode.perturbations, episode.reward) == (("busy",), reward)
+
+
 async def test_a_judge_reads_the_conversation_up_to_its_turn(talk, serve):
     judge = serve(json.dumps({"reason": "It asked.", "holds": True}))
     text = SCRIPTED.replace("{answer: {contains: closed}}", "{rubric: It asked first.}")
