@@ -267,12 +267,13 @@ def test_hundreds_of_scenarios_and_faults_show_the_worst_and_find_the_rest(opene
 
 def test_variants_in_a_world_model_are_named_and_a_page_may_hold_no_episodes(opened, tmp_path):
     for variant, skill in (("small", 0.3), ("large", 0.9)):
-        identity = {"variant": variant, "world_model.name": variant}
+        identity = {"variant": variant, "world_model.name": variant, "train.mix": {"clean": 0.2}}
         SyntheticRun(skill=skill, simulator="llm", scored=True, identity=identity).write(tmp_path / variant)
     with opened(written(tmp_path, episodes=0)) as page:
         assert page.inner_text("h1").startswith("controlled/large beat controlled/small by 60.0 points")
         assert "on one seed only" in page.inner_text(".evidence")
-        assert "trained in a world model, with faults injected, as the variant small" in page.inner_text("#meanings")
+        meaning = "trained in a world model, with faults injected (groups mixed in: 20% clean), as the variant small"
+        assert meaning in page.inner_text("#meanings")
         assert "A world model took part in training" in page.inner_text(".provenance")
         assert texts(page, "#learning figcaption") == ["success", "reward", "calls in an episode", "f1_by_row"]
         assert "holds none of the" in page.inner_text("#episodes")
