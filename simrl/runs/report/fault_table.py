@@ -18,11 +18,11 @@ def fault_section(impacts: Impacts, filters: Mapping[str, Mapping[str, str]], le
     for name in names:
         found = {label: own[name] for label, own in impacts.items() if name in own}
         tags = ["held out"] * any(impact.held_out for impact in found.values())
-        tags += ["among other faults"] * any(not impact.condition.startswith(ONLY) for impact in found.values())
+        tags += sorted({f"under {own.condition}" for own in found.values() if not own.condition.startswith(ONLY)})
         rows.append(ScoreRow(name, [_score(label, name, found.get(label), filters[label]) for label in impacts], tags))
     if rows:
         intro = (
-            "Success in only the episodes where a fault fired, with that fault on alone unless its row says otherwise. "
+            "Success in only the episodes where a fault fired, with that fault on alone unless its row names a condition. "
             "A held-out fault is never trained on."
         )
         table = ScoreTable("Success where it fired", f"worst first for {lead}", rows, list(impacts))

@@ -120,7 +120,9 @@ def _decline(profile: Profile, label: str, condition: str) -> Finding:
     found = link(agent=label, condition=condition)
     if clean and clean.success and clean is not hard and (result := paired([hard], [clean])):
         claim += f", against {percent(clean.success.mean)} with no faults"
-        return Finding(claim, f"The difference is {points(result[-1])}.", found)
+        *_, change = result
+        doubt = ", so it may be chance" * (change.mean != 0 and change.low <= 0 <= change.high)
+        return Finding(claim, f"The difference is {points(change)}{doubt}.", found)
     return Finding(claim, f"The 95% interval is {percent(hard.success.low)} to {percent(hard.success.high)}.", found)
 
 
