@@ -1,16 +1,18 @@
 """The routes: `/ws` for `GenericEnvClient`, `/mcp` beside it for `MCPToolClient`, and what describes the server."""
 
+import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 from aiohttp.typedefs import Handler
 from pydantic import TypeAdapter
 
-from simrl.core.calls import MAX_DEPTH, Call, is_too_deep, json_or_text
+from simrl.core.calls import MAX_DEPTH, Call, is_too_deep
 from simrl.core.errors import InputError
 from simrl.core.validation import validate
 from simrl.rollout.openenv import messages
@@ -19,6 +21,7 @@ from simrl.rollout.openenv.sessions import Sessions
 from simrl.scenario.schema import Scenario
 
 MAX_MESSAGE_BYTES = 4 * 2**20
+_FRAMES_AHEAD = 4
 _RPC_CODES = {"INVALID_JSON": -32700, "UNKNOWN_TYPE": -32601, "VALIDATION_ERROR": -32602, "EXECUTION_ERROR": -32603}
 _RPC_SERVER_ERROR = -32000
 
@@ -71,23 +74,36 @@ class _Routes:
         return socket
 
     async def rpc(self, request: web.Request) -> web.Response:
-        return web.json_response(await self._rpc_reply(json_or_text((await request.read()).decode(errors="replace"))))
+        return web.json_response(await self._rpc_reply(_decoded((await request.read()).decode(errors="replace"))))
 
     async def hang_up(self, _: web.Application) -> None:
         for socket in list(self._sockets):
             await socket.close(code=WSCloseCode.GOING_AWAY)
 
     async def _converse(self, socket: web.WebSocketResponse, session_id: str) -> None:
-        async for frame in socket:
-            if frame.type is WSMsgType.ERROR:  # It was too large, and the socket has been closed.
-                return
-            try:
-                message = _object(json_or_text(frame.data) if frame.type is WSMsgType.TEXT else None)
-                if message.get("type") == "close":
-                    return
-                await socket.send_json(await self._reply(session_id, message.get("type"), message.get("data", {})))
-            except Refusal as refusal:
-                await socket.send_json(_error(refusal))
+        """The socket is read all the while: only then are pings answered, and a client hangs up without that."""
+        frames: asyncio.Queue[WSMessage | None] = asyncio.Queue(_FRAMES_AHEAD)
+
+        async def read() -> None:
+            with suppress(ConnectionError):
+                async for frame in socket:
+                    await frames.put(frame)
+            await frames.put(None)
+
+        reading = asyncio.create_task(read())
+        try:
+            # After a frame that was too large, the socket has been closed.
+            while (frame := await frames.get()) and frame.type is not WSMsgType.ERROR:
+                try:
+                    message = _object(_decoded(frame.data) if frame.type is WSMsgType.TEXT else None)
+                    if message.get("type") == "close":
+                        return
+                    await socket.send_json(await self._reply(session_id, message.get("type"), message.get("data", {})))
+                except Refusal as refusal:
+                    await socket.send_json(_error(refusal))
+        finally:
+            reading.cancel()
+            await asyncio.wait([reading])
 
     async def _reply(self, session_id: str, kind: Any, data: Any) -> dict[str, Any]:
         if kind == "mcp":
@@ -131,6 +147,14 @@ class _Routes:
                     reply = await session.call(Call.parse(str(parameters.get("name", "")), parameters.get("arguments")))
                     return reply.result.model_dump() | _outcome(session.state)
         raise Refusal("UNKNOWN_TYPE", "The method is tools/list, tools/call, openenv/session/create or .../close.")
+
+
+def _decoded(text: str) -> Any:
+    """Python's clients send NaN where a policy wrote it. As text, it is that policy's wrong argument."""
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _object(value: Any) -> dict[str, Any]:

@@ -252,3 +252,21 @@ async def test_web_pages_and_oversized_messages_are_refused(served, tracker):
     with suppress(ConnectionError):
         await client.socket.send_json({"type": "step", "data": {"type": "answer", "text": "x" * MAX_MESSAGE_BYTES}})
     assert (await client.socket.receive()).type is not aiohttp.WSMsgType.TEXT and client.socket.closed
+
+
+async def test_a_ping_is_answered_while_a_step_is_under_way(served, tracker, write):
+    write("own.py", BACKEND)
+    server = await served(tracker("real: {python: own.py:Own}"), "real")
+    client = Client(await server.http.ws_connect("/ws", autoping=False))
+    await client.ask("reset")
+    step = {"type": "call_tool", "tool_name": "list_issues", "arguments": {"label": "bug"}}
+    await client.socket.send_json({"type": "step", "data": step})
+    await server.own("entered").wait()
+    await client.socket.ping()
+    assert (await client.socket.receive(timeout=60)).type is aiohttp.WSMsgType.PONG
+
+
+async def test_an_argument_that_is_not_a_number_is_the_policys_mistake(served, tracker):
+    client = await (await served(tracker(""))).started()
+    reply = await client.call("close_issues", {"ids": [float("nan")]})
+    assert reply["done"] is False and "is not of type 'integer'" in json.dumps(reply["observation"])
