@@ -8,6 +8,7 @@ and arguments stay data.
 """
 
 import ast
+import decimal
 import inspect
 import json
 from copy import deepcopy
@@ -86,7 +87,8 @@ class Systems:
     def call(self, name: str, arguments: dict) -> tuple[str, bool]:
         """The reply, in the words that BFCL would give it, and whether it is an error."""
         try:
-            text, is_error = _as_reply(self._run(name, arguments))
+            with decimal.localcontext():  # `square_root` sets the precision of the whole thread.
+                text, is_error = _as_reply(self._run(name, arguments))
         except Exception as error:
             text, is_error = f"Error during execution: {error}", True
         self.replies.append(text)

@@ -1,5 +1,6 @@
 """The BFCL scenarios, held against BFCL's own checker. That is given only BFCL's own call strings."""
 
+import decimal
 import json
 import subprocess
 import sys
@@ -240,3 +241,11 @@ def test_without_the_package_one_error_says_how_to_install_it():
     result = subprocess.run([sys.executable, "-c", program, "play", "bfcl_multi_turn"], capture_output=True, text=True)
     (line,) = result.stderr.splitlines()
     assert result.returncode == 2 and "pip install --no-deps bfcl-eval==2026.3.23" in line
+
+
+async def test_a_call_leaves_the_precision_of_other_arithmetic_alone():
+    scenario, before = load_scenario("bfcl_multi_turn"), decimal.getcontext().prec
+    async with EnvironmentSpec(scenario).opened() as environment:
+        await environment.reset(make_task(scenario, "multi_turn_base_98"))
+        turn = await environment.step(Call("square_root", {"number": 2, "precision": 1}))
+    assert (turn.is_error, decimal.getcontext().prec) == (False, before)
