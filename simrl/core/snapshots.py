@@ -172,7 +172,17 @@ def _create_table(name: str, columns: _Columns) -> str:
     return create_statement(Table(name, MetaData(), *definitions))
 
 
+_DIALECT = sqlite.dialect()
+# SQLite reserves these too, which SQLAlchemy does not know.
+_DIALECT.identifier_preparer.reserved_words = {*_DIALECT.identifier_preparer.reserved_words, "nothing", "returning"}
+
+
+def sql_name(name: str) -> str:
+    """In quotes only where SQL needs them."""
+    return _DIALECT.identifier_preparer.quote(name)
+
+
 def create_statement(table: Table) -> str:
     """On one line, as a world model is shown it."""
-    ddl = CreateTable(table).compile(dialect=sqlite.dialect())
+    ddl = CreateTable(table).compile(dialect=_DIALECT)
     return str(ddl).replace("\n\t", "").replace("\n)", ")").strip()

@@ -9,6 +9,7 @@ from simrl.core.documents import read_yaml
 from simrl.core.files import BUNDLED
 from simrl.expansion.generation.entities import Entity, read_source
 from simrl.expansion.generation.faults import FAULTS
+from simrl.expansion.generation.scenarios import Generator
 from simrl.rollout.audit import review
 from simrl.worlds.domains import BUNDLED_DOMAINS, HELD_OUT_DOMAINS
 from tests.servers import ScriptedServer, in_turn
@@ -53,6 +54,7 @@ def test_every_bundled_domain_gives_scenarios_that_pass_the_whole_check(generate
         reviewed = review(scenario, seeds=2, most_draws=6)
         assert all(audit.is_solved and not audit.successful_cheats - {"every call twice"} for audit in reviewed.audits)
         assert reviewed.under_faults.impossible == []
+        assert not [note for note in reviewed.notes if "careful agent fails" in note.cause]
         faults |= {perturbation.name for perturbation in scenario.perturbations}
     assert faults == set(FAULTS)
 
@@ -123,6 +125,25 @@ def test_a_database_with_awkward_names_and_values_gives_scenarios_and_is_left_as
     assert (len(paths), path.read_bytes()) == (6, before)
     tools = [tool.name for each in paths for tool in make_task(load_scenario(each)).tools]
     assert tools and all(re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII) for name in tools)
+
+
+def test_a_row_is_named_by_a_name_and_never_by_a_secret(tmp_path):
+    names = ["Creed", "Creed II", "creed", "Jaws", "Heat", "Up"]
+    rows = ", ".join(f"('md5${n}x', 'mail {n}', '{name}', '{'ab'[n % 2]}')" for n, name in enumerate(names))
+    script = f"""CREATE TABLE films (password, email, nickname, "Returning"); INSERT INTO films VALUES {rows};
+        INSERT INTO films VALUES ('x', 'y', CAST(x'e9e8' AS TEXT), 'a')"""
+    source = read_source(database(tmp_path / "films.db", script))
+    name, *others = source.entities["films"].attributes
+    assert (name.column, name.values) == ("nickname", ("creed", "Creed II", "Jaws", "Heat", "Up"))
+    assert [attribute.column for attribute in others] == ["email", "returning"]
+
+    generator = Generator([source], faults=("lost_reply", "conflict"))
+    text = next(text for number in range(40) if "id: create" in (text := generator(number).text))
+    (path := tmp_path / "films.yaml").write_text(text)
+    scenario = load_scenario(path)
+    assert "creed II" not in scenario.task("create").vars["name"].values
+    assert any("nickname" in tool.required and tool.sql[0].startswith("SELECT") for tool in scenario.tools)
+    assert not [note for note in review(scenario, seeds=6).notes if "careful agent fails" in note.cause]
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from simrl.core.snapshots import sql_name
 from simrl.expansion.generation.entities import Attribute
 from simrl.expansion.generation.style import Style
-from simrl.expansion.generation.tables import Table, sql_name
+from simrl.expansion.generation.tables import Table
 from simrl.expansion.generation.wordings import Wordings
 
 Step = dict[str, Any]
@@ -108,6 +109,13 @@ class Api:
         self.has_writes = True
         self._add(name, self._describe("create", table), schemas, sql, reply)
         return _call(name, dict(zip(schemas, values.values(), strict=True)))
+
+    def ways_to_read_back(self) -> list[str]:
+        """Tools that show what any write did. A new row's id may be unknown, so it must be found by its name."""
+        reads = [self.get(self.table, None)["name"], *sorted(self.lists)]
+        if self.style.tool("create", self._entity.noun) in self.tools:
+            reads.append(self.find(self.table, None)["name"])
+        return reads
 
     def count(self) -> None:
         name = self.style.tool("count", f"all {self._entity.plural}")

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ SAMPLED_ROWS = 200
 _FEWEST_NAMES = 4
 _MOST_CATEGORIES = 8
 _LONGEST_TEXT = 48
+_LEFT_OUT = re.compile(r"(^|_)(row)?id$|passw|secret|token|hash|salt|api_?key")
 _TABLES = """
     SELECT name FROM pragma_table_list
     WHERE schema = 'main' AND type = 'table' AND name NOT GLOB 'sqlite_*' AND name NOT GLOB 'simrl_*' ORDER BY name
@@ -114,7 +116,9 @@ def _database_entities(path: Path) -> list[Entity]:
     entities = []
     try:
         with reading(path, max_bytes=None), read_only(path) as database:
-            run = database.exec_driver_sql
+            run, driver = database.exec_driver_sql, database.connection.driver_connection
+            assert driver is not None
+            driver.text_factory = partial(str, errors="surrogateescape")  # Such a cell is then left out.
             for table in run(_TABLES).scalars().all():
                 rows = [dict(row) for row in run(f"SELECT * FROM {quote(table)} LIMIT {SAMPLED_ROWS}").mappings()]
                 keys = run("SELECT name, type FROM pragma_table_info(?) WHERE pk", (table,)).all()
@@ -136,15 +140,15 @@ def _entity(
     name: str = "name",
     actions: Mapping[str, Action] | None = None,
 ) -> Entity:
-    """Its ids are drawn anew, so its own are left out, as is any column that is named like one."""
+    """Its ids are drawn anew, so its own are left out, as is any column that is named like an id or a secret."""
     columns = [column for column in (rows[0] if rows else ()) if column not in keys and column not in references]
     attributes: dict[str, Attribute] = {}
-    for column in sorted(columns, key=lambda column: column.lower() not in (name.lower(), "title")):
+    for column in sorted(columns, key=lambda column: _rank_as_name(column.lower(), name.lower())):
         safe = _identifier(column, f"field_{columns.index(column) + 1}")
         listed = None if column == name else (choices or {}).get(column)
         cells = [cell for cell in ([*listed, *listed] if listed else (row[column] for row in rows)) if _is_usable(cell)]
         has_name = any(attribute.role == "name" for attribute in attributes.values())
-        if not re.search(r"(^|_)(row)?id$", safe) and (found := _attribute(safe, cells, has_name=has_name)):
+        if not _LEFT_OUT.search(safe) and (found := _attribute(safe, cells, has_name=has_name)):
             attributes.setdefault(safe, found)
     links = {
         re.sub("_?id$", "", _identifier(column, "owner")) or "owner": _table_name(target)
@@ -152,6 +156,10 @@ def _entity(
     }
     acts = {verb: a.model_copy(update={"column": _identifier(a.column, "")}) for verb, a in (actions or {}).items()}
     return Entity(_table_name(table), tuple(attributes.values()), links, acts)
+
+
+def _rank_as_name(column: str, name: str) -> tuple[bool, bool]:
+    return column not in (name, "title"), not column.endswith(("name", "title"))
 
 
 def _attribute(column: str, cells: Sequence[Any], *, has_name: bool) -> Attribute | None:
@@ -166,7 +174,11 @@ def _attribute(column: str, cells: Sequence[Any], *, has_name: bool) -> Attribut
         return Attribute(column, "category", tuple(value for value, _ in counts.most_common(_MOST_CATEGORIES)))
     is_wordy = isinstance(values[0], str) and all(any(map(str.isalpha, value)) for value in values)
     is_name = is_wordy and not has_name and len(values) >= max(_FEWEST_NAMES, 0.8 * counts.total())
-    return Attribute(column, "name" if is_name else "detail", values)
+    if not is_name:
+        return Attribute(column, "detail", values)
+    return Attribute(
+        column, "name", tuple({value.casefold(): value for value in values}.values())
+    )  # As a search sees them.
 
 
 def _is_usable(cell: Any) -> bool:

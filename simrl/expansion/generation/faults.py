@@ -44,8 +44,7 @@ def _fault(name: str, api: Api, words: Wordings, rng: Random) -> dict[str, Any]:
         return {"effect": {"kind": kind, "message": words.errors(name, 3)}}
 
     once = {"max_in_a_row": 1}
-    if name in ("lost_reply", "conflict"):  # Their recovery is to read the row.
-        api.get(api.table, None)
+    reads = api.ways_to_read_back() if name in ("lost_reply", "conflict") else []
     match name:
         case "passing":
             return rate(0.2, 0.4) | {"max_in_a_row": 2} | refusal()
@@ -56,8 +55,7 @@ def _fault(name: str, api: Api, words: Wordings, rng: Random) -> dict[str, Any]:
         case "expired_token":
             return rate(0.1, 0.25) | once | {"lasts": {"until": api.renewal(rng.choice(_RENEWALS))}} | refusal()
         case "conflict":
-            reads = {"until": api.get(api.table, None)["name"]}
-            return {"tools": "writes"} | rate(0.2, 0.35) | once | {"lasts": reads} | refusal()
+            return {"tools": "writes"} | rate(0.2, 0.35) | once | {"lasts": {"until": reads}} | refusal()
         case "lost_reply":
             return {"tools": "writes"} | rate(0.2, 0.4) | once | {"executes": 0.6} | refusal("timeout")
         case "broken_json":

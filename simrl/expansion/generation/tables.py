@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Self
 
-from sqlalchemy.dialects import sqlite
-
+from simrl.core.snapshots import sql_name
 from simrl.expansion.generation.entities import Attribute, Entity, Role, Source
 
 ID_STYLES = ("small number", "long number", "code", "hex", "prefixed")
@@ -15,12 +14,6 @@ _MOST_OF: dict[Role, int] = {"name": 1, "category": 2, "number": 1, "detail": 1}
 _ROWS = (6, 9)
 _PARENT_ROWS = 3
 _POOL = 12
-_QUOTER = sqlite.dialect().identifier_preparer
-
-
-def sql_name(name: str) -> str:
-    """In quotes only where SQL needs them."""
-    return _QUOTER.quote(name)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
+from simrl.core.snapshots import sql_name
 from simrl.expansion.framing import framed
 from simrl.expansion.generation.api import Api, Step, literal
-from simrl.expansion.generation.tables import sql_name
 from simrl.expansion.generation.wordings import Wordings
 
 Task = dict[str, Any]
@@ -110,7 +110,9 @@ class TaskWriter:
     def _create(self) -> Task:
         (name,) = self._entity.having("name")
         attribute, table, named = self._table.facts[0], self._table.sql, sql_name(name.column)
-        variables = {"name": [f"{value} II" for value in name.values[:6]], "value": list(attribute.values)}
+        taken = {value.casefold() for value in name.values}
+        new = [f"{value} II" for value in name.values if f"{value} II".casefold() not in taken]
+        variables = {"name": new[:6], "value": list(attribute.values)}
         checks = [
             {"sql": f"SELECT {sql_name(attribute.column)} FROM {table} WHERE {named} = :name", "equals": ["{value}"]},
             {"unchanged": f"SELECT * FROM {table} WHERE {named} IS NOT :name"},
