@@ -1,6 +1,6 @@
 """The options of `simrl eval` that make a robustness profile, and hold an agent to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from simrl.core.episode import Episode
 from simrl.core.errors import InputError
 from simrl.runs.summary import RATE
 from simrl.scenario.schema import Scenario
@@ -60,14 +61,16 @@ class ProfileOptions:
         if self.report:
             check_writable(self.report, "--report")
 
-    def misses(self, scores: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """The conditions under the threshold. One with no score, because it failed or was not reached, is too."""
-        found = [(name, scores.get(name, {}).get("success"), least) for name, least in self.thresholds.items()]
-        return [
-            {"condition": name, "success": success, "fail_under": least}
-            for name, success, least in found
-            if success is None or round(success, 9) < least
-        ]
+    def misses(self, results: Mapping[str, Sequence[Episode]]) -> Iterator[dict[str, Any]]:
+        """The conditions under their threshold, and those that were not reached.
+
+        An episode that could not be scored counts as failed, since a fault may be what broke the agent's endpoint.
+        """
+        for name, least in self.thresholds.items():
+            grades = [episode.grade for episode in results.get(name, ())]
+            success = sum(bool(grade and grade.success) for grade in grades) / len(grades) if grades else None
+            if success is None or success < least:
+                yield {"condition": name, "success": success, "lost": grades.count(None), "fail_under": least}
 
 
 def _shares(flag: str, text: str | None) -> list[float]:

@@ -34,7 +34,7 @@ def report_on(evaluation: Evaluation, about: Mapping[str, Any], options: Profile
     setup, results = evaluation.setup, evaluation.conditions
     scores = {name: _score(episodes, setup.tries) for name, episodes in results.items()}
     report = {key: getattr(setup, key) for key in _ABOUT} | dict(about) | _metrics(results, scores)
-    misses = options.misses(scores)
+    misses = list(options.misses(results))
     if options.thresholds:
         report |= {"passed": report["complete"] and not misses, "misses": misses}
     if as_json:
@@ -47,6 +47,7 @@ def report_on(evaluation: Evaluation, about: Mapping[str, Any], options: Profile
     return [
         f"success under {miss['condition']} is "
         + ("unknown" if miss["success"] is None else f"{miss['success']:.4g}")
+        + f" with {counted(miss['lost'], 'unscored episode')} counted as failed" * bool(miss["lost"])
         + f", and --fail-under asks for {miss['fail_under']:g}"
         for miss in misses
     ]

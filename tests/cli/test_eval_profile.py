@@ -58,6 +58,15 @@ def test_a_threshold_sets_the_exit_code(serve, evaluate, agent, least, missed):
     assert ("success under rate:1 is 0, and --fail-under asks for 0.9" in result.err) == bool(missed)
 
 
+def test_an_agent_that_faults_crash_does_not_pass_on_the_episodes_that_are_left(serve, evaluate):
+    server = serve(lambda request: error(400, "crashed") if "503" in request.last else careless(request))
+    result = evaluate(server, "--tasks", 8, "--per-perturbation", 0, "--fail-under", "1")
+    perturbed, (miss,) = result.json["perturbed"], result.json["misses"]
+    assert (result.code, perturbed["success"], miss["lost"]) == (1, 1, perturbed["agent_failures"])
+    assert miss["success"] == perturbed["episodes"] / 8
+    assert f"with {miss['lost']} unscored episodes counted as failed" in result.err
+
+
 def test_an_evaluation_that_was_stopped_resumes_within_a_condition_and_ends_as_one_that_was_not(
     serve, evaluate, cli, tmp_path
 ):

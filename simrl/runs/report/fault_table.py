@@ -22,7 +22,7 @@ def fault_section(impacts: Impacts, filters: Mapping[str, Mapping[str, str]], le
         rows.append(ScoreRow(name, [_score(label, name, found.get(label), filters[label]) for label in impacts], tags))
     if rows:
         intro = (
-            "Success in only the episodes where a fault fired, with that fault on alone unless its row names a condition. "
+            "Success in only the episodes where a fault fired, with it on alone unless its row names a condition. "
             "A held-out fault is never trained on."
         )
         table = ScoreTable("Success where it fired", f"worst first for {lead}", rows, list(impacts))
