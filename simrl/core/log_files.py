@@ -6,24 +6,40 @@ from pathlib import Path
 from typing import Any
 
 from simrl.core.documents import LocatedList
-from simrl.core.errors import Place
-from simrl.core.files import is_file, read_json_lines, reading
+from simrl.core.errors import InputError, Place, Problem
+from simrl.core.files import MAX_JSON_LINES_BYTES, _lines, _record, is_file, reading
 from simrl.core.json_documents import read_json_values
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
+_MOST_BAD_LINES = 200
+"""So many in a row are no stack trace in a log, but another kind of file."""
 _INDENTED = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*)?[\[{] *[\r\n]")
 _ONLY_IN_RECORDS = {"messages", "conversations", "contents", "request", "request_body", "attributes", "resourceSpans"}
 
 
-def read_records(path: Path) -> Iterator[tuple[Place, Any]]:
+def read_records(path: Path, problems: list[Problem]) -> Iterator[tuple[Place, Any]]:
+    """A line that is no JSON, such as the last of a log that is still being written, is added to `problems`."""
     with reading(path, None):
         files = sorted(file for file in path.rglob("*") if file.suffix in _SUFFIXES) if path.is_dir() else [path]
     for file in files:
-        for place, value in _placed(read_json_values(file)) if _is_indented(file) else read_json_lines(file):
+        for place, value in _placed(read_json_values(file)) if _is_indented(file) else _sound_lines(file, problems):
             if not (isinstance(value, list) and any(map(_is_record, value))):
                 yield place, value
             else:
                 yield from _placed(value) if isinstance(value, LocatedList) else ((place, item) for item in value)
+
+
+def _sound_lines(path: Path, problems: list[Problem]) -> Iterator[tuple[Place, Any]]:
+    in_a_row = 0
+    for place, line in _lines(path, MAX_JSON_LINES_BYTES):
+        try:
+            record, in_a_row = _record(line, place), 0
+        except InputError as error:
+            problems += error.problems
+            if (in_a_row := in_a_row + 1) == _MOST_BAD_LINES:
+                raise InputError(*problems[-_MOST_BAD_LINES:][:20]) from None
+        else:
+            yield place, record
 
 
 def _placed(values: LocatedList) -> list[tuple[Place, Any]]:

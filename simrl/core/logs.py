@@ -18,8 +18,8 @@ _RESPONSE_KEYS = ("response", "response_body", "responseBody", "output")
 _BODY_KEYS = ("body", "json", "inputBodyJson", "outputBodyJson")
 _TIME_KEYS = ("timestamp", "time", "ts", "start_time", "startTime", "created_at", "created")
 _RUN_BY_THE_PROVIDER = re.compile(r"server_tool_\w+|\w+_tool_result|(?!(function|tool)_call$)\w+_call(_output)?")
-_UNIQUE_ID_CHARS = 16
-"""A provider's ids are longer. A shorter one, such as `call_1`, may come again in another conversation."""
+_COUNTED_ID = re.compile(r".{0,15}|.*[\W_]\d{1,4}", re.DOTALL)
+"""One such as `call_1` or `functions.search:0` comes again in other conversations."""
 
 
 @dataclass(frozen=True)
@@ -167,12 +167,19 @@ def _grown(requests: list[Chat]) -> list[Chat]:
 
 
 def _spliced(chats: list[Chat]) -> list[Chat]:
-    """Where old messages are trimmed or rewritten, the id of a call still shows which conversation goes on."""
+    """Where old messages are trimmed or rewritten, the id of a call still shows which conversation goes on.
+
+    An id that has several replies, or follows other words of the user's, has been used twice and shows nothing.
+    """
+    replies = {(str(e.id), e.text) for chat in chats for _, e in chat.events if isinstance(e, Replied)}
+    uses = Counter(id for id, _ in replies)
     whole: list[Chat] = []
     by_last_call: dict[tuple[str, str], tuple[int, int]] = {}
     for chat in chats:
         number = len(whole)
-        if shared := next(((key, end) for key, end in reversed(_calls(chat)) if key in by_last_call), None):
+        known = ((key, end) for key, end in reversed(_calls(chat)) if key in by_last_call and uses[key[0]] <= 1)
+        shared = next(known, None)
+        if shared and _heard(chat.events[: shared[1]]) <= _heard(whole[by_last_call[shared[0]][0]].events):
             number, cut = by_last_call.pop(shared[0])
             earlier = whole[number]
             whole[number] = _extended(earlier, chat, earlier.events[:cut] + chat.events[shared[1] :])
@@ -180,6 +187,10 @@ def _spliced(chats: list[Chat]) -> list[Chat]:
             whole.append(chat)
         by_last_call |= {key: (number, end) for key, end in _calls(whole[number])[-1:]}
     return whole
+
+
+def _heard(events: Events) -> set[str]:
+    return {event.text.strip() for _, event in events if isinstance(event, Said) and event.role == "user"}
 
 
 def _extended(earlier: Chat, later: Chat, events: Events) -> Chat:
@@ -211,7 +222,7 @@ def _calls(chat: Chat) -> list[tuple[tuple[str, str], int]]:
     return [
         ((str(event.id), to_json(event.call.arguments)), end)
         for end, (_, event) in enumerate(chat.events, 1)
-        if isinstance(event, Asked) and len(str(event.id)) >= _UNIQUE_ID_CHARS
+        if isinstance(event, Asked) and not _COUNTED_ID.fullmatch(str(event.id))
     ]
 
 

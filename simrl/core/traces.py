@@ -94,7 +94,7 @@ def read_traces(path: Path) -> list[Trace]:
             return pair is not record
         return False
 
-    for place, record in read_records(path):
+    for place, record in read_records(path, problems):
         if telemetry.takes(record):
             is_log = True
             with _noting(problems, place):
@@ -139,8 +139,11 @@ def _chat(record: Any, place: Place, *, is_pair: bool) -> Chat:
     events = _events(record)
     if system := first(record, *_SYSTEM_KEYS):
         events.insert(0, (0, Said("system", text_of(system.get("parts") if isinstance(system, dict) else system))))
+    # A whole chat may name its model too, but it ends with the model's words.
+    last = events[-1][1] if events else None
+    is_request = "model" in record and (isinstance(last, Replied) or (isinstance(last, Said) and last.role == "user"))
     # Several records may come from one line, and each needs a place of its own to keep its order by.
-    return Chat(replace(place), events, record, VERSION_KEY not in record and (is_pair or "model" in record))
+    return Chat(replace(place), events, record, VERSION_KEY not in record and (is_pair or is_request))
 
 
 def _trace(chat: Chat) -> Trace:

@@ -132,6 +132,31 @@ def test_an_answer_that_was_tidied_before_it_was_sent_back_is_the_same_answer(re
     assert_is_the_conversation(trace)
 
 
+@pytest.mark.parametrize("id", ["functions.get_balance:0", "call_Zq81mfTb0xkLw3Hd"])
+@pytest.mark.parametrize("form", ["chat", "request", "pair"])
+@pytest.mark.parametrize("differs", ["user", "reply"])
+def test_conversations_that_share_a_calls_id_stay_apart(read, id, form, differs):
+    def record(number):
+        messages = [
+            {"role": "user", "content": f"I am {number * (differs == 'user')}."},
+            {"role": "assistant", "tool_calls": [{"id": id, "name": "get_balance"}]},
+            {"role": "tool", "tool_call_id": id, "content": str(number * (differs == "reply"))},
+        ]
+        request, answer = {"model": "m", "messages": messages}, {"role": "assistant", "content": "Here."}
+        whole = request | {"messages": [*messages, answer]}
+        return {"chat": whole, "request": request, "pair": {"request": request, "response": answer}}[form]
+
+    assert len(read(map(record, range(5)))) == 5
+
+
+def test_a_cut_off_line_costs_a_log_only_that_line_and_is_an_error_among_chats(write, capsys):
+    (trace,) = read_traces(write("log.jsonl", (SAMPLES / PAIRS[0]).read_text() + '{"request": {"messa'))
+    assert_is_the_conversation(trace)
+    assert "log.jsonl:5: expected one JSON value" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"t\.jsonl:2: expected one JSON value"):
+        read_traces(write("t.jsonl", '{"messages": [{"role": "user", "content": "Go."}]}\n{"messa'))
+
+
 def test_a_log_may_begin_in_the_middle_of_a_chain(read):
     (trace,) = read(lines_of(PAIRS[1])[2:])
     assert [each.observation for each in trace.exchanges] == ['{"status": "shipped"}']

@@ -116,6 +116,19 @@ def test_tools_with_clearly_different_rates_are_written_apart(init):
     assert rates == {("get",): pytest.approx(0.5, abs=0.06), ("put",): pytest.approx(0.1, abs=0.06)}
 
 
+def test_a_wording_names_no_argument_that_one_of_its_tools_lacks(init):
+    def episode(rng):
+        yield from retried(rng, 0.3, lambda arguments: f"503: order {arguments['id']} is unavailable")
+        yield from [("find", {"email": "a"}, "503 Service Unavailable")] * (rng.random() < 0.3)
+        yield "find", {"email": "a"}, OK
+
+    scenario, _ = init(lambda rng: list(episode(rng)), 60)
+    assert {each.tools: each.effect.message for each in scenario.perturbations} == {
+        ("get",): "503: order {args.id} is unavailable",
+        ("find",): "503 Service Unavailable",
+    }
+
+
 def test_a_wrong_id_is_the_agents_mistake_and_a_404_that_passes_is_the_systems(init):
     def episode(rng):
         yield "get", {"id": -1}, "404 Not Found: no order -1"

@@ -160,29 +160,43 @@ def _schedule(group: _Group, episodes: Sequence[Episode], shows: Shows, retries:
 def _add(
     group: _Group, episodes: Sequence[Episode], tools: Sequence[ToolSpec], shows: Shows, findings: Findings
 ) -> None:
-    schedule = group.schedule
+    schedule, arguments = group.schedule, {tool.name: set(tool.properties) for tool in tools}
+
+    def worded(covered: Collection[str]) -> tuple[dict[str, Any], list[str], int]:
+        errors = [seen for seen in group.errors if seen.tool in covered]
+        return *_effect(group, errors, set.intersection(*(arguments[tool] for tool in covered))), len(errors)
+
+    def fits(covered: Collection[str]) -> bool:
+        """Each of these tools has every argument that their errors repeat."""
+        errors = [seen for seen in group.errors if seen.tool in covered]
+        return messages(errors, None) == messages(errors, set.intersection(*(arguments[tool] for tool in covered)))
+
     if group.when:
-        effect, notes = _effect(group, group.errors)
-        settings = {"tools": sorted(group.tools), "when": group.when, "effect": effect}
-        findings.add(group.name, settings, len(group.errors), None, notes)
+        effect, notes, hits = worded(group.tools)
+        findings.add(
+            group.name, {"tools": sorted(group.tools), "when": group.when, "effect": effect}, hits, None, notes
+        )
         return
-    counted = tally(schedule, episodes, group.tools, shows)
-    everywhere = tally(schedule, episodes, {tool.name for tool in tools}, shows)
+    counted, everywhere = (tally(schedule, episodes, covered, shows) for covered in (group.tools, arguments))
+    # A fault that the tools meet together stays one, and an argument that not all of them have stays as it was logged.
     is_shared = schedule.lasts or schedule.per_episode or schedule.quota or schedule.on_calls
     parts = [sorted(group.tools)] if is_shared else list(by_rate(counted, group.tools))
-    if len(parts) == 1 and not spares_others(counted, everywhere) and (everywhere.hits.total() or schedule.on_calls):
-        effect, notes = _effect(group, group.errors)
-        findings.add_measured(group.name, effect, None, schedule, everywhere, len(group.errors), notes)
+    is_general = len(parts) == 1 and not spares_others(counted, everywhere) and (is_shared or fits(arguments))
+    if is_general and (everywhere.hits.total() or schedule.on_calls):
+        effect, notes, hits = worded(arguments)
+        findings.add_measured(group.name, effect, None, schedule, everywhere, hits, notes)
         return
-    for part in (part for part in parts if counted.of(part).hits.total() or schedule.on_calls):
-        effect, notes = _effect(group, errors := [seen for seen in group.errors if seen.tool in part])
-        findings.add_measured(group.name, effect, part, schedule, counted.of(part), len(errors), notes)
+    parts = [each for part in parts for each in ([part] if is_shared or fits(part) else [[tool] for tool in part])]
+    for part in parts:
+        if counted.of(part).hits.total() or schedule.on_calls:
+            effect, notes, hits = worded(part)
+            findings.add_measured(group.name, effect, part, schedule, counted.of(part), hits, notes)
 
 
-def _effect(group: _Group, errors: list[Seen]) -> tuple[dict[str, Any], list[str]]:
+def _effect(group: _Group, errors: list[Seen], echoes: set[str]) -> tuple[dict[str, Any], list[str]]:
     """With what its author should know."""
     lasts, quota = group.schedule.lasts, group.schedule.quota
-    texts = messages(errors, timed=bool(lasts and lasts.seconds))
+    texts = messages(errors, echoes, timed=bool(lasts and lasts.seconds))
     effect: dict[str, Any] = {"kind": "timeout" if group.name == "timeout" else "error"}
     if quota:
         effect = {"kind": "rate_limit", "calls": quota[0], "window": quota[1]}

@@ -70,7 +70,7 @@ def _broken(replies: list[Seen], add: _Add) -> list[Seen]:
         for seen in replies
         if seen.is_web_page and (seen.tool in in_json or (cause_of(seen.text) == "server_error" and seen.again))
     }
-    bodies = messages(pages)[:MOST_WORDINGS]
+    bodies = messages(pages, ())[:MOST_WORDINGS]
     add("html_page", {"kind": "malformed", "body": bodies}, pages, replies)
     replies = [seen for seen in replies if seen not in pages]
     opened = [seen for seen in replies if seen.tool in in_json and seen.text.lstrip().startswith(("[", "{"))]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import Literal
 
@@ -80,16 +80,19 @@ def announced_wait(text: str) -> float | None:
 
 def wording_key(seen: Seen) -> str:
     """The same for errors that differ only in numbers, ids and the call's own arguments."""
-    return f"{_status(seen.text)} {_VARYING.sub('#', _template(seen, timed=False))}"
+    return f"{_status(seen.text)} {_VARYING.sub('#', _template(seen, None, timed=False))}"
 
 
-def messages(errors: Iterable[Seen], *, timed: bool = False) -> list[str]:
-    """One of each wording, the commonest first. With `timed`, the wait that it names counts down."""
+def messages(errors: Iterable[Seen], echoes: Container[str] | None, *, timed: bool = False) -> list[str]:
+    """One of each wording, the commonest first. With `timed`, the wait that it names counts down.
+
+    Only the arguments in `echoes` become placeholders, or with None, all.
+    """
     wordings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     templates: defaultdict[str, dict[str, Seen]] = defaultdict(dict)
     errors = list(errors)
     for seen in errors:
-        templates[seen.text][_template(seen, timed=timed)] = seen
+        templates[seen.text][_template(seen, echoes, timed=timed)] = seen
     for seen in errors:
         # An argument may be a word that the message has anyway. Then the same text comes with other arguments too.
         template, example = min(templates[seen.text].items(), key=lambda pair: pair[0].count("{args."))
@@ -108,7 +111,7 @@ def _wait(text: str) -> re.Match[str] | None:
     return next((each for each in found if each["unit"] or _NAMES_A_WAIT.search(each["lead"])), None)
 
 
-def _template(seen: Seen, *, timed: bool) -> str:
+def _template(seen: Seen, echoes: Container[str] | None, *, timed: bool) -> str:
     # A logged text that looks like a placeholder must not become one.
     text = _OUR_PLACEHOLDER.sub("{ ", seen.text[:MOST_CHARS])
     pieces, middle = [text], ""
@@ -123,6 +126,7 @@ def _template(seen: Seen, *, timed: bool) -> str:
         for name, value in seen.arguments.items()
         if type(value) in (str, int, float) and str(value).strip() and re.fullmatch(r"[\w.-]+", name)
     }
+    names = {value: name for value, name in names.items() if echoes is None or name in echoes}
     names.pop(str(_status(text)), None)
     if echoed := sorted((value for value in names if value in text), key=len, reverse=True):
         echo = re.compile(rf"(?<![\w.:-])({'|'.join(map(re.escape, echoed))})(?![\w-]|[.:]\w)")
