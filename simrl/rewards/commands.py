@@ -17,6 +17,8 @@ from simrl.scenario.tasks import Task
 from simrl.scenario.variables import as_text
 
 _SHOWN_CHARACTERS = 300
+_OUTPUT_KB = 4096
+"""No policy reads it, so a check sees far more than a call shows."""
 
 
 class Commands:
@@ -55,7 +57,9 @@ def _settings(scenario: Scenario) -> SandboxSettings:
 async def _objection(check: RunCheck, state: State, settings: SandboxSettings) -> str:
     env = {name: as_text(value) for name, value in check.env.items()}
     # With room to spare, so that a policy which filled the disk does not keep the check's own files out.
-    async with Sandbox(settings.model_copy(update={"disk_mb": 2 * settings.disk_mb})) as sandbox:
+    async with Sandbox(
+        settings.model_copy(update={"disk_mb": 2 * settings.disk_mb, "output_kb": _OUTPUT_KB})
+    ) as sandbox:
         try:
             await sandbox.fill(workspace_of(state, check.files))
             result = await sandbox.run(["bash", "-c", check.run], check.timeout_s, env)
@@ -66,4 +70,6 @@ async def _objection(check: RunCheck, state: State, settings: SandboxSettings) -
         return ""
     ending = f"no end in {check.timeout_s:g} s" if result.exit_code is None else f"exit code {result.exit_code}"
     output = result.output.strip()[-_SHOWN_CHARACTERS:]
-    return ", ".join([ending, *result.notes, f"and output that ends {to_json(output)}" if output else "and no output"])
+    is_cut = len(result.output.encode()) > _OUTPUT_KB << 10
+    notes = [*result.notes, *[f"over {_OUTPUT_KB >> 10} MB of output, whose middle was not read"] * is_cut]
+    return ", ".join([ending, *notes, f"and output that ends {to_json(output)}" if output else "and no output"])

@@ -18,9 +18,9 @@ _MAX_TEXT_BYTES = MAX_VALUE_BYTES - 2**16
 def entries_of(files: Mapping[str, str | None]) -> list[Entry]:
     """A file that starts with `#!` can be run."""
     return [
-        (path, stat.S_IFDIR | 0o755, "")
+        (path, stat.S_IFDIR | 0o755, "", None)
         if text is None
-        else (path, stat.S_IFREG | (0o755 if text.startswith("#!") else 0o644), b64encode(text.encode()).decode())
+        else (path, stat.S_IFREG | (0o755 if text.startswith("#!") else 0o644), _encoded(text), None)
         for path, text in files.items()
     ]
 
@@ -28,10 +28,10 @@ def entries_of(files: Mapping[str, str | None]) -> list[Entry]:
 def with_workspace(snapshot: bytes, entries: list[Entry]) -> State:
     """That state, with these files in place of its own. The checks of files see no links."""
     kept = [entry for entry in entries if not stat.S_ISLNK(entry[1])]
-    parents = {path.rpartition("/")[0] for path, _, _ in kept}
+    parents = {path.rpartition("/")[0] for path, *_ in kept}
     files = {
         _readable(path): None if stat.S_ISDIR(mode) else _text(b64decode(data))
-        for path, mode, data in kept
+        for path, mode, data, _ in kept
         if path not in parents
     }
     state, exact = State(snapshot), json.dumps(entries)
@@ -58,6 +58,10 @@ def workspace_of(state: State, laid_over: Mapping[str, str | None]) -> list[Entr
     replaced = tuple(f"{path}/" for path in laid_over)
     kept = [entry for entry in entries if entry[0] not in above and not f"{entry[0]}/".startswith(replaced)]
     return kept + entries_of(laid_over)
+
+
+def _encoded(text: str) -> str:
+    return b64encode(text.encode()).decode()
 
 
 def _readable(path: str) -> str:

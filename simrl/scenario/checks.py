@@ -109,7 +109,7 @@ class RunCheck(BaseCheck):
     """It decides in the command's place wherever the policy had no real shell."""
 
     def filled(self, values: Mapping[str, Any]) -> Self:
-        files = {workspace_path(fill_text(path, values)): fill_text(text, values) for path, text in self.files.items()}
+        files = {workspace_path(fill_text(path, values)): text for path, text in self.files.items()}
         changes = {
             "env": fill(self.env, values),
             "files": files,

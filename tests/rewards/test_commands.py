@@ -41,6 +41,29 @@ async def test_the_checks_own_files_win_over_whatever_is_in_their_place(tmp_path
 
 
 @needs_bubblewrap
+async def test_files_keep_their_times_so_that_a_build_knows_what_is_stale(tmp_path):
+    check = {"run": "test a.c -nt a.out && test z.c -nt a.out && date -r d +%Y.%N", "prints": "2001.123456789"}
+    stale = "mkdir d; touch a.c z.c d/in; touch -d '2001-06-01 12:00:00.123456789' a.out d"
+    (episode,) = await episodes(on_a_shell(tmp_path, check), [bash(stale)])
+    assert episode.grade.success
+
+
+@needs_bubblewrap
+async def test_it_reads_more_output_than_a_policy_is_shown_and_says_where_that_ends(tmp_path):
+    checks = [{"run": f"seq {count}; echo middle; seq {count}", "prints": "middle"} for count in (20_000, 400_000)]
+    (episode,) = await episodes(on_a_shell(tmp_path, *checks), [])
+    (reason,) = episode.grade.reasons
+    assert "seq 400000" in reason and "whose middle was not read" in reason
+
+
+@needs_bubblewrap
+async def test_variables_are_filled_into_the_paths_of_its_files_and_not_into_their_code(tmp_path):
+    check = {"run": "python ada.py", "files": {"{name}.py": "name = 'own'; print(f'{name}')"}, "prints": "own"}
+    (episode,) = await episodes(on_a_shell(tmp_path, check, vars={"name": "ada"}), [])
+    assert episode.grade.success
+
+
+@needs_bubblewrap
 async def test_a_command_that_never_ends_fails_its_check(tmp_path):
     (episode,) = await episodes(on_a_shell(tmp_path, {"run": "sleep 1000", "timeout_s": 0.1}), [])
     assert not episode.grade.success and "found no end in 0.1 s" in episode.grade.reasons[0]

@@ -181,7 +181,7 @@ async def test_reading_back_follows_no_link_and_opens_no_pipe(sandbox, tmp_path)
     links = f"ln -s {tmp_path}/private.txt file; ln -s {tmp_path} folder; ln -s /etc/passwd inside; ln -s . loop"
     await run(sandbox, f"{links}; mkfifo pipe; mkdir empty; printf 'a\\xff' > $'odd\\xff'")
     assert await files(sandbox) == ({"empty": None, "odd\\xff": "a\ufffd"}, "")
-    modes = {path: mode for path, mode, _ in (await sandbox.read())[0]}
+    modes = {path: mode for path, mode, *_ in (await sandbox.read())[0]}
     assert [path for path, mode in modes.items() if stat.S_ISLNK(mode)] == ["file", "folder", "inside", "loop"]
 
 
