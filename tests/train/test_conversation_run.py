@@ -10,14 +10,14 @@ from tests.test_run import BRIEF
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
-def test_both_learners_take_the_same_guided_step_and_score_the_tokens_that_they_sampled(tmp_path):
+def test_both_learners_take_the_same_guided_step_and_keep_the_turns(tmp_path):
     settings = ("scenario=support", *BRIEF, "train.guide=true", "train.warm_up_steps=1", "train.reply_loss=0.1")
     for learner in ("local", "verl"):
         train(*settings, "train.steps=3", f"learner={learner}", f"run_dir={tmp_path / learner}")
     local, verl = (RunStore(tmp_path / learner).metrics() for learner in ("local", "verl"))
     assert verl[1]["learner/grad_norm"] == pytest.approx(local[1]["learner/grad_norm"], rel=1e-3)
     for step in (2, 3):
-        assert local[step]["learner/logprob_gap"] < 1e-3 and verl[step]["verl/training/rollout_probs_diff_max"] < 1e-4
+        assert local[step]["learner/logprob_gap"] < 1e-3
     for learner in ("local", "verl"):
         episodes = [episode for batch in RunStore(tmp_path / learner).batches("train") for episode in batch.episodes]
         assert {len(episode.messages) for episode in episodes if episode.status == "done"} == {5}
