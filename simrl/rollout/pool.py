@@ -64,6 +64,8 @@ class SimulatorPool:
     """The scenarios that run on their real system."""
     default_scenario: str
     """For a task that names none: the pool's scenario, if it has only one."""
+    stored_specs: Any = None
+    """Ray restarts a worker from a large argument only while someone holds a reference to it."""
 
     @classmethod
     def start(
@@ -89,10 +91,11 @@ class SimulatorPool:
         capacity = total if len(slots) == len(specs) else None
         size = min(size, capacity or size)
         workers, packed = [], PackedSpecs(specs)
+        stored = ray.put(packed) if packed.is_too_large_to_inline else None
         for number in range(size):
             shares = {scenario: sum(slot % size == number for slot in own) for scenario, own in slots.items()}
             named = {"name": f"{name}-{number}", "get_if_exists": True} if name else {}
-            workers.append(Actor.start(EnvironmentWorker, options | named, packed, shares))
+            workers.append(Actor.start(EnvironmentWorker, options | named, stored or packed, shares))
         return cls(
             tuple(workers),
             slots,
@@ -100,6 +103,7 @@ class SimulatorPool:
             answers_at_once=all(spec.answers_at_once for spec in specs),
             real=frozenset(spec.scenario.name for spec in specs if spec.kind == "real"),
             default_scenario=specs[0].scenario.name if len(specs) == 1 else "",
+            stored_specs=stored,
         )
 
     @property

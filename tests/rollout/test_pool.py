@@ -1,6 +1,7 @@
 import asyncio
 import os
 import pickle
+import random
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
@@ -110,6 +111,15 @@ def test_episodes_whose_actor_dies_go_on_where_they_were(ray, start, tracker):
     assert [episode for episode, _ in disturbed] == [episode for episode, _ in calm]
     assert sorted(agents) == sorted([*range(6)] * 2)
     assert ray.get(pool.actors[1].__ray_call__.remote(lambda _: os.getpid())) != pid
+
+
+def test_an_actor_restarts_with_scenarios_too_large_to_be_sent_inline(ray, start, tracker):
+    noise = random.Random(0).randbytes(11 * 2**20).hex()
+    scenario = load_scenario(tracker()).model_copy(update={"description": noise})
+    pool = start(EnvironmentSpec(scenario), 1)
+    os.kill(ray.get(pool.actors[0].__ray_call__.remote(lambda _: os.getpid())), signal.SIGKILL)
+    played = asyncio.run(run_to_end(pool.environments(1)[0], lambda: Calls(CLOSES), make_task(scenario)))
+    assert played.episode.status == "done"
 
 
 def test_an_actor_that_is_gone_for_good_stops_the_run(ray, start, tracker):
