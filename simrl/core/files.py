@@ -54,9 +54,9 @@ def read_json_lines(path: Path) -> list[tuple[Place, Any]]:
     """Every record at once, or else the first mistakes."""
     records: list[tuple[Place, Any]] = []
     problems: list[Problem] = []
-    for place, line in _lines(path, MAX_JSON_LINES_BYTES):
+    for place, line in text_lines(path, MAX_JSON_LINES_BYTES):
         try:
-            records.append((place, _record(line, place)))
+            records.append((place, json_record(line, place)))
         except InputError as error:
             problems += error.problems
         if len(problems) == _MOST_PROBLEMS:
@@ -69,9 +69,9 @@ def read_json_lines(path: Path) -> list[tuple[Place, Any]]:
 
 def stream_json_lines(path: Path) -> Iterator[tuple[Place, Any]]:
     """A record at a time, from a file of any size. It stops at the first mistake."""
-    for index, (place, line) in enumerate(_lines(path, None)):
+    for index, (place, line) in enumerate(text_lines(path, None)):
         try:
-            record = _record(line, place)
+            record = json_record(line, place)
         except InputError:
             if index == 0:
                 _refuse_one_value(path, place)
@@ -87,7 +87,7 @@ def _refuse_one_value(path: Path, place: Place | None) -> None:
             raise InputError.at(place, _ONE_VALUE) from None
 
 
-def _lines(path: Path, max_bytes: int | None) -> Iterator[tuple[Place, str]]:
+def text_lines(path: Path, max_bytes: int | None) -> Iterator[tuple[Place, str]]:
     """Those that are not blank. They are split as bytes: text would also break at the U+2028 that JSON may hold."""
     with reading(path, max_bytes), path.open("rb") as file:
         pieces = iter(partial(file.readline, MAX_FILE_BYTES + 1), b"")
@@ -121,7 +121,7 @@ def json_fault(error: json.JSONDecodeError) -> str:
     return f"{cause} (column {error.colno})"
 
 
-def _record(line: str, place: Place) -> Any:
+def json_record(line: str, place: Place) -> Any:
     if line.strip() in ("[", "{", "[{"):
         raise InputError.at(place, _ONE_VALUE)
     cause = f"this is nested more than {MAX_DEPTH} levels deep"

@@ -7,7 +7,7 @@ from typing import Any
 
 from simrl.core.documents import LocatedList
 from simrl.core.errors import InputError, Place, Problem
-from simrl.core.files import MAX_JSON_LINES_BYTES, _lines, _record, is_file, reading
+from simrl.core.files import MAX_JSON_LINES_BYTES, is_file, json_record, reading, text_lines
 from simrl.core.json_documents import read_json_values
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -31,9 +31,9 @@ def read_records(path: Path, problems: list[Problem]) -> Iterator[tuple[Place, A
 
 def _sound_lines(path: Path, problems: list[Problem]) -> Iterator[tuple[Place, Any]]:
     in_a_row = 0
-    for place, line in _lines(path, MAX_JSON_LINES_BYTES):
+    for place, line in text_lines(path, MAX_JSON_LINES_BYTES):
         try:
-            record, in_a_row = _record(line, place), 0
+            record, in_a_row = json_record(line, place), 0
         except InputError as error:
             problems += error.problems
             if (in_a_row := in_a_row + 1) == _MOST_BAD_LINES:

@@ -22,7 +22,7 @@ class Api:
         """The tools that answer with a list of rows."""
         self.batches: dict[str, str] = {}
         """The tools that take a list of ids, with that argument's name."""
-        self.has_writes = False
+        self.writes: set[str] = set()
         self._words = words
         self._entity = table.entity
 
@@ -106,7 +106,7 @@ class Api:
         reply, shown = self._record(table, ["id"])
         sql = f"INSERT INTO {table.sql} (id, {columns}) SELECT {new_id}, {bound} FROM {table.sql} RETURNING {shown}"
         name = self.style.tool("create", self._entity.noun)
-        self.has_writes = True
+        self.writes.add(name)
         self._add(name, self._describe("create", table), schemas, sql, reply)
         return _call(name, dict(zip(schemas, values.values(), strict=True)))
 
@@ -146,7 +146,7 @@ class Api:
         argument, schema = self.style.id_of(self._entity.noun) + "s" * many, self._id(self.table)
         where = f"id IN (SELECT value FROM json_each(:{argument}))" if many else f"id = :{argument}"
         reply, sql = self._with_receipt(f"{change} WHERE {where}", column, many)
-        self.has_writes = True
+        self.writes.add(name)
         if many:
             self.batches[name], schema = argument, {"type": "array", "items": {"type": schema["type"]}}
         self._add(name, description, {argument: schema, **(schemas or {})}, sql, reply, optional)

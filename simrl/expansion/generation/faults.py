@@ -28,10 +28,15 @@ _RENEWALS = ("refresh token", "renew session", "refresh credentials")
 
 def draw_faults(api: Api, words: Wordings, allowed: Collection[str], rng: Random) -> list[dict[str, Any]]:
     """Two to four. One may add a tool that its recovery needs."""
-    has_writes = api.has_writes
-    needs = {"pagination": api.lists, "incomplete": api.lists, "partial_batch": api.batches}
-    needs_writes = dict.fromkeys(("lost_reply", "conflict"), has_writes)
-    fitting = [name for name in FAULTS if name in allowed and needs.get(name, needs_writes.get(name, True))]
+    needs = {
+        "pagination": api.lists,
+        "incomplete": api.lists,
+        "partial_batch": api.batches,
+        "lost_reply": api.writes,
+        "conflict": api.writes,
+        "broken_json": api.tools.keys() - api.writes,
+    }
+    fitting = [name for name in FAULTS if name in allowed and needs.get(name, True)]
     chosen = sorted(fitting, key=lambda name: rng.expovariate(FAULTS[name]))[: rng.randint(2, 4)]
     return [{"name": name, **_fault(name, api, words, rng)} for name in fitting if name in chosen]
 
