@@ -21,7 +21,7 @@ from tests.staging import succeed
 from tests.themes import ORCHARDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 _PROGRAM = re.compile(r"(\w+=\S+ )*(simrl|python3?|pytest|make|pip|npm|npx|ray|vllm|wandb|git|bash|sh|uvx?|docker) ")
 
 
@@ -110,6 +110,8 @@ def furnish(folder):
     texts = {
         "tracker.yaml": first["README.md"],
         "busy.yaml": first["docs/perturbations.md"],
+        "parcels.yaml": first["docs/tutorials/train.md"],
+        "throttled.yaml": first["docs/tutorials/perturbation.md"],
         "my.yaml": "extends: mcp_perturb",
         "my_server.yaml": "extends: mcp_perturb",
         "orchards.yaml": ORCHARDS,
@@ -142,6 +144,6 @@ def furnish(folder):
         shutil.copytree(ROOT / "tests/formats/0.1/run/policy", folder / "runs" / run / "policy")
     for model in ("small", "large"):
         shutil.copytree(folder / "runs/first/policy", folder / "models" / model)
-    for experiment in ("tracker", "search"):
+    for experiment in ("tracker", "search", "parcels"):
         write_experiment(folder / "runs" / experiment, {"controlled": 0.9, "real": 0.3}, seeds=(0,))
     return folder

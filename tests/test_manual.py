@@ -211,7 +211,8 @@ def test_a_yaml_example_is_valid(block, shell):
     elif "pages" in keys:
         assert shell("simrl world show example.yaml --question 1")
     elif "version" in keys and "tasks" not in keys and "extends" not in keys:
-        shell("simrl check mcp_perturb --perturbations example.yaml")
+        base = "parcels.yaml" if block.page.startswith("docs/tutorials") else "mcp_perturb"
+        shell(f"simrl check {base} --perturbations example.yaml")
     else:
         base = "search_fictional" if "search" in keys.get("real", ()) else "base.yaml"
         if "effect" in keys:
