@@ -63,7 +63,7 @@ def test_every_library_that_the_package_imports_is_declared():
     imported = {
         name.partition(".")[0]
         for node in nodes
-        if isinstance(node, ast.Import | ast.ImportFrom)
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0)
         for name in ([node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names])
     }
     providers = packages_distributions()

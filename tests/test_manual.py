@@ -48,6 +48,7 @@ PLACEHOLDERS = {
     r"\bDIR\.\.\.": "runs/tracker",
     r"\bTASKS --gold DIR": "widesearch.jsonl --gold gold",
     r"--traces FILE": "--traces traces.jsonl",
+    r"--openapi FILE": "--openapi examples/shop_openapi.yaml",
     r"--tools FILE": "--tools tools.json",
     r"--out FILE": "--out new.yaml",
     r"\bMODEL\b": "scripted",

@@ -41,7 +41,9 @@ def test_a_scenarios_text_does_not_act_on_the_terminal(cli, tracker, write, monk
 
 
 def test_results_are_printed_with_say_and_never_with_print():
-    sources = {path: path.read_text(encoding="utf-8") for path in Path(simrl.__file__).parent.rglob("*.py")}
+    # What runs inside the sandbox prints to simrl, and not to a terminal.
+    paths = (path for path in Path(simrl.__file__).parent.rglob("*.py") if path.parent.name != "inside")
+    sources = {path: path.read_text(encoding="utf-8") for path in paths}
     bare = [
         f"{path}:{node.lineno}"
         for path, source in sources.items()

@@ -434,7 +434,8 @@ async def test_a_server_with_several_models_needs_a_name(serve, ask):
 @pytest.mark.parametrize("status", [200, 400, 401, 429, 500])
 async def test_a_key_that_the_server_echoes_reaches_no_error_or_log(serve, ask, monkeypatch, caplog, status):
     monkeypatch.setenv("MY_KEY", f"{KEY}\n")
-    caplog.set_level(logging.DEBUG)
+    for name in (None, "httpx2"):  # The REST backend quiets the second.
+        caplog.set_level(logging.DEBUG, name)
     for name in list(logging.root.manager.loggerDict):
         monkeypatch.setattr(logging.getLogger(name), "disabled", False)  # Hydra, in an earlier test, disables them all.
     server = serve(lambda request: error(status, f"bad {request.headers['authorization']}, or {KEY[:14]}***"))

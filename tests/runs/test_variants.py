@@ -1,4 +1,7 @@
+import gzip
+import json
 import re
+from base64 import b64decode
 from dataclasses import replace
 
 import pytest
@@ -48,8 +51,9 @@ def test_the_report_gives_each_variant_a_colour_of_its_own(cli, tmp_path):
     write(tmp_path, "plain")
     write(tmp_path, "primed", start="others")
     assert cli("report", tmp_path, "--out", tmp_path / "page.html").code == 0
-    legend = re.findall(r'background: (#\w+)"></i>(.*?)<', (tmp_path / "page.html").read_text())
-    assert dict(legend) == {"#0072b2": "controlled/plain", "#56b4e9": "controlled/primed"}
+    (packed,) = re.findall(r'data-colours="(.*?)"', (tmp_path / "page.html").read_text())
+    colours = json.loads(gzip.decompress(b64decode(packed)))
+    assert (colours["controlled/plain"], colours["controlled/primed"]) == ("#0072b2", "#e69f00")
 
 
 @pytest.mark.parametrize(

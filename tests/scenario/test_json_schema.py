@@ -13,6 +13,7 @@ FILES = [
     path
     for pattern in ("scenarios/*.yaml", "scenarios/packs/*.yaml", "examples/*.yaml")
     for path in sorted(BUNDLED.glob(pattern))
+    if not path.stem.endswith("_openapi")
 ]
 
 
