@@ -38,7 +38,7 @@ class Faults:
                 request = accepted
 
         faults = _first_of_each_kind(await self._firing(request))
-        draft = await self._chain(faults)(replace(request, executes=all(fault.executes for fault in faults)))
+        draft = await self._through(faults, request)
         # A world model carries out the natural-language perturbations, after the effects.
         refused = any(fault.perturbation.refuses for fault in draft.faults)
         worded = [] if refused else [fault for fault in faults if fault.perturbation.effect is None]
@@ -90,6 +90,16 @@ class Faults:
         if fault and (values := self.context.placeholders(perturbation.instruction, request, fault)):
             return replace(fault, facts=fault.facts | values)
         return fault
+
+    async def _through(self, faults: list[Fault], request: Request) -> Draft:
+        """An effect that finds nothing to change does not fire, and so does not keep the call from executing."""
+        if all(fault.executes for fault in faults):
+            return await self._chain(faults)(request)
+        draft = await self._chain(faults)(replace(request, executes=False))
+        worded = (fault for fault in faults if fault.perturbation.effect is None)
+        if draft.executed or draft.failed or not all(fault.executes for fault in (*draft.faults, *worded)):
+            return draft
+        return await self._chain([fault for fault in faults if fault.executes])(request)
 
     def _chain(self, faults: list[Fault]) -> Proceed:
         """The way to the tool, through each effect that fires and each that watches."""

@@ -198,6 +198,21 @@ async def test_an_effect_that_does_not_execute_shows_a_reply_and_leaves_no_trace
     assert ids(body(listing)) == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize(
+    "effect", ["kind: edit, drop: [absent]", "kind: withhold", "kind: partial_failure, argument: labels"]
+)
+async def test_an_effect_that_finds_nothing_to_change_lets_the_call_execute(tracker, play, effect):
+    path = tracker(f"""
+        tools:
+          - name: close_all
+            parameters: {{properties: {{labels: {{type: array}}}}}}
+            sql: UPDATE issues SET state = 'closed' RETURNING id
+        perturbations: [{{name: x, tools: [close_all], executes: false, effect: {{{effect}}}}}]
+    """)
+    closing, listing = (await play(path, ("close_all", {}), LIST)).turns
+    assert (closing.perturbations, closing.executed, body(listing)) == ((), True, [])
+
+
 @pytest.mark.parametrize("kind", ["grounded", "real"])
 @pytest.mark.parametrize("order", [1, -1])
 async def test_a_displaced_fault_has_no_say_in_whether_the_call_executes(tracker, kind, order):
