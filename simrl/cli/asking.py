@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from simrl.core.errors import EnvironmentFailure, RunFailure
 from simrl.models.chat import ChatModel, ModelSettings
-from simrl.models.opening import open_model
+from simrl.models.opening import opened_model
 
 R = TypeVar("R")
 
@@ -15,15 +15,13 @@ def with_model(settings: ModelSettings, purpose: str, work: Callable[[ChatModel]
     """There is no episode to drop, so a model that fails ends the command."""
 
     async def run() -> R:
-        model = open_model(settings)
-        try:
+        async with opened_model(settings) as model:
             return await work(model)
-        except EnvironmentFailure as failure:
-            raise RunFailure(f"the world model could not {purpose}: {failure}") from None
-        finally:
-            await model.close()
 
-    return asyncio.run(run())
+    try:
+        return asyncio.run(run())
+    except EnvironmentFailure as failure:
+        raise RunFailure(f"the world model could not {purpose}: {failure}") from None
 
 
 def asker(model: ChatModel, key: str) -> Callable[[list[dict[str, str]]], Awaitable[str]]:

@@ -19,7 +19,7 @@ from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.learn.settings import PolicySettings
 from simrl.models.chat import ModelSettings
-from simrl.models.opening import open_model
+from simrl.models.opening import opened_model
 from simrl.rollout.chat_policy import run_chat_agents
 from simrl.rollout.token_policy import local_policy
 from simrl.runs.evaluation_file import EvaluationFile
@@ -47,15 +47,12 @@ class Candidate:
 
 @asynccontextmanager
 async def endpoint_candidate(settings: ModelSettings) -> AsyncIterator[Candidate]:
-    model = open_model(settings)
-    try:
+    async with opened_model(settings) as model:
         try:
             name = await model.name()
         except (EnvironmentFailure, RunFailure) as error:
             raise RunFailure(f"the agent: {error}") from None
         yield Candidate(name, partial(run_chat_agents, model))
-    finally:
-        await model.close()
 
 
 @asynccontextmanager

@@ -11,7 +11,7 @@ from simrl.cli.eval_profile import ProfileOptions
 from simrl.core.calls import to_json
 from simrl.core.console import err, out, say
 from simrl.core.episode import Episode
-from simrl.core.text import printable_line
+from simrl.core.text import counted, printable_line
 from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import rates
 from simrl.rollout.chat_policy import AGENT_FAILURES
@@ -23,7 +23,7 @@ from simrl.runs.profile import Profile, fault_impacts
 from simrl.runs.report.page import write_page
 from simrl.runs.report.profile_page import profile_page
 from simrl.runs.summary import RATE, nested, spending, total_counts
-from simrl.runs.wording import counted, listed
+from simrl.runs.wording import listed
 
 _MOST_FAULTS = 20
 _ABOUT = ("scenario", "env", "simulator", "agent", "evaluated_on", "tries", "unrated")

@@ -6,10 +6,11 @@ from functools import cached_property
 from itertools import groupby
 
 from simrl.core.calls import Call
-from simrl.core.draws import digest, uniform
+from simrl.core.draws import digest
 from simrl.core.episode import ONLY, Grade, Turn
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment, user_of
+from simrl.scenario.mixtures import sample_order
 from simrl.scenario.tasks import Task
 from simrl.train.evaluation import at_rates, conditions
 from simrl.train.parts import Part
@@ -23,7 +24,8 @@ class Suite:
 
     def __init__(self, parts: Sequence[Part], size: int, spec: EnvironmentSpec) -> None:
         """`spec` has the kind of environment and the models, for any one of the scenarios."""
-        parts = sorted(parts, key=lambda part: uniform("sample", part.scenario.name))
+        by_name = {part.scenario.name: part for part in parts}
+        parts = [by_name[name] for name in sample_order(by_name)]
         self.scenarios = [part.scenario for part in parts]
         self.specs = {scenario.name: replace(spec, scenario=scenario) for scenario in self.scenarios}
         turns = [number // _IN_A_ROW % len(parts) for number in range(size)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from simrl.core.console import err
+from simrl.core.console import warn
 from simrl.core.errors import InputError
 from simrl.core.validation import validate
 from simrl.envs.factory import EnvironmentSpec, Kind, SimulatingModelSettings
@@ -82,7 +82,7 @@ class WorldModelOptions:
     def spec(self, scenario: Scenario, env: Kind) -> EnvironmentSpec:
         spec = EnvironmentSpec.of(scenario, env, *self._models())
         if spec.world_model and not spec.models:
-            err.print(f"Warning: nothing asks the world model under --env {env}. {_USE_LLM}", soft_wrap=True)
+            warn(f"nothing asks the world model under --env {env}. {_USE_LLM}")
         return spec
 
     def _models(self) -> _Models:

@@ -56,6 +56,10 @@ def to_json(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
+def text_or_json(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 

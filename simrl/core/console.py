@@ -49,6 +49,10 @@ def say(*parts: object, sep: str = " ") -> None:
     sys.stdout.flush()
 
 
+def warn(text: object) -> None:
+    err.print(f"Warning: {text}", style="yellow", soft_wrap=True)
+
+
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which is a scheduler's Ctrl-C."""
 

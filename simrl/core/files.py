@@ -147,6 +147,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+def is_cut_short(line: bytes, start: bytes) -> bool:
+    """Whether this last line is part of a JSON record that begins with `start`, as a kill or a full disk leaves it."""
+    is_ours = bool(line) and start.startswith(line[: len(start)])
+    return is_ours and isinstance(json_or_text(line.decode(errors="replace")), str)
+
+
 def is_file(path: Path) -> bool:
     """False, too, for text that could not be a path at all."""
     return os.path.isfile(path)  # noqa: PTH113
@@ -200,6 +206,24 @@ def write_text(path: Path, text: str) -> None:
     with written_whole(path) as scratch:
         # Half of a character can only come from a JSON or YAML escape, and goes back as one.
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_once(path: Path, content: bytes, advice: str) -> None:
+    """A file that holds the same already is left as it is, so an interrupted command can be run again."""
+    if not path.exists():
+        with written_whole(path) as scratch:
+            scratch.write_bytes(content)
+    elif path.read_bytes() != content:
+        raise InputError.at(Place(str(path)), f"this file holds something else; {advice}")
+
+
+@contextmanager
+def writing(path: Path, what: str = "the file") -> Iterator[None]:
+    """For a path that the user chose, and so can change."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError.at(Place(str(path)), f"cannot write {what}: {error.strerror}") from None
 
 
 @contextmanager

@@ -302,6 +302,11 @@ def quote(identifier: str) -> str:
     return "`" + identifier.replace("`", "``") + "`"
 
 
+def sql_string(text: str) -> str:
+    """For SQL that is written out. SQL that only runs has its values bound."""
+    return "'" + text.replace("'", "''") + "'"
+
+
 @lru_cache(maxsize=1024)
 def _strict_identifiers(sql: str) -> str:
     """SQLite reads a misspelt "column" as a string, but reports a misspelt `column`."""

@@ -1,4 +1,4 @@
-"""Text from users and models, made safe to store and to show."""
+"""Text for storing and showing: that of users and models made safe, and counts in words."""
 
 import re
 
@@ -24,3 +24,12 @@ def printable_line(text: str) -> str:
 def whole_characters(text: str) -> str:
     """Join the halves that `\\ud83d\\ude00` leaves. Half a character alone could not be printed or stored."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def encodable(text: str) -> str:
+    """With `?` for each half of a character, which is valid in JSON but cannot be sent, stored or tokenized."""
+    return text.encode(errors="replace").decode()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

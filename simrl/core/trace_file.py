@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from simrl.core.calls import Tool, json_or_text, to_json
-from simrl.core.console import err
+from simrl.core.calls import Tool, text_or_json, to_json
+from simrl.core.console import warn
 from simrl.core.episode import Episode, Message
 from simrl.core.errors import InputError, Place
+from simrl.core.files import is_cut_short, writing
 from simrl.core.traces import FORMAT_VERSION, VERSION_KEY, read_traces
 
 _OUR_START = f'{{"{VERSION_KEY}"'.encode()
@@ -23,7 +24,7 @@ def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
             messages.insert(0 if turn.role == "system" else len(messages), {"role": turn.role, "content": turn.text})
             continue
         number += 1
-        arguments = turn.arguments if isinstance(turn.arguments, str) else to_json(turn.arguments)
+        arguments = text_or_json(turn.arguments)
         call = {"id": f"call_{number}", "type": "function", "function": {"name": turn.name, "arguments": arguments}}
         messages += [
             {"role": "assistant", "content": None, "tool_calls": [call]},
@@ -44,15 +45,13 @@ def trace_record(episode: Episode, tools: Iterable[Tool]) -> dict[str, Any]:
 
 def prepare(path: Path, append: bool) -> None:
     """Raises `InputError` if traces could not be added there."""
-    try:
+    with writing(path):
         if path.is_file() and path.stat().st_size:
             if not append:
                 raise InputError.at(Place(str(path)), "this file exists; name another, or add to it with --append")
             _finish_last_line(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.open("ab").close()
-    except OSError as error:
-        raise InputError.at(Place(str(path)), f"cannot write the file: {error.strerror}") from None
 
 
 def add(path: Path, record: dict[str, Any]) -> None:
@@ -75,10 +74,9 @@ def _finish_last_line(path: Path) -> None:
         with mmap.mmap(file.fileno(), 0) as content:
             start = content.rfind(b"\n") + 1
             last = content[start:]
-        is_ours = bool(last) and _OUR_START.startswith(last[: len(_OUR_START)])
-        if is_ours and isinstance(json_or_text(last.decode(errors="replace")), str):
+        if is_cut_short(last, _OUR_START):
             file.truncate(start)
-            err.print(f"Warning: {path} ended in part of a trace, which is now removed.", soft_wrap=True)
+            warn(f"{path} ended in part of a trace, which is now removed.")
             last = b""
         if start or last:
             read_traces(path)

@@ -52,7 +52,7 @@ class Interfere(Effect):
         return list(scalars([call.arguments for call in self.calls]))
 
     def problems(self, perturbation: "Perturbation", scenario: "Scenario") -> Iterator[str]:
-        tools = {tool.name: tool for tool in scenario.tools}
+        tools = scenario.tools_by_name
         for call in self.calls:
             if (tool := tools.get(call.name)) is None:
                 yield f"there is no tool {call.name!r}{suggest(call.name, tools)}"

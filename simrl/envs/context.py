@@ -13,11 +13,10 @@ from simrl.core.state import SqlError, SqlLimitError, State
 from simrl.effects.base import listed
 from simrl.effects.protocol import Draft, Fault, Request
 from simrl.envs.protocol import Backend
-from simrl.envs.twin import Twin
+from simrl.envs.twin import twin_at
 from simrl.scenario import conditions
 from simrl.scenario.sameness import call_key, item_keys
 from simrl.scenario.schema import Scenario, ToolSpec
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
 from simrl.scenario.variables import fill, fill_text
 
@@ -31,7 +30,7 @@ class EpisodeContext:
 
     def __init__(self, scenario: Scenario, task: Task, backend: Backend | None) -> None:
         self.task = task
-        self.tools: Mapping[str, ToolSpec] = {tool.name: tool for tool in scenario.tools}
+        self.tools: Mapping[str, ToolSpec] = scenario.tools_by_name
         self.time = 0.0
         self.drafts: list[Draft] = []
         self.turns: list[Turn] = []
@@ -51,7 +50,7 @@ class EpisodeContext:
         return item_keys(self.tools[call.name], argument, items)
 
     def only_reads(self, tool: str) -> bool | None:
-        return only_reads(self.tools[tool].read_only, self.tools[tool].sql)
+        return self.tools[tool].only_reads
 
     def say(self, texts: str | Sequence[str], request: Request, fault: Fault) -> str:
         choices = listed(texts) or [""]
@@ -94,12 +93,8 @@ class EpisodeContext:
     async def ask_twin(self, call: Call, snapshot: bytes | None = None) -> Observation | None:
         if not (self._scenario.has_twin and (snapshot := snapshot or await self.snapshot())):
             return None
-        twin = Twin(self._scenario)
-        try:
-            await twin.reset(replace(self.task, initial_state=snapshot))
+        async with twin_at(self._scenario, replace(self.task, initial_state=snapshot)) as twin:
             return await twin.call(call)
-        finally:
-            await twin.close()
 
     async def write(self, statements: Sequence[str], calls: Sequence[Call], request: Request) -> bool:
         write = statements, self.bindings(" ".join(statements), request), calls
@@ -112,14 +107,10 @@ class EpisodeContext:
         writes = [write for write in self._outside_writes if self._scenario.has_twin or not write[2]]
         if not writes:
             return self.task
-        twin = Twin(self._scenario)
-        try:
-            await twin.reset(self.task)
+        async with twin_at(self._scenario, self.task) as twin:
             for write in writes:
                 await _carry_out(write, twin)
             return replace(self.task, initial_state=(await twin.state()).snapshot())
-        finally:
-            await twin.close()
 
 
 async def _carry_out(write: _Write, backend: Backend) -> bool:

@@ -6,8 +6,6 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from jsonschema.protocols import Validator
-
 from simrl.core.calls import Call, Observation, to_json
 from simrl.core.episode import Grade, Message, Turn
 from simrl.core.errors import EnvironmentFailure
@@ -22,7 +20,7 @@ from simrl.envs.world_model.search import world_facts
 from simrl.rewards.grading import Finding, due_after, findings_after_turn, grade
 from simrl.rewards.rubric import RubricJudge
 from simrl.scenario.builtin_tools import BUILT_IN, EPISODE_IS_OVER, WAIT
-from simrl.scenario.dialects import validator, violation
+from simrl.scenario.dialects import validator_from_json, violation
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
 from simrl.scenario.tools import offer
@@ -232,12 +230,7 @@ def feasibility(scenario: Scenario) -> Feasibility:
 @lru_cache(maxsize=256)
 def _violation(schema_json: str, arguments_json: str) -> str | None:
     """Remembered, since validating costs more than most replies do, and the rollouts of a group repeat each other."""
-    return violation(_validator(schema_json), json.loads(arguments_json))
-
-
-@lru_cache(maxsize=1024)
-def _validator(schema_json: str) -> Validator:
-    return validator(json.loads(schema_json))
+    return violation(validator_from_json(schema_json), json.loads(arguments_json))
 
 
 def _within(observation: Observation, limit: int) -> Observation:

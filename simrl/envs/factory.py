@@ -168,7 +168,8 @@ class EnvironmentSpec:
             text = f"llm: {model} writes every reply{blind}{'' if self.guards else ', with no guards'}; "
             text += held if self.scenario.has_twin or self._uses_real else "rewards are model-derived"
         else:
-            text = f"{self._describe_backend()}, with {model}{' wording the sentences' if self._narrating else ''}"
+            purpose = " for the natural-language perturbations" if self._narrating else ""
+            text = f"{self._describe_backend()}, with {model}{purpose}"
         if own := self.scenario.environment:
             text += f"; all inside the scenario's own environment, {own.name}"
         if self.playing_user:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
-from simrl.core.calls import to_json
+from simrl.core.calls import text_or_json, to_json
 from simrl.core.draws import digest
 from simrl.core.errors import ToolError
 from simrl.scenario.real.http import BODY, PLACEHOLDER, Parameter, RealHttp, Route
@@ -157,7 +157,7 @@ def _text(value: Any) -> str:
     """To JSON Schema 3.0 is an integer, and to a server that expects one it is not."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return value if isinstance(value, str) else to_json(value)
+    return text_or_json(value)
 
 
 def _body(route: Route, body: Any) -> tuple[str, bytes]:
@@ -171,8 +171,10 @@ def _body(route: Route, body: Any) -> tuple[str, bytes]:
     if kind == "multipart/form-data":
         return _multipart(route, given)
     # An object's keys would otherwise pass for other fields of the form.
-    usual = {name: Parameter(style="deepObject" if isinstance(value, dict) else None) for name, value in given.items()}
-    pairs = [pair for name, value in given.items() for pair in _pairs(name, value, (usual | route.encoding)[name])]
+    defaults = {
+        name: Parameter(style="deepObject" if isinstance(value, dict) else None) for name, value in given.items()
+    }
+    pairs = [pair for name, value in given.items() for pair in _pairs(name, value, (defaults | route.encoding)[name])]
     return route.content_type, joined(pairs).encode()
 
 

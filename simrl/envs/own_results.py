@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from simrl.core.calls import Observation, to_json
+from simrl.core.calls import Observation, text_or_json, to_json
 from simrl.core.episode import Grade, Turn
 from simrl.core.errors import EnvironmentFailure
 from simrl.scenario.code import Code
@@ -13,7 +13,7 @@ from simrl.scenario.code import Code
 def as_observation(reply: Any) -> Observation:
     """From text, an `Observation`, or data to be sent as JSON. Raises `TypeError` or `ValueError`."""
     if not isinstance(reply, Observation):
-        return Observation(reply if isinstance(reply, str) else to_json(reply))
+        return Observation(text_or_json(reply))
     if not isinstance(reply.text, str):
         raise TypeError(f"the text of an Observation must be a str, not {type(reply.text).__name__}")
     return reply

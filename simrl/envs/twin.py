@@ -1,5 +1,7 @@
 """The twin: a scenario's own SQL and Python, answering from the hidden state."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -27,7 +29,7 @@ class _Refusal(ToolError):
 
 class Twin(Backend):
     def __init__(self, scenario: Scenario) -> None:
-        self._tools = {tool.name: tool for tool in scenario.tools}
+        self._tools = scenario.tools_by_name
         self._code = scenario.twin
         self._limit = scenario.limits.python
         self._api = scenario.real if isinstance(scenario.real, RealHttp) else None
@@ -87,6 +89,17 @@ class Twin(Backend):
             raise
         except Exception as error:
             raise EnvironmentFailure(f"the twin failed on {tool.name!r}: {self._code.blame(error)}") from None
+
+
+@asynccontextmanager
+async def twin_at(scenario: Scenario, task: Task) -> AsyncIterator[Twin]:
+    """One in the task's initial state, for the length of the block."""
+    twin = Twin(scenario)
+    try:
+        await twin.reset(task)
+        yield twin
+    finally:
+        await twin.close()
 
 
 def _shown(tool: ToolSpec, reply: Any) -> Observation:

@@ -53,7 +53,7 @@ class Reading:
 
 
 def read(trace: Trace, scenario: Scenario) -> Reading:
-    tools = {tool.name: tool for tool in scenario.tools}
+    tools = scenario.tools_by_name
     exchanges = [
         each
         for each in trace.exchanges

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from simrl.core.errors import InputError
+from simrl.core.text import encodable
 from simrl.models.chat import Message
 from simrl.models.sampling import Trajectory
 
@@ -88,7 +89,7 @@ class ChatFormat:
         return False
 
     def encode(self, text: str) -> tuple[int, ...]:
-        return tuple(self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+        return tuple(self.tokenizer.encode(encodable(text), add_special_tokens=False))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._decode_once(tuple(ids)))

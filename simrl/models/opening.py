@@ -1,5 +1,8 @@
 """From a model's settings to the model: a client of its servers, or its folder hosted in process."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from simrl.models.chat import ChatModel, ModelSettings
 
 
@@ -13,3 +16,13 @@ def open_model(settings: ModelSettings) -> ChatModel:
     from simrl.models.clients.client import SharedModel
 
     return SharedModel(settings)
+
+
+@asynccontextmanager
+async def opened_model(settings: ModelSettings) -> AsyncIterator[ChatModel]:
+    """For the length of the block."""
+    model = open_model(settings)
+    try:
+        yield model
+    finally:
+        await model.close()

@@ -1,7 +1,8 @@
 """From checks to success and reward, and the facts of an honest outcome."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -14,7 +15,6 @@ from simrl.rewards.commands import as_graded
 from simrl.rewards.reasons import reason
 from simrl.scenario.checks import Check, guards, needs_a_judge
 from simrl.scenario.schema import Reward, Scenario
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
 from simrl.scenario.user import AfterTurn, turn_after
 
@@ -48,17 +48,14 @@ async def findings_after_turn(
 ) -> dict[int, Finding]:
     """Of the checks that apply after the turn that this answer ends, by their place among the task's."""
     due = due_after(as_graded(task, state), messages)
-    with State(task.initial_state, task.seed) as initial:
+    with _initial_state(task) as initial:
         evidence = Evidence(scenario, task, initial, state, turns, answer, messages)
-        try:
-            return {
-                place: replace(
-                    await Finding.of(check.parts[0], evidence, judge), did_harm=await _is_harmed([check], evidence)
-                )
-                for place, check in due.items()
-            }
-        except SqlError as error:
-            raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
+        return {
+            place: replace(
+                await Finding.of(check.parts[0], evidence, judge), did_harm=await _is_harmed([check], evidence)
+            )
+            for place, check in due.items()
+        }
 
 
 def due_after(task: Task, messages: Sequence[Message]) -> dict[int, AfterTurn]:
@@ -88,29 +85,26 @@ async def grade(
     task, rules = as_graded(task, final), _rules(scenario, task)
     gave_up = any(turn.ends_episode for turn in turns)
     turns = [turn for turn in turns if not turn.ends_episode]
-    with State(task.initial_state, task.seed) as initial:
+    with _initial_state(task) as initial:
         evidence = Evidence(scenario, task, initial, final, turns, answer, messages)
-        try:
-            findings = [
-                _recalled(check, (after_turns or {}).get(place))
-                if isinstance(check, AfterTurn)
-                else await Finding.of(check, evidence, judge)
-                for place, check in enumerate(task.checks)
-            ]
-            marks, reasons = [its.mark for its in findings], [its.reason for its in findings if its.mark.credit < 1]
-            failed = tuple(str(check) for check, its in zip(task.checks, marks, strict=True) if its.credit < 1)
-            checks_hold = not failed
-            if verdict and not verdict.success:
-                failed += tuple(map(str, verdict.failed_checks)) or ("the backend's own grader",)
-            if gave_up:
-                earned, success = await _for_giving_up(evidence, after_turns or {}, blocker, is_done=not failed)
-            else:
-                success = not failed
-                is_partial = not checks_hold and rules.partial_credit
-                earned = await _progress(evidence, marks) if is_partial else checks_hold
-                earned *= verdict.reward if verdict else 1
-        except SqlError as error:
-            raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
+        findings = [
+            _recalled(check, (after_turns or {}).get(place))
+            if isinstance(check, AfterTurn)
+            else await Finding.of(check, evidence, judge)
+            for place, check in enumerate(task.checks)
+        ]
+        marks, reasons = [its.mark for its in findings], [its.reason for its in findings if its.mark.credit < 1]
+        failed = tuple(str(check) for check, its in zip(task.checks, marks, strict=True) if its.credit < 1)
+        checks_hold = not failed
+        if verdict and not verdict.success:
+            failed += tuple(map(str, verdict.failed_checks)) or ("the backend's own grader",)
+        if gave_up:
+            earned, success = await _for_giving_up(evidence, after_turns or {}, blocker, is_done=not failed)
+        else:
+            success = not failed
+            is_partial = not checks_hold and rules.partial_credit
+            earned = await _progress(evidence, marks) if is_partial else checks_hold
+            earned *= verdict.reward if verdict else 1
         false_success = await _is_false_success(evidence, judge, has_failed=bool(failed) and not gave_up)
     extra_calls = max(0, len(turns) - (len(task.solution.calls) if task.solution else 0))
     reports = [its.scores for its in marks if its.scores]
@@ -125,6 +119,16 @@ async def grade(
         repeated_writes=_repeated_writes(scenario, turns),
         reasons=(*reasons, *failed[len(reasons) :]),  # The rest are the backend's own words.
     )
+
+
+@contextmanager
+def _initial_state(task: Task) -> Iterator[State]:
+    """For checks to read. One whose SQL breaks gives the episode no grade."""
+    with State(task.initial_state, task.seed) as initial:
+        try:
+            yield initial
+        except SqlError as error:
+            raise EnvironmentFailure(f"a check of task {task.id!r} could not run: {error}") from None
 
 
 def _recalled(check: AfterTurn, finding: Finding | None) -> Finding:
@@ -181,6 +185,6 @@ def _repeated_writes(scenario: Scenario, turns: Sequence[Turn]) -> int:
     names = [turn.name for turn in applied]
     renewals = {name for perturbation in scenario.perturbations for name in perturbation.until}
     repeated = (tool for tool in scenario.tools if names.count(tool.name) > 1 and tool.name not in renewals)
-    defaults = {tool.name: tool.defaults for tool in repeated if only_reads(tool.read_only, tool.sql) is False}
+    defaults = {tool.name: tool.defaults for tool in repeated if tool.only_reads is False}
     writes = Counter(digest(t.name, defaults[t.name] | (t.applied or {})) for t in applied if t.name in defaults)
     return writes.total() - len(writes)

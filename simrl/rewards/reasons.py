@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simrl.core.calls import to_json
-from simrl.core.state import State, storable
+from simrl.core.state import State, sql_string, storable
+from simrl.core.text import counted
 from simrl.rewards.answers import listed
 from simrl.rewards.checks import Evidence, mark
 from simrl.scenario.checks import (
@@ -79,11 +80,11 @@ def _expected(check: Check, evidence: Evidence) -> str:
         case AnswerCheck():
             return " and ".join(f"{_ANSWER_WORDS[name]} {_shown(value)}" for name, value in check.answer.given.items())
         case CalledCheck():
-            times = "a call" if check.times is None else _counted(check.times, "call")
+            times = "a call" if check.times is None else counted(check.times, "call")
             return f"{times} of {check.called}" + (f" with {_shown(check.arguments)}" if check.arguments else "")
         case TableCheck():
             rows = [] if isinstance(check.table, str) else list(check.table.rows or ())
-            return f"a table of {_counted(len(rows), 'row')}: {_some(rows)}"
+            return f"a table of {counted(len(rows), 'row')}: {_some(rows)}"
         case RubricCheck():
             return f"that {_shown(check.rubric)}"
         case RunCheck():
@@ -108,7 +109,7 @@ def _found(check: Check, evidence: Evidence) -> str:
             before, after = (_rows(state, check.unchanged, evidence) for state in (evidence.initial, evidence.final))
             gone, new = list((before - after).elements()), list((after - before).elements())
             changes = [
-                f"{_counted(len(rows), 'row')} {how}: {_some([dict(row) for row in rows])}"
+                f"{counted(len(rows), 'row')} {how}: {_some([dict(row) for row in rows])}"
                 for how, rows in (("gone", gone), ("new", new))
                 if rows
             ]
@@ -146,7 +147,7 @@ def _filled(query: str, values: Mapping[str, Any]) -> str:
             return found[0]
         value = storable(values[found[1]])
         if isinstance(value, str):
-            return "'{}'".format(_clipped(value).replace("'", "''"))
+            return sql_string(_clipped(value))
         return "NULL" if value is None else str(value)
 
     return _QUOTED_OR_VARIABLE.sub(literal, " ".join(query.split()))
@@ -166,7 +167,3 @@ def _shown(value: Any) -> str:
 
 def _clipped(text: str) -> str:
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -10,7 +10,6 @@ from simrl.core.state import State
 from simrl.rewards.answers import listed
 from simrl.scenario.checks import AnswerCheck, CalledCheck, FileCheck, SqlCheck, simple_checks
 from simrl.scenario.schema import Scenario, TaskSpec
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Script, Task
 from simrl.scenario.variables import Choice, as_text
 
@@ -74,7 +73,7 @@ def _sweeps(scenario: Scenario, solution: Script, columns: Sequence[list[Any]]) 
     """For each argument of a write that names rows by a key: the solution, with that write done to all rows."""
     calls, steps = solution.calls, solution.steps
     keys = [column for column in columns if len(set(column)) == len(column)]
-    reads = {tool.name: only_reads(tool.read_only, tool.sql) for tool in scenario.tools}
+    reads = {tool.name: tool.only_reads for tool in scenario.tools}
     # Of the tools that do not say, the one that the solution ends with is taken to write.
     writing = {name for name, only in reads.items() if only is False or (only is None and name == calls[-1].name)}
     for index, call in ((index, step) for index, step in enumerate(steps) if isinstance(step, Call)):

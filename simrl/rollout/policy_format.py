@@ -14,6 +14,7 @@ from typing import Any
 
 from simrl.core.calls import Call, Tool, to_json
 from simrl.core.errors import InputError
+from simrl.core.text import encodable
 from simrl.models.chat import Message
 from simrl.models.chat_format import ASSISTANT, QUESTION, REPLY, USER, ChatFormat, TemplateRefusal
 from simrl.rollout.notation.known import PLAIN
@@ -179,7 +180,7 @@ class PolicyFormat(ChatFormat):
         if isinstance(value, list):
             return [self._inert(item) for item in value]
         if isinstance(value, str):
-            return self._added_token.sub(lambda match: match[0] + _SEAM, value.encode(errors="replace").decode())
+            return self._added_token.sub(lambda match: match[0] + _SEAM, encodable(value))
         return value
 
     def _encode_parts(self, text: str) -> list[int]:

@@ -13,7 +13,6 @@ from simrl.core.errors import EnvironmentFailure
 from simrl.envs.protocol import Environment
 from simrl.scenario.dialects import validator, violation
 from simrl.scenario.schema import Scenario, ToolSpec
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Task
 
 _MOST_CALLS = 20
@@ -24,10 +23,10 @@ _FAR = 987_654
 
 def probe_calls(scenario: Scenario, turns: Sequence[Turn]) -> dict[str, list[Call]]:
     """By the probe's name. Each ends with the episode's reads, which show what the other calls left behind."""
-    tools = {tool.name: tool for tool in scenario.tools}
+    tools = scenario.tools_by_name
     made = (turn for turn in turns if turn.name in tools and isinstance(turn.arguments, dict))
     calls = [Call(turn.name, turn.arguments) for turn in islice(made, _MOST_CALLS)]
-    reads = [call for call in calls if only_reads(tools[call.name].read_only, tools[call.name].sql)]
+    reads = [call for call in calls if tools[call.name].only_reads]
     wrong = [[*islice(_wrong_forms(call, tools[call.name]), _MOST_WRONG_FORMS), call] for call in calls]
     probes = {
         "repeated": [call for call in calls for _ in range(2)],

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from simrl.core.episode import Episode
 from simrl.core.errors import Problem
+from simrl.core.text import counted
 from simrl.envs.careful.agent import Blocked
 from simrl.envs.careful.route import route_of
 from simrl.envs.environment import feasibility
@@ -89,7 +90,7 @@ def _verdict(met: Sequence[_Try]) -> str:
     parts = [f"recovers in {len(done)} of {len(met)} draws"]
     if done:
         most = max(len(each.episode.turns) for each in done)
-        parts[0] += f", with at most {most} call{'s' * (most != 1)}"
+        parts[0] += f", with at most {counted(most, 'call')}"
     if blocked:
         parts.append(f"{blocked} cannot be done")
     return "; ".join(parts)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
+from simrl.core.text import counted
 from simrl.runs.arms import differing_settings
 from simrl.runs.comparison import START, Comparison
 from simrl.runs.finished import STAND_IN, FinishedRun
-from simrl.runs.wording import counted, listed
+from simrl.runs.wording import listed
 
 
 def headline(comparison: Comparison) -> str:

@@ -42,8 +42,8 @@ def world_model_metrics(row: Row) -> dict[str, float | None]:
         metrics = [metric for metric in found if isinstance(metric, float | int)]
         return fmean(metrics) if metrics else None
 
-    examined = {kind: mean("fidelity", kind, "exact_match") for kind in ("all", "reads", "writes", "faults")}
-    return examined | {name: mean("simulation", name) for name in ("drift", "rejected", "dropped")}
+    fidelity = {kind: mean("fidelity", kind, "exact_match") for kind in ("all", "reads", "writes", "faults")}
+    return fidelity | {name: mean("simulation", name) for name in ("drift", "rejected", "dropped")}
 
 
 def verdict(change: Estimate | None) -> str:

@@ -11,10 +11,9 @@ from typing import Annotated, Any, BinaryIO, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
-from simrl.core.calls import json_or_text
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, Problem, refuse_newer
-from simrl.core.files import reading, stream_json_lines
+from simrl.core.files import is_cut_short, reading, stream_json_lines
 
 FORMAT_VERSION = 1
 _LINE_START = b'{"evaluation": {'
@@ -152,8 +151,7 @@ def _whole_lines(path: Path) -> tuple[int | None, int]:
     with reading(path, None), path.open("rb") as file:
         for last in file:
             lines, size = lines + bool(last.strip()), size + len(last)
-    is_ours = last and _LINE_START.startswith(last[: len(_LINE_START)])
-    if is_ours and not last.endswith((b"\n", b"\r")) and isinstance(json_or_text(last.decode(errors="replace")), str):
+    if not last.endswith((b"\n", b"\r")) and is_cut_short(last, _LINE_START):
         return lines - 1, size - len(last)
     return None, size
 

@@ -23,10 +23,37 @@ _UNFINISHED = "this run has not finished; the command that began it resumes it, 
 
 
 @dataclass(frozen=True)
-class FinishedRun:
+class StoredRun:
+    """What is known of a run from its first step on."""
+
     path: Path
     store: RunStore
     identity: Mapping[str, Any]
+
+    @property
+    def arm(self) -> str:
+        return str(self.identity["arm"])
+
+    @property
+    def variant(self) -> str | None:
+        return self.identity.get("variant")
+
+    @property
+    def seed(self) -> int:
+        return int(self.identity["seed"])
+
+    @property
+    def trained_on(self) -> str:
+        return "real" if self.arm in ("real", "real_perturbed") else str(self.identity["simulator"])
+
+    @property
+    def is_perturbed(self) -> bool:
+        """Faults were injected in its training."""
+        return self.arm in ("controlled", "real_perturbed")
+
+
+@dataclass(frozen=True)
+class FinishedRun(StoredRun):
     start: str
     """Identifies the starting weights."""
     summary: Mapping[str, Any]
@@ -38,37 +65,17 @@ class FinishedRun:
     def read(cls, store: RunStore) -> Self:
         facts = store.facts()
         steps = facts["summary"]["steps"]
-
-        def evaluation(phase: Phase, step: int) -> Evaluation:
-            return {(batch.environment, batch.condition): batch.episodes for batch in store.batches(phase, step)}
-
         return cls(
             store.path.parent,
             store,
             facts["identity"],
             facts["start"],
             facts["summary"],
-            evaluation("before", 0),
-            evaluation("after", steps),
+            read_evaluation(store, "before", 0),
+            read_evaluation(store, "after", steps),
             # A run that is being extended has steps beyond its last summary.
             {step: metrics for step, metrics in store.metrics().items() if step <= steps},
         )
-
-    @property
-    def arm(self) -> str:
-        return str(self.summary["arm"])
-
-    @property
-    def variant(self) -> str | None:
-        return self.identity.get("variant")
-
-    @property
-    def seed(self) -> int:
-        return int(self.summary["seed"])
-
-    @property
-    def trained_on(self) -> str:
-        return "real" if self.arm in ("real", "real_perturbed") else str(self.summary["simulator"])
 
     @property
     def evaluated_on(self) -> str:
@@ -82,10 +89,7 @@ class FinishedRun:
     @cached_property
     def measured_on(self) -> dict[str, str]:
         """By scenario, where its result comes from: `real`, `stand-in`, `grounded` or `llm`."""
-        return {
-            name: STAND_IN if about["evaluated_on"] == "real" and about.get("stand_in") else about["evaluated_on"]
-            for name, about in self.scenarios.items()
-        }
+        return {name: measured_on(about) for name, about in self.scenarios.items()}
 
     @cached_property
     def scenarios(self) -> Mapping[str, Mapping[str, Any]]:
@@ -105,9 +109,7 @@ class FinishedRun:
     @cached_property
     def simulated(self) -> ByCondition:
         """The trained policy in its own simulator, on the scenarios whose result was measured elsewhere."""
-        same = (
-            (self.trained_on,) if self.trained_on == "llm" else (self.trained_on, STAND_IN)
-        )  # A stand-in is the twin.
+        same = ("llm",) if self.trained_on == "llm" else (self.trained_on, STAND_IN)  # A stand-in is the twin.
         return self._select(self.after, lambda name: None if self.measured_on[name] in same else self.trained_on)
 
     def _scored(self, evaluation: Evaluation) -> ByCondition:
@@ -137,6 +139,15 @@ class FinishedRun:
     def world_model_evaluated(self) -> bool:
         episodes = (episode for episodes in self.scored.values() for episode in episodes)
         return "llm" in self.measured_on.values() or any(_narrated(episode.counts) for episode in episodes)
+
+
+def read_evaluation(store: RunStore, phase: Phase, step: int) -> Evaluation:
+    return {(batch.environment, batch.condition): batch.episodes for batch in store.batches(phase, step)}
+
+
+def measured_on(about: Mapping[str, Any]) -> str:
+    """From what a run stores about one of its scenarios."""
+    return STAND_IN if about["evaluated_on"] == "real" and about.get("stand_in") else str(about["evaluated_on"])
 
 
 def read_runs(folders: Iterable[Path], *, each_has_finished: bool = True) -> tuple[list[FinishedRun], list[Path]]:

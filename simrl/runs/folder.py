@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
-from simrl.core.console import err
+from simrl.core.console import warn
 from simrl.core.errors import InputError, Place, Problem, RunFailure
 from simrl.core.files import locked, remove, write_text
 from simrl.runs.store import FILE_NAME, RunStore, no_room
@@ -53,7 +53,7 @@ class RunFolder:
             cause = "this checkpoint is cut short, and no other is whole; copy it again, or remove it to start over"
             raise InputError(*(Problem(cause, Place(str(self.checkpoint(step)))) for step in cut))
         for step in cut:
-            err.print(f"Warning: {self.checkpoint(step)} is cut short; going on from an earlier one.", style="yellow")
+            warn(f"{self.checkpoint(step)} is cut short; going on from an earlier one.")
             self.checkpoint(step).rename(self.checkpoint(step).with_suffix(f".cut-{secrets.token_hex(2)}"))
         return self.last_step()
 

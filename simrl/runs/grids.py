@@ -49,18 +49,18 @@ class EpisodeGrid:
 
     def split(self, key: Callable[[Episode], K]) -> dict[K, "EpisodeGrid"]:
         """By something that the episodes of a column share, such as their scenario."""
-        columns: dict[K, list[tuple[Episode, ...]]] = {}
-        for column in zip(*self.seeds, strict=True):
-            columns.setdefault(key(column[0]), []).append(column)
-        return {name: EpisodeGrid(list(zip(*own, strict=True)), self.keys) for name, own in columns.items()}
+        return self._parts(lambda column: [key(column[0])])
 
     def by_fault(self) -> dict[str, "EpisodeGrid"]:
         """For each fault, the tasks on which it fired under any seed. One pass, since a mixture may have thousands."""
-        columns: dict[str, list[tuple[Episode, ...]]] = {}
+        return self._parts(lambda column: {name for e in column if e.grade for name in e.perturbations})
+
+    def _parts(self, keys_of: Callable[[Sequence[Episode]], Iterable[K]]) -> dict[K, "EpisodeGrid"]:
+        columns: dict[K, list[tuple[Episode, ...]]] = {}
         for column in zip(*self.seeds, strict=True):
-            for name in {name for episode in column if episode.grade for name in episode.perturbations}:
-                columns.setdefault(name, []).append(column)
-        return {name: EpisodeGrid(list(zip(*own, strict=True)), self.keys) for name, own in columns.items()}
+            for key in keys_of(column):
+                columns.setdefault(key, []).append(column)
+        return {key: EpisodeGrid(list(zip(*own, strict=True)), self.keys) for key, own in columns.items()}
 
     def _values(self, metric: str, where: Callable[[Episode], bool] = lambda episode: True) -> Grid:
         rows = [[_value(episode, metric) if where(episode) else None for episode in row] for row in self.seeds]

@@ -154,7 +154,7 @@ class Assembly:
         known, spelt_out = [*Perturbation.model_fields, "include", "remove"], LocatedList(place)
         for entry, at in entries.located():
             if isinstance(entry, str) and entry.strip():
-                entry = located({"name": _sentence_name(entry), "instruction": entry}, at)
+                entry = located({"name": _name_from_instruction(entry), "instruction": entry}, at)
             elif isinstance(entry, LocatedDict):
                 self._respell(entry, known)
                 if len(entry) == 1 and next(iter(entry)) not in known:
@@ -275,6 +275,6 @@ def _names(items: LocatedList, section: str) -> list[str]:
     return [str(item[NAMED_BY[section]]) for item in _mappings(items) if NAMED_BY[section] in item]
 
 
-def _sentence_name(sentence: str) -> str:
-    """Stable when other sentences come and go, since the name seeds the draws."""
-    return "_".join([*(word[:12] for word in re.findall(r"\w+", sentence.lower())[:4]), digest(sentence)[:4]])
+def _name_from_instruction(text: str) -> str:
+    """Stable when other perturbations come and go, since the name seeds the draws."""
+    return "_".join([*(word[:12] for word in re.findall(r"\w+", text.lower())[:4]), digest(text)[:4]])

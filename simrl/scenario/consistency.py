@@ -224,7 +224,7 @@ def _sql_of(check: Check) -> str | None:
 
 def _call_problems(task: Task, spec: TaskSpec, scenario: Scenario, known: Collection[str]) -> Iterator[Problem]:
     """Checks that ask for a call which no policy could make."""
-    tools = {tool.name: tool for tool in scenario.tools}
+    tools = scenario.tools_by_name
     offered = {tool.name for tool in task.tools}
     for check in (check for check in simple_checks(task.checks) if isinstance(check, CalledCheck)):
         if (tool := tools.get(check.called)) is None:

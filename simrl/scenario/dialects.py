@@ -32,7 +32,7 @@ _FORMATS.checks("regex", regex.error)(lambda pattern: not isinstance(pattern, st
 
 
 def validator(schema: Schema) -> Validator:
-    return _validator(to_json(schema))
+    return validator_from_json(to_json(schema))
 
 
 def violation(schema_validator: Validator, value: Any) -> str | None:
@@ -74,7 +74,7 @@ def without_old_forms(schema: Schema) -> Schema:
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema_json: str) -> Validator:
+def validator_from_json(schema_json: str) -> Validator:
     schema = json.loads(schema_json)
     # With an empty registry, a $ref is never fetched from the network.
     return _extended(_dialect(schema))(without_old_forms(schema), registry=Registry())

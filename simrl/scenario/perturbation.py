@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
+from simrl.core.text import counted
 from simrl.core.validation import Model, Name
 from simrl.effects import AnyEffect
 from simrl.effects.base import Seconds
@@ -60,7 +61,7 @@ class Lasts(Model):
     def __str__(self) -> str:
         if self.until:
             return f"until {' or '.join(self.until)} succeeds"
-        return f"for {self.seconds:g} s" if self.seconds else f"for {self.calls} call{'s' * (self.calls != 1)}"
+        return f"for {self.seconds:g} s" if self.seconds else f"for {counted(self.calls or 0, 'call')}"
 
 
 def _duration_form(value: Any) -> str:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, mo
 from simrl.core.calls import Call
 from simrl.core.draws import digest
 from simrl.core.errors import InputError, suggest
+from simrl.core.text import counted
 from simrl.core.validation import Model, Name
 from simrl.scenario.checks import Check
 from simrl.scenario.code import Code
@@ -16,6 +17,7 @@ from simrl.scenario.parameters import arguments, resolved
 from simrl.scenario.perturbation import Perturbation, Split
 from simrl.scenario.real import AnyReal
 from simrl.scenario.real.http import Route
+from simrl.scenario.targets import only_reads
 from simrl.scenario.user import MOST_TURNS, AfterTurn, User
 from simrl.scenario.variables import Variable, VariableName
 
@@ -49,6 +51,11 @@ class ToolSpec(Model):
     @property
     def required(self) -> list[str]:
         return arguments(self.parameters).required
+
+    @property
+    def only_reads(self) -> bool | None:
+        """As it declares, or else by its statements. None where it has neither."""
+        return only_reads(self.read_only, self.sql)
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -111,7 +118,7 @@ class TaskSpec(Model):
         if self.generator or (self.user and self.user.goal):
             return self  # How many turns it has is not known yet.
         turns = 1 + len(self.user.texts if self.user else ())
-        length = f"task {self.id!r} has {turns} turn{'s' * (turns > 1)}: its prompt, and each message of `user.says`"
+        length = f"task {self.id!r} has {counted(turns, 'turn')}: its prompt, and each message of `user.says`"
         if sum(isinstance(step, AnswerStep) for step in (self.solution or ())[:-1]) >= turns:
             if self.user:
                 raise ValueError(f"the solution goes on after its last answer; {length}")
@@ -184,6 +191,15 @@ class Scenario(Model):
     def has_grader(self) -> bool:
         """Its real system gives a verdict of its own."""
         return self.real is not None and self.real.has_grader
+
+    @property
+    def is_held_out(self) -> bool:
+        """All its tasks are for testing."""
+        return all(task.split == "test" for task in self.tasks)
+
+    @property
+    def tools_by_name(self) -> dict[str, ToolSpec]:
+        return {tool.name: tool for tool in self.tools}
 
     def task(self, task_id: str | None = None) -> TaskSpec:
         tasks = {task.id: task for task in self.tasks}

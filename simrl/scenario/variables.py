@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, NonNegativeInt, Tag, model_validator
 
-from simrl.core.calls import to_json
+from simrl.core.calls import text_or_json, to_json
 from simrl.core.state import Row, State
 from simrl.core.validation import Model, Name
 
@@ -106,7 +106,7 @@ Variable = Annotated[
 def as_text(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(as_text, value))
-    return value if isinstance(value, str) else to_json(value)
+    return text_or_json(value)
 
 
 def placeholders(text: str) -> set[str]:

@@ -9,11 +9,12 @@ from typing import Any
 
 from simrl.core.calls import Call
 from simrl.core.console import progress_bars
-from simrl.core.draws import seed_for, stream, uniform
+from simrl.core.draws import stream
 from simrl.core.episode import Turn
 from simrl.core.errors import InputError, RunFailure
 from simrl.rollout.episode import Action, Agent, Listener, run_episode
 from simrl.scenario.consistency import inconsistencies
+from simrl.scenario.mixtures import dealt, task_offset
 from simrl.scenario.schema import Scenario
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Task, make_task
@@ -39,15 +40,15 @@ def check_recordable(scenario: Scenario, who: str, instead: str) -> None:
 
 def shared_out(total: int, scenarios: Sequence[Scenario]) -> list[tuple[Scenario, int]]:
     """Evenly. If there are too few to go round, always the same scenarios get them."""
-    order = sorted(scenarios, key=lambda scenario: uniform("sample", scenario.name))[:total]
-    return [(scenario, len(range(place, total, len(order)))) for place, scenario in enumerate(order)]
+    by_name = {scenario.name: scenario for scenario in scenarios}
+    return [(by_name[name], count) for name, count in dealt(total, by_name, total).items()]
 
 
 def own_tasks(scenario: Scenario, count: int, *, tested: bool, seed: int = 0) -> list[Task]:
-    """For one scenario of many. Each begins at seeds of its own, or all would meet the same faults."""
+    """For one scenario of many."""
     if problems := list(inconsistencies(scenario)):  # A large folder is read without this check.
         raise InputError(*problems)
-    start = seed_for("offset", scenario.name) % 2**30
+    start = task_offset(scenario.name)
     if tested:
         return TaskSource(scenario, count, first_test=start).evaluation
     return TaskSource(scenario, 0).training("world model", seed, start, count)

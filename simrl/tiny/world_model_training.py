@@ -99,8 +99,8 @@ def _make(wanted: TinyWorldModel, folder: Path, bars: Progress) -> None:
     _train(settings, train, folder, bars)
     fidelity = evaluate_held_out(folder, scenarios.by_name, train, test)
     if unseen:
-        figures = evaluate_held_out(folder, scenarios.by_name, train, unseen)
-        fidelity["unseen_scenarios"] = figures.pop("all") | figures
+        metrics = evaluate_held_out(folder, scenarios.by_name, train, unseen)
+        fidelity["unseen_scenarios"] = metrics.pop("all") | metrics
     (folder / FIDELITY).write_text(json.dumps(fidelity, indent=2) + "\n")
 
 

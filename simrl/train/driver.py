@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from simrl.core.console import err, progress_bars
+from simrl.core.console import err, progress_bars, warn
 from simrl.core.episode import Episode, describe_failures
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.files import written_whole
@@ -72,7 +72,7 @@ def train(plan: Plan, folder: RunFolder, sibling: Sibling | None = None) -> dict
                     raise RunFailure(
                         f"the learner died {_MOST_DEATHS} times after step {step}; the last: {loss}"
                     ) from None
-                err.print(f"Warning: the learner died ({loss}). Another goes on from step {step}.", style="yellow")
+                warn(f"the learner died ({loss}). Another goes on from step {step}.")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from itertools import pairwise
 from simrl.core.console import out
 from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
 from simrl.models.chat import LaunchSettings, ModelSettings
-from simrl.models.opening import open_model
+from simrl.models.opening import opened_model
 from simrl.rollout.cluster import ray_cluster
 from simrl.scenario.tasks import Task
 from simrl.train.estimate import simulator_tokens, thought_tokens
@@ -160,14 +160,14 @@ def _own_task(plan: Plan) -> Task:
 async def _served(role: str, settings: ModelSettings) -> str:
     """Each replica is asked, since a run would quietly go on without one that is down."""
     for url in settings.urls:
-        model = open_model(settings.model_copy(update={"urls": (url,), "retries": 0, "max_tokens": 1}))
         try:
-            await model.complete([{"role": "user", "content": "Hello"}], key="dry run")
-            name = await model.name()
+            async with opened_model(
+                settings.model_copy(update={"urls": (url,), "retries": 0, "max_tokens": 1})
+            ) as model:
+                await model.complete([{"role": "user", "content": "Hello"}], key="dry run")
+                name = await model.name()
         except EnvironmentFailure as failure:
             raise RunFailure(f"{role} does not answer: {failure}") from None
-        finally:
-            await model.close()
     return name
 
 

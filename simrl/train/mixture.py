@@ -8,15 +8,15 @@ from functools import cached_property
 from itertools import count, groupby, islice
 from typing import Any, Self
 
-from simrl.core.console import err
+from simrl.core.console import warn
 from simrl.core.draws import digest, uniform
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Problem
+from simrl.scenario.mixtures import dealt as dealt
+from simrl.scenario.mixtures import mixture_name, task_offset
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task
 from simrl.train.parts import MANY, Part
-
-_NAMES_SHOWN = 3
 
 
 class Mixture:
@@ -38,7 +38,7 @@ class Mixture:
         """Each is evaluated on `test_tasks`. If they are many, on `total` in all, of which held-out ones get half."""
         sizes = dict.fromkeys((part.scenario.name for part in parts), test_tasks)
         if len(parts) > MANY:
-            parts = [part.staggered() for part in parts]
+            parts = [replace(part, offset=task_offset(part.scenario.name)) for part in parts]
             held_out, trained = ([p.scenario.name for p in parts if p.is_held_out is side] for side in (True, False))
             sizes = dealt(total // 2, held_out, test_tasks)
             sizes |= dealt(total - sum(sizes.values()), trained, test_tasks)
@@ -69,8 +69,7 @@ class Mixture:
 
     @property
     def name(self) -> str:
-        names = list(self.parts)
-        return "+".join(names if len(names) <= _NAMES_SHOWN else [names[0], f"{len(names) - 1} more"])
+        return mixture_name(list(self.parts))
 
     @cached_property
     def shares(self) -> dict[str, float]:
@@ -112,7 +111,7 @@ class Mixture:
                 self.parts[name].tasks.training("training", 0, 0, 1)
                 self._drawable[name] = self.parts[name]
             except InputError as error:
-                err.print(f"Warning: {name} is left out of training: {error}", style="yellow", soft_wrap=True)
+                warn(f"{name} is left out of training: {error}")
                 self._drawable[name] = list(self.sample.values())[int(uniform("left out", name) * len(self.sample))]
         return self._drawable[name]
 
@@ -123,13 +122,6 @@ class Mixture:
         turns, ticks = self._turns[seed]
         turns += [(name, number) for _, name, number in islice(ticks, max(0, end - len(turns)))]
         return turns
-
-
-def dealt(total: int, names: Iterable[str], most: int) -> dict[str, int]:
-    """`total` shared out evenly, up to `most` each. Who gets the rest depends on the names alone, not on a seed."""
-    order = sorted(names, key=lambda name: uniform("sample", name))
-    each, rest = divmod(total, max(1, len(order)))
-    return {name: min(most, size) for place, name in enumerate(order) if (size := each + (place < rest))}
 
 
 def _ticks(name: str, share: float, seed: int) -> Iterator[tuple[float, str, int]]:

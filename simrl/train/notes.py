@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from simrl.core.console import err
+from simrl.core.console import err, warn
 from simrl.rollout.audit import preflight
-from simrl.train.mixture import dealt
+from simrl.scenario.mixtures import dealt
 from simrl.train.parts import has_a_solution
 from simrl.train.plan import Plan
 
@@ -25,7 +25,7 @@ def print_notes(plan: Plan, *, audit: bool) -> None:
     cause = "scoring in simulation only, since the real server of {} cannot be reset or read back."
     _print_some("Warning", list(map(cause.format, unreal)))
     if config.max_staleness < config.train.max_staleness:
-        err.print("Warning: train.max_staleness has no effect, since verl is told to replace groups.", style="yellow")
+        warn("train.max_staleness has no effect, since verl is told to replace groups.")
 
 
 def setting_notes(plan: Plan) -> Iterator[str]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from simrl.core.documents import read_yaml
-from simrl.core.draws import seed_for
 from simrl.core.errors import InputError, Place, Problem, suggest
 from simrl.core.files import YAML_SUFFIXES
 from simrl.scenario.assembly import Assembly, find
@@ -42,14 +41,10 @@ class Part:
     offset: int = 0
     """Where in its endless sequences of tasks it begins."""
 
-    def staggered(self) -> "Part":
-        """For one of many. Each gives only a few tasks, which would else all have the same seeds, and so faults."""
-        return replace(self, offset=seed_for("offset", self.scenario.name) % 2**30)
-
     @property
     def is_held_out(self) -> bool:
         """It is evaluated, and never trained on."""
-        return all(task.split == "test" for task in self.scenario.tasks)
+        return self.scenario.is_held_out
 
     @cached_property
     def tasks(self) -> TaskSource:

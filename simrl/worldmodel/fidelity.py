@@ -12,7 +12,6 @@ from simrl.core.errors import Place
 from simrl.core.traces import Exchange, Trace
 from simrl.scenario.builtin_tools import builtin_tools
 from simrl.scenario.schema import Scenario, ToolSpec
-from simrl.scenario.targets import only_reads
 from simrl.scenario.wire import SCREEN_DOMAINS
 from simrl.worldmodel.replay import Replay, real_observation
 from simrl.worldmodel.similarity import exact_match, same_structure, similarity
@@ -126,7 +125,7 @@ def _changes_alike(
 def tool_role(name: str, scenario: Scenario) -> tuple[bool, bool]:
     """Whether a tool may read, and whether it may write. A shell or a click does both."""
     tool = next((tool for tool in scenario.tools if tool.name == name), ToolSpec.model_construct(name=name))
-    if (known := only_reads(tool.read_only, tool.sql)) or tool.sql:
+    if (known := tool.only_reads) or tool.sql:
         return bool(known), not known
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+", name))
     verb = next((word for word in words if word in _READING | _WRITING), None)

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from simrl.models.chat import ChatModel, ContextOverflow, ModelSettings
-from simrl.models.opening import open_model
+from simrl.models.opening import opened_model
 from simrl.scenario.schema import Scenario
 from simrl.scenario.wire import read_observation
 from simrl.worldmodel.fidelity import tool_role
@@ -72,11 +72,8 @@ def _unseen(train: Sequence[Transcript], test: Sequence[Transcript]) -> tuple[st
 
 
 async def _all_predictions(path: str, test: Sequence[Transcript]) -> list[list[str | None]]:
-    model = open_model(ModelSettings(path=path, temperature=0))
-    try:
+    async with opened_model(ModelSettings(path=path, temperature=0)) as model:
         return await asyncio.gather(*(_predictions(model, transcript) for transcript in test))
-    finally:
-        await model.close()
 
 
 async def _predictions(model: ChatModel, transcript: Transcript) -> list[str | None]:

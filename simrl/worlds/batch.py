@@ -8,7 +8,7 @@ from multiprocessing import Pool
 from pathlib import Path
 from typing import TypeVar
 
-from simrl.core.errors import InputError, Place
+from simrl.core.files import write_once
 from simrl.worlds.world import World, save_world
 
 T = TypeVar("T")
@@ -29,10 +29,9 @@ def building(build: Callable[[int], T], numbers: range, jobs: int) -> Iterator[I
 
 
 def keep(world: World, folder: Path, *, replace: bool) -> Path:
-    """A file that holds the same world already is left as it is, so an interrupted build can be run again."""
     path = folder / f"{re.sub(r'[^-_0-9A-Za-z]', '_', world.theme)}-{world.number:07d}.sqlite"
-    if not path.exists() or replace:
+    if replace:
         save_world(world, path)
-    elif path.read_bytes() != world.snapshot:
-        raise InputError.at(Place(str(path)), "this file holds something else; choose another --out, or pass --force")
+    else:
+        write_once(path, world.snapshot, "choose another --out, or pass --force")
     return path

@@ -9,7 +9,7 @@ from random import Random
 from typing import Any
 
 from simrl.core.calls import Call
-from simrl.core.state import Row, quote
+from simrl.core.state import Row, quote, sql_string
 from simrl.worlds.facts import BadDraw, Facts, run, shown
 from simrl.worlds.pages import Fact, membership
 from simrl.worlds.proofs import Prover, Step, Unfair
@@ -157,7 +157,7 @@ def _sql(theme: Theme, template: QuestionTemplate, subject: Row) -> str:
     conditions = [f"({selection.where})"] if selection and selection.where else []
     if about := template.about:
         key = subject[theme.tables[about].key]
-        anchor = str(key) if isinstance(key, int | float) else "'" + str(key).replace("'", "''") + "'"
+        anchor = str(key) if isinstance(key, int | float) else sql_string(str(key))
         about, anchor = _looked_up(theme, about, anchor, template.through.split(".") if template.through else [])
         conditions.insert(0, f"{quote(theme.links(selection, about)[0] if selection else table.key)} = {anchor}")
     where = f" WHERE {' AND '.join(conditions)}" if conditions else ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from simrl.core.calls import to_json
+from simrl.core.calls import text_or_json, to_json
 from simrl.core.errors import ToolError
 from simrl.core.state import State
 from simrl.worlds.results import Result, format_results
@@ -47,7 +47,7 @@ class SearchTools:
             "get": "SELECT value AS reply FROM simrl_memory WHERE key = :key",
             "delete": "DELETE FROM simrl_memory WHERE key = :key RETURNING 'Deleted.' AS reply",
         }[action]
-        for row in self._state.query(sql, {"key": key, "value": value if isinstance(value, str) else to_json(value)}):
+        for row in self._state.query(sql, {"key": key, "value": text_or_json(value)}):
             return str(row["reply"])
         raise ToolError(f"Nothing is saved under {to_json(key)}.")
 

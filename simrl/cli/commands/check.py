@@ -9,7 +9,7 @@ from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
 from simrl.core.console import say
 from simrl.core.errors import InputError
-from simrl.core.text import printable_line
+from simrl.core.text import counted, printable_line
 from simrl.envs.backends import real_system
 from simrl.envs.obstacles import obstacle_notes
 from simrl.rollout.audit import DEFAULT_SEEDS, review
@@ -38,7 +38,7 @@ def command(
     tasks = {
         result.task: f"unverified: {'; '.join(result.unverified)}"
         if result.unverified
-        else f"verified on {result.draws} {'draw' if result.draws == 1 else 'draws'}"
+        else f"verified on {counted(result.draws, 'draw')}"
         for result in audits
     }
     perturbations = {perturbation.name: _describe(perturbation) for perturbation in loaded.perturbations}

@@ -14,8 +14,8 @@ from simrl.cli.sections import aligned, print_section
 from simrl.core.calls import to_json
 from simrl.core.console import err, progress_bars, say
 from simrl.core.draws import digest
-from simrl.core.errors import InputError, Place, suggest
-from simrl.core.files import write_text
+from simrl.core.errors import InputError, suggest
+from simrl.core.files import write_once, write_text, writing
 from simrl.core.text import printable_line
 from simrl.models.chat import ChatModel, ModelSettings
 from simrl.worlds.domains import BUNDLED_DOMAINS, HELD_OUT_DOMAINS
@@ -74,7 +74,8 @@ def command(
     tests = dropped = 0
     with building(generator, range(count), jobs or os.cpu_count() or 1) as scenarios, progress_bars() as bars:
         for scenario in bars.track(scenarios, count, description="scenarios"):
-            _keep(out / f"{scenario.name}.yaml", scenario.text)
+            with writing(path := out / f"{scenario.name}.yaml"):
+                write_once(path, scenario.text.encode(), "move it, or choose another --out")
             tests, dropped = tests + scenario.is_held_out, dropped + scenario.dropped
             for trait, values in scenario.traits.items():
                 traits[trait].update(values)
@@ -87,17 +88,6 @@ def command(
     say(f"Wrote {count:,} verified scenarios to {out}: {count - tests:,} to train on and {tests:,} held out.")
     print_section("Distinct", aligned([(trait, f"{number:,}") for trait, number in distinct.items()]))
     say(f"\nNext: python -m simrl.run {shlex.quote(f'+scenario={out}')}")
-
-
-def _keep(path: Path, text: str) -> None:
-    """A file that has this text already is left as it is, so an interrupted command can be run again."""
-    try:
-        if not path.exists():
-            write_text(path, text)
-        elif path.read_bytes() != text.encode():
-            raise InputError.at(Place(str(path)), "this file holds something else; move it, or choose another --out")
-    except OSError as error:
-        raise InputError.at(Place(str(path)), f"cannot write this file: {error.strerror}") from None
 
 
 def _drafted(settings: ModelSettings, subjects: Sequence[str], folder: Path) -> list[Path]:

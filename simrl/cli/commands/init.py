@@ -18,7 +18,7 @@ from simrl.core.console import err, say
 from simrl.core.documents import LocatedList, located
 from simrl.core.errors import EnvironmentFailure, InputError, Place, Problem, RunFailure
 from simrl.core.files import YAML_SUFFIXES, refuse_existing, write_text
-from simrl.core.text import printable_line
+from simrl.core.text import counted, printable_line
 from simrl.core.traces import Trace, read_traces
 from simrl.core.validation import validate
 from simrl.envs.backends.mcp_system import list_tools
@@ -112,7 +112,7 @@ def command(
     write_text(target, starter.text())
     for remark in (*map(str, remarks), *starter.remarks()):
         err.print(printable_line(remark), soft_wrap=True)
-    say(f"Wrote {target}, with the {len(specs)} {'tool' if len(specs) == 1 else 'tools'} of {saved_tools}.")
+    say(f"Wrote {target}, with the {counted(len(specs), 'tool')} of {saved_tools}.")
     say(f"Edit its state and tasks, then run: simrl check {shlex.quote(str(target))}")
 
 

@@ -22,7 +22,7 @@ from simrl.cli.options import (
 )
 from simrl.core import trace_file
 from simrl.core.concurrency import together
-from simrl.core.console import err, progress_bars, say
+from simrl.core.console import progress_bars, say, warn
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, RunFailure
 from simrl.core.text import printable
@@ -31,7 +31,7 @@ from simrl.envs.backends import real_system
 from simrl.envs.factory import EnvironmentSpec
 from simrl.envs.protocol import Environment
 from simrl.models.chat import ModelSettings
-from simrl.models.opening import open_model
+from simrl.models.opening import opened_model
 from simrl.rollout.chat_policy import ChatAgent
 from simrl.rollout.episode import Agent, run_episode
 from simrl.rollout.probes import probe_calls, run_probe
@@ -94,11 +94,8 @@ def command(
     async def run() -> list[Episode]:
         if not isinstance(source, ModelSettings):
             return await _record(spec, tasks, source, out, concurrency, probes)
-        model = open_model(source)
-        try:
+        async with opened_model(source) as model:
             return await _record(spec, tasks, lambda task: ChatAgent(model, task, task.seed), out, concurrency, probes)
-        finally:
-            await model.close()
 
     recorded = asyncio.run(run())
     successes = sum(bool(episode.grade and episode.grade.success) for episode in recorded)
@@ -171,7 +168,6 @@ async def _probes(scenario: Scenario, environment: Environment, task: Task, epis
     for name, calls in probe_calls(scenario, episode.turns).items():
         probe = await run_probe(environment, task, calls)
         if probe.failure:
-            warning = f"Warning: task {task.id!r}, seed {task.seed}: the {name} calls ended early: {probe.failure}"
-            err.print(printable(warning), style="yellow", soft_wrap=True)
+            warn(printable(f"task {task.id!r}, seed {task.seed}: the {name} calls ended early: {probe.failure}"))
         records.append({"name": name, "messages": trace_record(probe, ())["messages"]})
     return records

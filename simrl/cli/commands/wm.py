@@ -255,11 +255,11 @@ def _show(report: Report, folder: Path, as_json: bool) -> None:
         for name, after in report.after.items():
             table.add_row(name.replace("_", " "), f"{report.before[name]:.4g}", f"{after:.4g}")
         console.print(table)
-    for side, figures in (report.fidelity or {}).items():
+    for side, metrics in (report.fidelity or {}).items():
         line = (
             "{exact_match:.0%} of {turns:,} replies are exact (baseline {baseline:.0%}), {structure:.0%} in structure."
         )
-        console.print(f"In {side} scenarios, {line.format(**figures['all'])}", soft_wrap=True)
+        console.print(f"In {side} scenarios, {line.format(**metrics['all'])}", soft_wrap=True)
     if report.change:
         console.print("The reward changed by {mean:+.2f} (95%: {low:+.2f} to {high:+.2f}).".format(**report.change))
     steps = f"{report.settings['steps']:,} steps on {data['train_examples']:,} examples"

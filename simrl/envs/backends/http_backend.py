@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, quote
 
-from simrl.core.calls import Call, Observation, to_json
+from simrl.core.calls import Call, Observation, text_or_json, to_json
 from simrl.core.errors import EnvironmentFailure, ToolError
 from simrl.core.http_reply import HttpReply
 from simrl.core.state import State
 from simrl.envs.backends.http_client import HttpClient
 from simrl.envs.backends.http_server import POLL_S, HttpServer
-from simrl.envs.backends.launch import printable
+from simrl.envs.backends.launch import without_secrets
 from simrl.envs.http_request import HttpRequest, request_for, request_on
 from simrl.envs.protocol import Backend
 from simrl.scenario.real import RealHttp
@@ -72,7 +72,7 @@ class HttpBackend(Backend):
             if not isinstance(reply.body, list):
                 if is_paged:
                     return Observation("it has more pages, and only those of a bare list can be joined", is_error=True)
-                return Observation(reply.body if isinstance(reply.body, str) else to_json(reply.body))
+                return Observation(text_or_json(reply.body))
             rows += reply.body
             if not (is_paged and reply.body):
                 return Observation(to_json(rows))
@@ -146,5 +146,5 @@ class HttpBackend(Backend):
 
     def _failure(self, what: str) -> EnvironmentFailure:
         return self._server.failure(
-            f"the real server ({' '.join(self._real.command) or printable(self._real.http)}) {what}"
+            f"the real server ({' '.join(self._real.command) or without_secrets(self._real.http)}) {what}"
         )

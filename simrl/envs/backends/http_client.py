@@ -17,7 +17,7 @@ from simrl.scenario.real import RealHttp
 
 MAX_REPLY_BYTES = 16 * 2**20
 
-_USUAL_HEADERS = {"Accept": "application/json, */*;q=0.8", "Accept-Encoding": "identity", "User-Agent": "simrl"}
+_DEFAULT_HEADERS = {"Accept": "application/json, */*;q=0.8", "Accept-Encoding": "identity", "User-Agent": "simrl"}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 # It logs each URL, and a query may hold a secret.
@@ -56,7 +56,7 @@ class HttpClient:
     async def _exchange(self, request: HttpRequest) -> tuple[httpx2.Response, bytes]:
         query = joined([*request.query, *self._query])
         url = httpx2.URL(self._base + request.path + (f"?{query}" if query else ""))
-        headers = httpx2.Headers(_USUAL_HEADERS)
+        headers = httpx2.Headers(_DEFAULT_HEADERS)
         headers.update(request.headers)
         cookies = [*httpx2.Headers(self._headers).get_list("Cookie"), *headers.get_list("Cookie")]
         headers.update(self._headers)

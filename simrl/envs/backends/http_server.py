@@ -5,21 +5,19 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from secrets import token_hex
 from typing import IO
 
 from simrl.core.errors import EnvironmentFailure
-from simrl.envs.backends.launch import GUARD, command_line, environment
+from simrl.envs.backends.launch import command_line, environment, guarded
 from simrl.envs.backends.secrets import Mask
 from simrl.envs.backends.workspace import Workspace
 from simrl.scenario.real import RealHttp
 
 POLL_S = 0.05
 _MAX_LINE_BYTES = 64 * 2**20
-_TAIL_CHARS = 2000
 _BASICS = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 
 
@@ -46,8 +44,8 @@ class HttpServer:
         return self._guard is not None and self._guard.poll() is not None
 
     def start(self) -> None:
-        guard = [sys.executable, "-I", "-S", str(GUARD), str(self.workspace.root), str(_MAX_LINE_BYTES)]
-        self._guard = self._spawn([*guard, *command_line(self._real, self.placeholders)], subprocess.PIPE)
+        command = guarded(command_line(self._real, self.placeholders), self.workspace.root, _MAX_LINE_BYTES)
+        self._guard = self._spawn(command, subprocess.PIPE)
 
     def listens(self) -> bool:
         with socket.socket() as probe:
@@ -73,10 +71,8 @@ class HttpServer:
             raise self.failure(f"real.{key} ended with status {status}")
 
     def failure(self, cause: str) -> EnvironmentFailure:
-        log, enough, mask = self._log.fileno(), 4 * _TAIL_CHARS, Mask(self._real)
-        ending = os.pread(log, enough, max(0, os.fstat(log).st_size - enough)).decode(errors="replace")
-        # Cut after masking, or the cut could leave half of a secret that no longer matches.
-        tail = mask.message(ending)[-_TAIL_CHARS:].strip()
+        mask = Mask(self._real)
+        tail = mask.log_tail(self._log)
         return EnvironmentFailure(mask.message(cause) + (f". Its output ends:\n{tail}" if tail else ""))
 
     async def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 from simrl.core.errors import Problem, suggest
-from simrl.envs.backends.launch import missing_program, printable
+from simrl.envs.backends.launch import missing_program, without_secrets
 from simrl.envs.backends.managed import Managed
 from simrl.envs.backends.system import RealSystem
 from simrl.envs.protocol import Meter
@@ -17,13 +17,13 @@ class HttpSystem(RealSystem[RealHttp]):
     def backend(self, meter: Meter) -> Managed:
         from simrl.envs.backends.http_backend import HttpBackend
 
-        backend = HttpBackend(self.real, {tool.name: tool for tool in self.scenario.tools})
+        backend = HttpBackend(self.real, self.scenario.tools_by_name)
         return Managed(backend, self.real, meter, backend.own_call)
 
     def describe(self) -> str:
         if self.is_shared:
             isolation = "one episode at a time" if self.is_restored else "never reset, so episodes share its state"
-            return f"real: the REST API at `{printable(self.real.http)}`, {isolation}"
+            return f"real: the REST API at `{without_secrets(self.real.http)}`, {isolation}"
         isolation = "restored for each episode" if self.real.reuse else "started for each episode"
         return f"real: the REST API of `{' '.join(self.real.command)}`, {isolation}"
 

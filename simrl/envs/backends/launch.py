@@ -28,6 +28,11 @@ def command_line(real: RealCommand, paths: Mapping[str, str], key: str = "comman
     return [sys.executable if program in ("python", "python3") else program, *arguments]
 
 
+def guarded(command: list[str], scratch: Path, max_line_bytes: int) -> list[str]:
+    """Under guard.py, which ends it and removes `scratch` if simrl dies."""
+    return [sys.executable, "-I", "-S", str(GUARD), str(scratch), str(max_line_bytes), *command]
+
+
 def environment(real: RealCommand, paths: Mapping[str, str]) -> dict[str, str]:
     """Besides HOME, PATH and the few others that the SDK passes on."""
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
@@ -40,10 +45,10 @@ def resolve(setting: str | Secret, paths: Mapping[str, str] | None = None) -> st
 
 def address(real: RealMcp) -> str:
     """The server, in words that are safe to print and to store."""
-    return printable(real.url) if real.url else " ".join(real.command)
+    return without_secrets(real.url) if real.url else " ".join(real.command)
 
 
-def printable(url: str | Secret) -> str:
+def without_secrets(url: str | Secret) -> str:
     return f"${url.from_env}" if isinstance(url, Secret) else re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
 
 

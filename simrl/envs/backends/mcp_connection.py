@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -19,13 +17,12 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from simrl.core.calls import Call, Observation, to_json
 from simrl.core.errors import EnvironmentFailure
-from simrl.envs.backends.launch import GUARD, address, command_line, environment, resolve
+from simrl.envs.backends.launch import address, command_line, environment, guarded, resolve
 from simrl.envs.backends.mcp_replies import observe
 from simrl.envs.backends.secrets import Mask
 from simrl.envs.backends.workspace import Workspace
 from simrl.scenario.real import RealMcp
 
-_STDERR_TAIL_BYTES = 2000
 MAX_MESSAGE_BYTES = 64 * 2**20
 _MAX_TOOL_PAGES = 1000
 _MCP_TYPES = ("application/json", "text/event-stream")
@@ -145,12 +142,9 @@ class Connection:
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
         paths = {"workdir": str(self._workspace.workdir), "database": str(self._workspace.database)}
-        guard = ["-I", "-S", str(GUARD), str(self._workspace.root), str(MAX_MESSAGE_BYTES)]
+        program, *arguments = guarded(command_line(self._real, paths), self._workspace.root, MAX_MESSAGE_BYTES)
         server = StdioServerParameters(
-            command=sys.executable,
-            args=[*guard, *command_line(self._real, paths)],
-            env=environment(self._real, paths),
-            cwd=self._workspace.command_folder(),
+            command=program, args=arguments, env=environment(self._real, paths), cwd=self._workspace.command_folder()
         )
         async with stdio_client(server, errlog=self._stderr) as streams:
             self._stdout = streams[0]
@@ -209,11 +203,8 @@ class Connection:
 
     def _failure(self, what: str) -> EnvironmentFailure:
         self._scope.cancel()
-        log, enough = self._stderr.fileno(), 4 * _STDERR_TAIL_BYTES
-        ending = os.pread(log, enough, max(0, os.fstat(log).st_size - enough)).decode(errors="replace")
-        # Cut after masking, or the cut could leave half of a secret that no longer matches.
         mask = Mask(self._real)
-        tail = mask.message(ending)[-_STDERR_TAIL_BYTES:].strip()
+        tail = mask.log_tail(self._stderr)
         message = mask.message(f"the real server ({address(self._real)}) {what}")
         return EnvironmentFailure(f"{message}. Its stderr ends:\n{tail}" if tail else message)
 

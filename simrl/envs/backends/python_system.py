@@ -16,7 +16,7 @@ from simrl.envs.backends.managed import Managed
 from simrl.envs.backends.system import RealSystem
 from simrl.envs.own_results import as_observation, checked_grade
 from simrl.envs.protocol import Backend, Meter
-from simrl.envs.twin import Twin
+from simrl.envs.twin import twin_at
 from simrl.scenario.contained import Caller, TimeLimit
 from simrl.scenario.real import RealPython
 from simrl.scenario.schema import Scenario
@@ -50,12 +50,8 @@ class _RehearsedOnTwin(Managed):
         self._scenario = scenario
 
     async def rehearse(self, call: Call) -> Observation:
-        twin = Twin(self._scenario)
-        try:
-            await twin.reset(replace(self._task, initial_state=(await self.state()).snapshot()))
+        async with twin_at(self._scenario, replace(self._task, initial_state=(await self.state()).snapshot())) as twin:
             return await twin.rehearse(call)
-        finally:
-            await twin.close()
 
 
 class PythonBackend(Backend):

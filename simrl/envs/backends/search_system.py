@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from simrl.core.errors import Problem
-from simrl.envs.backends.launch import address, missing_program, printable
+from simrl.envs.backends.launch import address, missing_program, without_secrets
 from simrl.envs.backends.mcp_system import McpSystem
 from simrl.envs.backends.system import RealSystem
 from simrl.envs.protocol import Backend, Meter
@@ -30,7 +30,7 @@ class SearchSystem(RealSystem[RealSearch]):
 
     def describe(self) -> str:
         search, server = self.real.search, f"the MCP server `{address(self.real)}`"
-        engine = f"SearXNG at `{printable(search.searxng)}`" if search.searxng else server
+        engine = f"SearXNG at `{without_secrets(search.searxng)}`" if search.searxng else server
         return f"real: search by {engine}, and pages read by {server if search.web_extractor else 'simrl'}"
 
     @property

@@ -6,11 +6,11 @@ from functools import cache
 import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 
-from simrl.core.console import err
+from simrl.core.console import warn
 from simrl.core.errors import EnvironmentFailure
-from simrl.core.text import printable_line
+from simrl.core.text import encodable, printable_line
 from simrl.envs.backends.extractor import read_up_to
-from simrl.envs.backends.launch import printable, resolve
+from simrl.envs.backends.launch import resolve, without_secrets
 from simrl.scenario.real import Secret
 from simrl.worlds.results import Result
 
@@ -42,26 +42,24 @@ async def search(instance: str | Secret, query: str, timeout_s: float) -> list[R
     # Most instances always have an engine down. But told that nothing was found, a policy would learn from an outage.
     if reply.unresponsive_engines and not reply.results and not (await _ask(instance, _COMMON, timeout_s)).results:
         broken = [": ".join(filter(None, engine)) for engine in reply.unresponsive_engines]
-        cause = f"SearXNG ({printable(instance)}) found nothing, even for {_COMMON!r}, and these engines failed"
+        cause = f"SearXNG ({without_secrets(instance)}) found nothing, even for {_COMMON!r}, and these engines failed"
         if not all("suspended" in engine.lower() for engine in broken):
             raise EnvironmentFailure(f"{cause}: {', '.join(broken)}")
-        _warn_once(printable_line(f"Warning: {cause}: {', '.join(sorted(broken))}"))
+        _warn_once(printable_line(f"{cause}: {', '.join(sorted(broken))}"))
     return [
         Result(hit.url, hit.title or "", hit.content or "", (hit.date or "")[:10]) for hit in reply.results if hit.url
     ]
 
 
-@cache
-def _warn_once(text: str) -> None:
-    err.print(text, style="yellow", soft_wrap=True)
+_warn_once = cache(warn)
 
 
 async def _ask(instance: str | Secret, words: str, timeout_s: float) -> _Reply:
     def failure(what: str) -> EnvironmentFailure:
-        return EnvironmentFailure(f"SearXNG ({printable(instance)}) {what}")
+        return EnvironmentFailure(f"SearXNG ({without_secrets(instance)}) {what}")
 
     endpoint = resolve(instance).strip().rstrip("/").removesuffix("/search") + "/search"
-    form = {"q": words.encode(errors="replace").decode(), "format": "json"}
+    form = {"q": encodable(words), "format": "json"}
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout_s)) as session,

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, quote_plus
 
 from simrl.core.calls import Observation, each_text
@@ -17,6 +17,7 @@ _ORDINARY = re.compile(r".{,5}|[0-9.]{,7}|[A-Z]?[a-z]{,11}|[A-Z]{,12}", re.DOTAL
 """A port, `true` or `production`. `from_env` also passes such settings on, and replies hold them by chance."""
 _TELLING_LENGTH = 12
 """A value this long is masked even inside a word."""
+_TAIL_CHARS = 2000
 
 
 def missing_secrets(real: Real) -> Iterator[Problem]:
@@ -40,6 +41,12 @@ class Mask:
     def message(self, text: str) -> str:
         """For a failure, which no policy reads, so even an ordinary word is masked."""
         return self._masked(text, list(self._names))
+
+    def log_tail(self, log: IO[Any]) -> str:
+        """The end of a server's output. It is cut after masking, or half of a secret might be left, and not match."""
+        file, enough = log.fileno(), 4 * _TAIL_CHARS
+        ending = os.pread(file, enough, max(0, os.fstat(file).st_size - enough)).decode(errors="replace")
+        return self.message(ending)[-_TAIL_CHARS:].strip()
 
     def data(self, value: Any) -> Any:
         return each_text(value, lambda text: self._masked(text, self._telling)) if self._telling else value

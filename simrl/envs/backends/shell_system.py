@@ -35,7 +35,7 @@ class ShellSystem(RealSystem[RealShell]):
         return ["check the files of a shell, with `file` or `run`"]
 
     def _tool_problems(self) -> Iterator[Problem]:
-        shell, tools = self.real.shell, {tool.name: tool for tool in self.scenario.tools}
+        shell, tools = self.real.shell, self.scenario.tools_by_name
         own_calls = (call.name for call in self.real.reset)
         for name in (name for name in (*shell.tools, *own_calls) if name not in tools):
             yield Problem(f"real: there is no tool {name!r}{suggest(name, tools)}", shell.place("tools"))
@@ -48,7 +48,7 @@ class ShellSystem(RealSystem[RealShell]):
 class ShellBackend(Backend):
     def __init__(self, scenario: Scenario, real: RealShell) -> None:
         self._real = real
-        self._tools = {tool.name: tool for tool in scenario.tools}
+        self._tools = scenario.tools_by_name
         self._sandbox: Sandbox | None = None
         self._state = State()
         self._excess = ""

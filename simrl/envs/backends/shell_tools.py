@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from simrl.core.calls import Observation, to_json
+from simrl.core.calls import Observation, text_or_json
 from simrl.sandbox.bubblewrap import OWN_FOLDER
 from simrl.sandbox.python import VENV
 from simrl.sandbox.sandbox import Refused, Result, Sandbox
@@ -58,7 +58,7 @@ async def answer(tool: ToolSpec, given: Mapping[str, Any], sandbox: Sandbox, rea
 def _variables(tool: ToolSpec, arguments: Mapping[str, Any]) -> dict[str, str]:
     """Only declared arguments, so that a policy cannot set PATH or BASH_ENV for the script."""
     values = {re.sub(r"\W", "_", name): arguments.get(name) for name in tool.properties}
-    return {name: v if isinstance(v, str) else to_json(v) for name, v in values.items() if v is not None}
+    return {name: text_or_json(v) for name, v in values.items() if v is not None}
 
 
 def _keys(keystrokes: str) -> str:

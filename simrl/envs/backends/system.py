@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from simrl.core.console import err
+from simrl.core.console import warn
 from simrl.core.errors import InputError, Problem
 from simrl.core.state import State
 from simrl.envs.backends.secrets import missing_secrets
@@ -65,7 +65,7 @@ class RealSystem(ABC, Generic[R_co]):
         ]:
             raise InputError(*problems)
         for problem in blind:  # A copy of one's own may still be tried out, though not trained on.
-            err.print(f"Warning: {problem}", style="yellow", soft_wrap=True)
+            warn(problem)
 
     def check_training(self) -> None:
         """Raises `InputError` if an episode would inherit what the ones before it did, or be graded on stale state."""

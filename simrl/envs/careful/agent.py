@@ -17,7 +17,6 @@ from simrl.envs.careful.route import Stop, filled, guessed
 from simrl.scenario.builtin_tools import GIVE_UP
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import ToolSpec
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Script, Task
 
 Calls = Generator[Call, Turn, None]
@@ -147,7 +146,7 @@ class Careful:
 
     def _may_write(self, call: Call) -> bool:
         tool = self._tools.get(call.name)
-        return tool is not None and not only_reads(tool.read_only, tool.sql)
+        return tool is not None and not tool.only_reads
 
     def _send(self, call: Call) -> Generator[Call, Turn, Turn]:
         if self._calls_left <= 0 and self._last_obstacle:

@@ -14,7 +14,6 @@ from simrl.scenario.checks import needs_a_judge
 from simrl.scenario.conditions import depends_on_state
 from simrl.scenario.perturbation import Perturbation, RecoveryCall
 from simrl.scenario.schema import Scenario
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Script, Task
 
 _MOST_REMEDIES_TRIED = 12
@@ -111,7 +110,7 @@ class Feasibility:
         finally:
             await environment.close()
         if blocked and not self.scenario.has_twin and depends_on_state(blocked.perturbation):
-            writers = {tool.name for tool in self.scenario.tools if not only_reads(tool.read_only, tool.sql)}
+            writers = {tool.name for tool in self.scenario.tools if not tool.only_reads}
             if any(turn.applied is not None and turn.name in writers for turn in turns):
                 blocked = None  # What that write did to the state is not known.
         return Attempt(blocked, turns)
@@ -122,7 +121,7 @@ class Feasibility:
         values = task.vars | {name: f"{{args.{name}}}" for name in blocked.call.arguments}
         offered = {tool.name for tool in task.tools} - {blocked.call.name}
         for tool in self.scenario.tools if depends_on_state(stuck) and stuck.recovery is None else ():
-            if tool.name in offered and not only_reads(tool.read_only, tool.sql):
+            if tool.name in offered and not tool.only_reads:
                 remedy = RecoveryCall(name=tool.name, arguments=guessed(tool, values).arguments)
                 mended = stuck.model_copy(update={"recovery": (remedy, "retry")})
                 yield task.under(mended if each.name == stuck.name else each for each in task.perturbations)

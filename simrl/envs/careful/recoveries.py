@@ -11,7 +11,6 @@ from simrl.scenario.builtin_tools import WAIT
 from simrl.scenario.conditions import RETRY_AFTER, argument_values
 from simrl.scenario.perturbation import Perturbation, RecoveryCall
 from simrl.scenario.schema import ToolSpec
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tools import sql_names
 from simrl.scenario.variables import fill
 
@@ -30,7 +29,7 @@ def recovery_of(
         return [_authors(step, turn, tool, variables) for step in perturbation.recovery]
     effect = perturbation.effect
     moves = effect.recovery(turn) if effect else () if perturbation.execution_chance == 1 else (Move.RETRY,)
-    is_lost_read = bool(effect and effect.hides_reply and only_reads(tool.read_only, tool.sql))
+    is_lost_read = bool(effect and effect.hides_reply and tool.only_reads)
     never_works = perturbation.execution_chance == 0 or is_lost_read
     if never_works and (perturbation.is_permanent or renewal is Move.GIVE_UP):
         return halves(perturbation, turn) or (*(move for move in moves if move is Move.LOOK), Move.GIVE_UP)

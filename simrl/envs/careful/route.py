@@ -7,9 +7,8 @@ from typing import Any
 
 from simrl.core.calls import Call, json_or_text, to_json
 from simrl.core.content import mentions, scalars
-from simrl.envs.twin import Twin
+from simrl.envs.twin import Twin, twin_at
 from simrl.scenario.schema import Scenario, ToolSpec
-from simrl.scenario.targets import only_reads
 from simrl.scenario.tasks import Script, Task
 
 _MOST_LOOKS_TRIED = 8
@@ -32,13 +31,11 @@ class Stop:
 
 async def route_of(scenario: Scenario, task: Task) -> list[Stop]:
     """With no twin, only the calls are known, and which of them are declared to write."""
-    solution, tools = task.solution or Script(), {tool.name: tool for tool in scenario.tools}
+    solution, tools = task.solution or Script(), scenario.tools_by_name
     calls = [call for call in solution.calls if call.name in tools]
     if not scenario.has_twin:
-        return [Stop(call, call.name in tools and _reads(tools[call.name]) is not True) for call in solution.calls]
-    twin = Twin(scenario)
-    try:
-        await twin.reset(task)
+        return [Stop(call, call.name in tools and tools[call.name].only_reads is not True) for call in solution.calls]
+    async with twin_at(scenario, task) as twin:
         played = [await _played(twin, call, tools[call.name]) for call in calls]
         reads = [call for call, (_, wrote) in zip(calls, played, strict=True) if not wrote]
         await twin.reset(task)
@@ -46,8 +43,6 @@ async def route_of(scenario: Scenario, task: Task) -> list[Stop]:
             await _look_for(twin, call, _candidates(call, reads, task, tools)) if wrote else None
             for call, (_, wrote) in zip(calls, played, strict=True)
         ]
-    finally:
-        await twin.close()
 
     stops, known, found = [], f"{task.system}\n{task.prompt}", iter(zip(played, looks, strict=True))
     user, answers = task.without_user_model().user, [step for step in solution.steps if isinstance(step, str)]
@@ -87,13 +82,9 @@ def _guess(schema: Any) -> Any:
     return next(iter(schema.get("enum", ())), _GUESSES.get(str(schema.get("type")), "needed"))
 
 
-def _reads(tool: ToolSpec) -> bool | None:
-    return only_reads(tool.read_only, tool.sql)
-
-
 async def _played(twin: Twin, call: Call, tool: ToolSpec) -> tuple[str, bool]:
     """Its reply, and whether it wrote."""
-    if (reads := _reads(tool)) is not None:
+    if (reads := tool.only_reads) is not None:
         return (await twin.call(call)).text, not reads
     before = (await twin.state()).snapshot()
     return (await twin.call(call)).text, before != (await twin.state()).snapshot()
@@ -103,7 +94,7 @@ def _candidates(write: Call, reads: Sequence[Call], task: Task, tools: Mapping[s
     """The solution's own reads, and then each tool that only reads and can be called with what the write names."""
     yield from reversed(reads)
     for tool in (tools[offered.name] for offered in task.tools if offered.name in tools):
-        if _reads(tool) and (call := filled(tool, task.vars | write.arguments)) and call not in reads:
+        if tool.only_reads and (call := filled(tool, task.vars | write.arguments)) and call not in reads:
             yield call
 
 

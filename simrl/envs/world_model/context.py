@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from simrl.core.errors import EnvironmentFailure, InputError, RunFailure
 from simrl.models.chat import ContextOverflow, ModelSettings
-from simrl.models.opening import open_model
+from simrl.models.opening import opened_model
 from simrl.scenario.compiler import compile_prompt
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task
@@ -24,17 +24,15 @@ async def check_context(
     if largest is None:
         return
     prompt, task = largest
-    model = open_model(settings)
     try:
-        if (context := await model.context_length()) is None:
-            return
-        counted = await model.count_tokens([{"role": "system", "content": prompt}])
+        async with opened_model(settings) as model:
+            if (context := await model.context_length()) is None:
+                return
+            counted = await model.count_tokens([{"role": "system", "content": prompt}])
     except ContextOverflow:
         counted = None
     except EnvironmentFailure as failure:
         raise RunFailure(f"the world model does not answer: {failure}") from None
-    finally:
-        await model.close()
     tokens = counted or len(prompt) // CHARACTERS_A_TOKEN
     if context and tokens > context * (1 - _ROOM_FOR_TURNS):
         spec = scenario.task(task.id)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from simrl.core.calls import Observation, is_too_deep, to_json
+from simrl.core.calls import Observation, is_too_deep, text_or_json
 
 _STATUS_LINE = re.compile(r"\W{0,4}status\W{1,6}(success|ok|error)[^\w\n]*\n", re.IGNORECASE)
 _BESIDE = {"type", "status", "isError", "is_error", "annotations", "meta", "_meta", "structuredContent"}
@@ -34,7 +34,7 @@ def _content(value: Any) -> Observation | None:
     # A record with further fields, such as a chat message of the type "text", is the tool's own.
     keys, inner = value.keys() - _BESIDE - ({"jsonrpc", "id"} if "jsonrpc" in value else set()), None
     if keys == {"text"} and value.get("type") == "text":
-        inner = Observation(value["text"] if isinstance(value["text"], str) else to_json(value["text"]))
+        inner = Observation(text_or_json(value["text"]))
     elif keys in ({"content"}, {"result"}):
         inner = _content(value[keys.pop()])
     failed = bool(value.get("isError") or value.get("is_error")) or str(value.get("status")).lower() == "error"

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt, PositiveInt
 
 from simrl.core.calls import Call
+from simrl.core.text import encodable
 from simrl.models.chat import Completion, Message, ModelSettings
 
 # Only for servers that report no usage, so that a token budget still ends the run.
@@ -89,13 +90,13 @@ class Choice(BaseModel):
     def text(self) -> str:
         content = self.message.content or ""
         text = content if isinstance(content, str) else "".join(part.text for part in content if part.type == "text")
-        return text.encode(errors="replace").decode()  # Half a surrogate pair is valid JSON, but cannot be stored.
+        return encodable(text)
 
     @property
     def thoughts(self) -> str:
         """vLLM sends `reasoning`, and SGLang `reasoning_content`."""
         sent = self.message.reasoning or self.message.reasoning_content
-        return sent.encode(errors="replace").decode() if isinstance(sent, str) else ""
+        return encodable(sent) if isinstance(sent, str) else ""
 
 
 class _Usage(BaseModel):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from simrl.core.calls import json_or_text, to_json
+from simrl.core.calls import json_or_text, text_or_json
 
 Cause = Literal["bad output", "key", "credit", "over the cap", "rate limit", "server", "address", "overflow", "request"]
 
@@ -78,7 +78,7 @@ def error_message(body: str) -> str:
 def failed_generation(body: str) -> str:
     """What the model wrote, where the server that refused it says."""
     written = next(filter(None, (at.get("failed_generation") for at in _unwrapped(body) if isinstance(at, dict))), "")
-    return written if isinstance(written, str) else to_json(written)
+    return text_or_json(written)
 
 
 def retry_after(headers: Mapping[str, str], body: str = "") -> float:

@@ -107,9 +107,8 @@ def typed(texts: Mapping[str, str], known: Mapping[str, Any], schema: dict[str, 
         as_text, as_value = misfit(key, text), misfit(key, value)
         if as_value != as_text:
             is_value = as_value < as_text
-        elif isinstance(
-            value, int | float
-        ):  # Text stays text where the schema names both, but not where it names none.
+        elif isinstance(value, int | float):
+            # Text stays text where the schema names both, but not where it names none.
             is_value = misfit(key, []) == as_value
         else:
             is_value = not isinstance(value, str)

@@ -33,7 +33,7 @@ class Tasks:
         self._source = TaskSource(self._scenario, evaluation_size=0)
         self._seeds = count(first_seed)
         self._perturbations = self._scenario.perturbations_for(condition)
-        self._split: Split = "test" if all(task.split == "test" for task in self._scenario.tasks) else "train"
+        self._split: Split = "test" if self._scenario.is_held_out else "train"
 
     def draw(self, asked: messages.Reset) -> Task:
         task_id = self._task_id if asked.task is None else asked.task

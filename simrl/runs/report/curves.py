@@ -21,7 +21,7 @@ def learning(runs: Runs, scores: Sequence[str]) -> Iterator[Section]:
     """`runs` has the best arm last, so that its line is drawn over the others."""
     if not (last := _last_step(runs)):
         return
-    faulted = {label: own for label, own in runs.items() if own[0].arm in ("controlled", "real_perturbed")}
+    faulted = {label: own for label, own in runs.items() if own[0].is_perturbed}
     clean = {label: own for label, own in runs.items() if label not in faulted}
     groups = {_WITH_FAULTS: faulted, _WITHOUT_FAULTS: clean} if faulted and clean else {"": runs}
     titles = {"success": "success", "reward": "reward", "calls": "calls in an episode"} | {s: s for s in scores}

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from simrl.core.episode import ONLY
+from simrl.core.text import counted
 from simrl.runs.faults import Impact, worst
 from simrl.runs.report.parts import Finding, Score, ScoreRow, ScoreTable, Section, link
-from simrl.runs.wording import counted, percent
+from simrl.runs.wording import percent
 
 Impacts = Mapping[str, Mapping[str, Impact]]
 """By arm or agent, and by fault."""

@@ -73,7 +73,7 @@ def meaning(run: Run) -> str:
     real = "a stand-in for the real system" if STAND_IN in run.measured_on.values() else "the real system"
     place = {"real": f"on {real}", "grounded": "in the simulator", "llm": "in a world model"}[run.trained_on]
     faults = "with no faults"
-    if run.arm in ("controlled", "real_perturbed"):
+    if run.is_perturbed:
         mix = ", ".join(f"{percent(share)} {name}" for name, share in run.identity.get("train.mix", {}).items())
         faults = "with faults injected" + f" (groups mixed in: {mix})" * bool(mix)
     return f"trained {place}, {faults}" + (f", as the variant {run.variant}" if run.variant else "")

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from simrl.core.calls import to_json
+from simrl.core.calls import text_or_json
 from simrl.core.draws import digest
 from simrl.core.episode import Episode, Message
 from simrl.runs.finished import STAND_IN
@@ -92,7 +92,7 @@ def _record(episode: Episode) -> dict[str, Any]:
         "turns": [
             {
                 "tool": _clipped(turn.name),
-                "arguments": _clipped(turn.arguments if isinstance(turn.arguments, str) else to_json(turn.arguments)),
+                "arguments": _clipped(text_or_json(turn.arguments)),
                 "shown": _clipped(turn.observation),
                 "truth": turn.truth and _clipped(turn.truth),
                 "error": turn.is_error,

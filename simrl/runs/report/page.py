@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from simrl.core.errors import InputError, Place
-from simrl.core.files import read_text, written_whole
+from simrl.core.files import read_text, writing, written_whole
 from simrl.runs.profile import read_profile
 from simrl.runs.report.packs import packed
 from simrl.runs.report.parts import Page, colours
@@ -45,11 +45,8 @@ def check_writable(path: Path, flag: str) -> None:
 
 def write_page(page: Page, path: Path) -> None:
     text = _render(page)
-    try:
-        with written_whole(path) as scratch:
-            scratch.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise InputError.at(Place(str(path)), f"cannot write the report: {error.strerror}") from None
+    with writing(path, "the report"), written_whole(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")
 
 
 def _is_report(path: Path) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import attrgetter
 
+from simrl.core.text import counted
 from simrl.envs.backends import stand_in
 from simrl.runs.evaluation_file import Setup
 from simrl.runs.finished import STAND_IN
@@ -13,7 +14,7 @@ from simrl.runs.report.episodes import select_episodes
 from simrl.runs.report.fault_table import fault_section, worst_fault
 from simrl.runs.report.packs import Origin, Pack
 from simrl.runs.report.parts import Chart, Finding, Line, Page, Score, ScoreRow, ScoreTable, Section, link
-from simrl.runs.wording import contest, counted, listed, percent, points
+from simrl.runs.wording import contest, listed, percent, points
 
 _Level = Callable[[Tries], Estimate | None]
 _Metric = tuple[str, str, _Level, dict[str, str]]
@@ -62,12 +63,8 @@ def _metrics(profile: Profile, k: int) -> Iterator[_Metric]:
     if k > 1:
         yield f"pass^{k}", f"tasks where all {k} tries succeed", attrgetter("always"), {"tries": "any fails"}
     if any(tries.false_success for own in profile.tries.values() for tries in own.values()):
-        yield (
-            "false success",
-            "answered, with a failed check",
-            attrgetter("false_success"),
-            {"outcome": "false success"},
-        )
+        meaning = "answered, with a failed check"
+        yield "false success", meaning, attrgetter("false_success"), {"outcome": "false success"}
 
 
 def _where(profile: Profile, condition: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, product
 from pathlib import Path
 
+from simrl.core.text import counted
 from simrl.runs.comparison import Comparison, compare_runs
 from simrl.runs.comparison_notes import headline, notes, provenance
 from simrl.runs.comparison_tables import Table, tables
@@ -18,7 +19,7 @@ from simrl.runs.report.findings import CONDITIONS, conditions_of, filters_of, fi
 from simrl.runs.report.parts import Finding, Page, Score, ScoreRow, ScoreTable, Section, link
 from simrl.runs.report.scenarios import on_held_out_scenarios, scenario_section
 from simrl.runs.unfinished import UnfinishedRun
-from simrl.runs.wording import counted, listed
+from simrl.runs.wording import listed
 
 _MOST_UNFINISHED = 4
 """Of those that get a sentence."""

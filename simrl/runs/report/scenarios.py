@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from simrl.core.text import counted
 from simrl.runs.comparison import START, Comparison
 from simrl.runs.grids import SUCCESS, EpisodeGrid, split
 from simrl.runs.report.findings import CONDITIONS, conditions_of, filters_of, lead_condition
 from simrl.runs.report.parts import Finding, Score, ScoreRow, ScoreTable, Section, link
-from simrl.runs.wording import contest, counted, percent
+from simrl.runs.wording import contest, percent
 
 
 def scenario_section(comparison: Comparison) -> Iterator[Section]:

@@ -7,6 +7,7 @@ from typing import Any
 from simrl.core.draws import uniform
 from simrl.core.errors import InputError, Place
 from simrl.core.files import read_json_lines, read_text, reading
+from simrl.core.text import encodable
 from simrl.models.sampling import Trajectory
 
 _SUFFIXES = (".txt", ".md", ".rst", ".jsonl")
@@ -48,4 +49,4 @@ def _texts(file: Path) -> Iterator[str]:
     for place, record in read_json_lines(file):
         if not (isinstance(record, dict) and isinstance(record.get("text"), str)):
             raise InputError.at(place, 'expected a document on each line: {"text": "..."}')
-        yield record["text"].encode(errors="replace").decode()
+        yield encodable(record["text"])

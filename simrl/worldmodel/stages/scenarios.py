@@ -9,9 +9,8 @@ from pathlib import Path
 from simrl.core.errors import InputError, Problem
 from simrl.core.traces import Trace
 from simrl.scenario.builtin_tools import BUILT_IN
+from simrl.scenario.mixtures import mixture_name
 from simrl.scenario.schema import Scenario
-
-_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Scenarios:
         """Among several, one that has only test tasks is never trained on, as in a run."""
         held_out = {each.name: each for each in unseen}
         if len(scenarios) > 1:
-            held_out |= {each.name: each for each in scenarios if all(task.split == "test" for task in each.tasks)}
+            held_out |= {each.name: each for each in scenarios if each.is_held_out}
         if not (trained := [each for each in scenarios if each.name not in held_out]):
             raise InputError("every scenario is held out, and none is left to train on")
         return cls(sorted(trained, key=lambda each: each.name), [held_out[name] for name in sorted(held_out)])
@@ -39,8 +38,7 @@ class Scenarios:
 
     @property
     def name(self) -> str:
-        names = [each.name for each in self.trained]
-        return "+".join(names if len(names) <= _NAMES_SHOWN else [names[0], f"{len(names) - 1} more"])
+        return mixture_name([each.name for each in self.trained])
 
     def sort(self, traces: Iterable[Trace]) -> dict[str, list[Trace]]:
         """By the scenario that a trace names, or that its file is named after, or that alone has the tools it calls."""

@@ -133,7 +133,7 @@ def run_stage(job: Job, stage: Stage) -> Report:
         if not settings.test_size:
             return None
         own, fidelity = stage.measure(trainee.load(folder)), job.fidelity(folder or trainee.source)
-        matches = {f"{side}_exact_match": figures["all"]["exact_match"] for side, figures in fidelity.items()}
+        matches = {f"{side}_exact_match": metrics["all"]["exact_match"] for side, metrics in fidelity.items()}
         return replace(own, metrics=own.metrics | matches, fidelity=fidelity)
 
     def report(after: Measurement | None) -> Report:

@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from simrl.core.console import err
+from simrl.core.console import warn
 from simrl.core.draws import digest
 from simrl.core.errors import InputError
 from simrl.learn.protocol import LearnerSpec
@@ -109,7 +109,7 @@ def _given(job: Job) -> dict[str, Any]:
 
 def _warn_of(unread: list[str]) -> None:
     if keys := ", ".join(key for key in unread if key not in _CARRIED_OUT_HERE):
-        err.print(f"Warning: {_LABEL}{keys}: no effect, since simrl gives verl each step's batch.", style="yellow")
+        warn(f"{_LABEL}{keys}: no effect, since simrl gives verl each step's batch.")
 
 
 def _job(job: Job, config: DictConfig, examples: int, steps: int, *identity: Any) -> VerlJob:

@@ -38,7 +38,7 @@ class Retries:
             left = [between for between in left if tools[-1] not in between]
         return Lasting(until=tuple(sorted(tools))) if tools and len(left) <= (1 - _NEARLY_ALL) * len(passed) else None
 
-    def usual_wait(self, errors: Sequence[Seen]) -> float:
+    def median_wait(self, errors: Sequence[Seen]) -> float:
         """As the first error of a run names it, since the later ones count down. 0 if they name none."""
         named = [error for error in errors if error.wait]
         fresh = [error for error in named if not ((before := self._before(error)) and before.failed)]

@@ -131,18 +131,18 @@ def _by_wait(cause: str, errors: list[Seen], retries: Retries) -> Iterator[_Grou
     """A limit that lifts in seconds is another fault than one that lifts in minutes, or one that names no wait."""
     wordings = grouped(errors, wording_key).values()
     timed: list[tuple[float, list[Seen]]] = []
-    for seconds, same in sorted(((retries.usual_wait(same), same) for same in wordings), key=lambda pair: pair[0]):
+    for seconds, same in sorted(((retries.median_wait(same), same) for same in wordings), key=lambda pair: pair[0]):
         if seconds and timed and seconds <= _OTHER_WAIT * timed[-1][0]:
             timed[-1][1].extend(same)
         elif seconds:
             timed.append((seconds, list(same)))
     largest = max(timed, key=lambda pair: len(pair[1]), default=None)
     untimed: list[Seen] = []
-    for same in (same for same in wordings if not retries.usual_wait(same)):
+    for same in (same for same in wordings if not retries.median_wait(same)):
         joins = largest and retries.takes_as_long(same, largest[0])
         (largest[1] if largest and joins else untimed).extend(same)
     for _, same in timed:
-        yield _Group(cause, same, Lasting(seconds=retries.usual_wait(same), is_announced=True))
+        yield _Group(cause, same, Lasting(seconds=retries.median_wait(same), is_announced=True))
     if untimed:
         yield _Group(cause, untimed)
 

@@ -124,9 +124,9 @@ def _pages(replies: list[Seen], episodes: Sequence[Episode], add: _Add, findings
         names = Counter(name for seen, name in taken_by.items() if seen.tool == tool).most_common(1)
         items, _ = _longest_list(max(full, key=lambda seen: len(seen.text)).body) or (None, None)
         keys = {"items": items, "next_cursor": pages[full[0]][0], "cursor_argument": names and names[0][0]}
-        usual = {"items": "items", "next_cursor": "next_cursor", "cursor_argument": "cursor"}
+        defaults = {"items": "items", "next_cursor": "next_cursor", "cursor_argument": "cursor"}
         effect: dict[str, Any] = {"kind": "paginate", "page_size": size}
-        effect |= {key: name for key, name in keys.items() if name and name != usual[key]}
+        effect |= {key: name for key, name in keys.items() if name and name != defaults[key]}
         kind = kinds[to_json([effect, bool(keys["next_cursor"])])]
         kind[0].update(effect)
         kind[1].add(tool)

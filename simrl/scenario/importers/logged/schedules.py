@@ -39,13 +39,9 @@ class Lasting:
     def written(self) -> Any:
         if self.until:
             return {"until": list(self.until) if self.until[1:] else self.until[0]}
-        return (
-            {"seconds": self.seconds}
-            if self.seconds
-            else "episode"
-            if self.calls == math.inf
-            else {"calls": self.calls}
-        )
+        if self.seconds:
+            return {"seconds": self.seconds}
+        return "episode" if self.calls == math.inf else {"calls": self.calls}
 
 
 @dataclass(frozen=True)

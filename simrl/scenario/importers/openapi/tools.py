@@ -116,14 +116,14 @@ def _described(schema: Any, owner: dict[str, Any]) -> Schema:
 
 
 def _style(document: Document, parameter: dict[str, Any]) -> dict[str, Any]:
-    """Only what differs from the usual."""
+    """Only what differs from the default."""
     in_pairs = parameter.get("in") not in ("path", "header")
     if not document.is_swagger:
         if any("json" in kind for kind in mapping(parameter.get("content"))):
             return {"style": "json"}
-        style = parameter.get("style", usual := "form" if in_pairs else "simple")
+        style = parameter.get("style", default := "form" if in_pairs else "simple")
         explode = parameter.get("explode", style == "form")
-        return ({} if style == usual else {"style": style}) | (
+        return ({} if style == default else {"style": style}) | (
             {} if explode == (style == "form") else {"explode": explode}
         )
     if parameter.get("type") != "array" or (written := str(parameter.get("collectionFormat"))) == "multi":
@@ -161,14 +161,8 @@ def _swagger_body(document: Document, operation: Operation, parameters: list[dic
 def _best(kinds: Iterable[str]) -> str:
     def rank(kind: str) -> int:
         plain = kind.partition(";")[0].strip()
-        return [
-            plain == _JSON,
-            plain.endswith(("/json", "+json")),
-            plain == _FORM,
-            plain == _MULTIPART,
-            plain == "*/*",
-            True,
-        ].index(True)
+        is_json = plain.endswith(("/json", "+json"))
+        return [plain == _JSON, is_json, plain == _FORM, plain == _MULTIPART, plain == "*/*", True].index(True)
 
     return min(kinds, key=rank)
 
@@ -178,9 +172,8 @@ def _sent_as(document: Document, kind: str, schema: Any, encoding: dict[str, Any
     if "*" in kind:
         kind = _JSON if kind == "*/*" or kind.endswith(("json", "application/*")) else "application/octet-stream"
     plain = kind.partition(";")[0].strip().lower()
-    if not (
-        plain.endswith(("/json", "+json")) or plain in (_FORM, _MULTIPART)
-    ):  # XML, CSV or a file, which the policy writes out as text.
+    if not (plain.endswith(("/json", "+json")) or plain in (_FORM, _MULTIPART)):
+        # XML, CSV or a file, which the policy writes out as text.
         return {"schema": {"type": "string", "contentMediaType": kind}, "route": {"content_type": kind}}
     fields = mapping(document.followed(schema).get("properties")) if plain == _MULTIPART else {}
     uploads = [name for name, field in fields.items() if _is_file(document, field)]
