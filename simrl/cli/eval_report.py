@@ -15,7 +15,7 @@ from simrl.core.text import counted, printable_line
 from simrl.envs.world_model.metrics import simulation_metrics
 from simrl.models.spending import rates
 from simrl.rollout.chat_policy import AGENT_FAILURES
-from simrl.runs.evaluation_file import Evaluation
+from simrl.runs.evaluation_file import Evaluation, Setup
 from simrl.runs.faults import worst
 from simrl.runs.outcomes import outcome_notes
 from simrl.runs.passes import score_tries
@@ -40,7 +40,7 @@ def report_on(evaluation: Evaluation, about: Mapping[str, Any], options: Profile
     if as_json:
         say(to_json(report))
     else:
-        _show(report)
+        _show(report, setup)
     if options.report:
         write_page(profile_page(Profile({setup.agent: evaluation}), MOST_EPISODES), options.report)
         err.print(f"The profile is in {options.report}.", soft_wrap=True)
@@ -88,7 +88,7 @@ def _score(episodes: Sequence[Episode], tries: int) -> dict[str, Any]:
     return scores | {"env_failures": scores["env_failures"] - lost, "agent_failures": lost, "fired": fired}
 
 
-def _show(report: dict[str, Any]) -> None:
+def _show(report: dict[str, Any], setup: Setup) -> None:
     k = str(report["tries"])
     rows: dict[str, Any] = {name: report[name] for name in ("clean", "perturbed", "heldout") if name in report}
     rows |= {f"rate {row['rate']:g}": row for row in report.get("rates", ())}
@@ -107,7 +107,7 @@ def _show(report: dict[str, Any]) -> None:
         table.add_row(printable_line(name), *cells)
     out.print(table)
     out.print()
-    for note in _notes(report, rows):
+    for note in _notes(report, setup, rows):
         out.print(printable_line(note), soft_wrap=True)
 
 
@@ -115,7 +115,7 @@ def _share(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}"
 
 
-def _notes(report: dict[str, Any], rows: Mapping[str, dict[str, Any]]) -> Iterator[str]:
+def _notes(report: dict[str, Any], setup: Setup, rows: Mapping[str, dict[str, Any]]) -> Iterator[str]:
     alike = f" ({report['distinct_tasks']} distinct)" if report["distinct_tasks"] < report["tasks"] else ""
     tries = "1 try" if report["tries"] == 1 else f"{report['tries']} tries"
     spread = f" from {report['scenarios']:,} scenarios" if report["scenarios"] > 1 else ""
@@ -123,8 +123,7 @@ def _notes(report: dict[str, Any], rows: Mapping[str, dict[str, Any]]) -> Iterat
         f"{report['agent']} on {report['scenario']}, evaluated on {report['evaluated_on']}: "
         f"{report['tasks']}{alike}{spread}, with {tries} at each."
     )
-    measured = "Measured on" if report["env"] == "real" else "Measured in simulation only, on"
-    yield f"{measured} {report['simulator']}."
+    yield f"{setup.measured_on} {setup.simulator}."
     met = [item for name in ("perturbed", "heldout") for item in rows.get(name, {}).get("when_fired", {}).items()]
     for name, fired in sorted(met, key=lambda item: item[1]["success"])[:_MOST_FAULTS]:
         yield f"Where {name} fired, in {fired['fired']:.0%} of the episodes, success is {fired['success']:.2f}."

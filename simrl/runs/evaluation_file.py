@@ -14,6 +14,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, Validation
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Place, Problem, refuse_newer
 from simrl.core.files import is_cut_short, reading, stream_json_lines
+from simrl.envs.backends import STAND_IN
 
 FORMAT_VERSION = 1
 _LINE_START = b'{"evaluation": {'
@@ -35,6 +36,15 @@ class Setup:
     unrated: tuple[str, ...]
     """The perturbations with no `probability`, which a rate leaves as they are."""
     version: int = FORMAT_VERSION
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.env == "real" and STAND_IN in self.simulator
+
+    @property
+    def measured_on(self) -> str:
+        """The words before the name of its simulator."""
+        return "Measured on" if self.env == "real" and not self.is_stand_in else "Measured in simulation only, on"
 
 
 @dataclass(frozen=True)

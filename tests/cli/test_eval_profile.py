@@ -169,3 +169,10 @@ def test_a_folder_is_scored_as_one_with_two_tasks_in_a_row_from_each_scenario(se
     assert len({(line["scenario"], line["seed"]) for line in clean}) == 8
     assert all(bool(line["messages"]) == (line["scenario"] == "b") for line in clean)
     assert report["rates"][0]["success"] == 1 - order.count("a") / 8
+
+
+def test_the_terminal_and_the_page_both_call_a_stand_in_a_simulation(serve, cli, tracker, tmp_path):
+    flags = ("--tasks", 1, "-k", 1, "--env", "real", "--report", tmp_path / "page.html")
+    result = cli("eval", tracker("real: {stand_in: true}"), "--agent", serve(careless).url, *flags)
+    for text in (result.out, (tmp_path / "page.html").read_text()):
+        assert "Measured in simulation only, on a stand-in" in text

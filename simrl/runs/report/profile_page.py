@@ -5,8 +5,6 @@ from dataclasses import replace
 from operator import attrgetter
 
 from simrl.core.text import counted
-from simrl.envs.backends import stand_in
-from simrl.runs.evaluation_file import Setup
 from simrl.runs.finished import STAND_IN
 from simrl.runs.intervals import Estimate
 from simrl.runs.profile import Profile, Tries, paired
@@ -31,14 +29,13 @@ def profile_page(profile: Profile, episodes: int) -> Page:
     filters = {label: {"agent": label} for label in profile.agents}
     metrics = list(_metrics(profile, setup.tries))
     simulators = dict.fromkeys(own.setup.simulator for own in profile.agents.values())
-    measured = "Measured on" if setup.env == "real" and not _is_stand_in(setup) else "Measured in simulation only, on"
     return Page(
         subject=f"{setup.scenario}: the robustness of {listed(list(profile.agents))}",
         findings=list(_findings(profile)) or [Finding("No episode could be scored")],
         meanings={label: _meaning(profile, label) for label in profile.agents},
         results=[],
         charts=[_chart(profile, metric) for metric in metrics] if profile.rates else [],
-        provenance=f"{measured} {'; and on '.join(simulators)}; evaluated on {setup.evaluated_on}.",
+        provenance=f"{setup.measured_on} {'; and on '.join(simulators)}; evaluated on {setup.evaluated_on}.",
         notes=list(_notes(profile)),
         sections=[
             *fault_section(profile.impacts, filters, next(iter(profile.agents))),
@@ -52,10 +49,6 @@ def profile_page(profile: Profile, episodes: int) -> Page:
         selection=select_episodes(list(_packs(profile)), {}, episodes),
         who="agent",
     )
-
-
-def _is_stand_in(setup: Setup) -> bool:
-    return setup.env == "real" and stand_in.STAND_IN in setup.simulator
 
 
 def _metrics(profile: Profile, k: int) -> Iterator[_Metric]:
@@ -187,7 +180,7 @@ def _table(profile: Profile, metric: _Metric) -> ScoreTable:
 
 def _packs(profile: Profile) -> Iterator[Pack]:
     for label, own in profile.agents.items():
-        environment = STAND_IN if _is_stand_in(own.setup) else own.setup.env
+        environment = STAND_IN if own.setup.is_stand_in else own.setup.env
         clean, hardest = Origin(label, "", "", 0, environment, "clean"), _hardest(profile, label)
         # The page opens on the first episode.
         for condition in filter(None, dict.fromkeys([hardest, *own.conditions])):
