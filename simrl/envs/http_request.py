@@ -171,10 +171,8 @@ def _body(route: Route, body: Any) -> tuple[str, bytes]:
     if kind == "multipart/form-data":
         return _multipart(route, given)
     # An object's keys would otherwise pass for other fields of the form.
-    defaults = {
-        name: Parameter(style="deepObject" if isinstance(value, dict) else None) for name, value in given.items()
-    }
-    pairs = [pair for name, value in given.items() for pair in _pairs(name, value, (defaults | route.encoding)[name])]
+    styles = {name: Parameter(style="deepObject" if isinstance(item, dict) else None) for name, item in given.items()}
+    pairs = [pair for name, value in given.items() for pair in _pairs(name, value, (styles | route.encoding)[name])]
     return route.content_type, joined(pairs).encode()
 
 

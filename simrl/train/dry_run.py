@@ -160,10 +160,9 @@ def _own_task(plan: Plan) -> Task:
 async def _served(role: str, settings: ModelSettings) -> str:
     """Each replica is asked, since a run would quietly go on without one that is down."""
     for url in settings.urls:
+        replica = settings.model_copy(update={"urls": (url,), "retries": 0, "max_tokens": 1})
         try:
-            async with opened_model(
-                settings.model_copy(update={"urls": (url,), "retries": 0, "max_tokens": 1})
-            ) as model:
+            async with opened_model(replica) as model:
                 await model.complete([{"role": "user", "content": "Hello"}], key="dry run")
                 name = await model.name()
         except EnvironmentFailure as failure:

@@ -13,7 +13,7 @@ from simrl.core.draws import digest, uniform
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Problem
 from simrl.scenario.mixtures import dealt as dealt
-from simrl.scenario.mixtures import mixture_name, task_offset
+from simrl.scenario.mixtures import mixture_name
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task
 from simrl.train.parts import MANY, Part
@@ -38,7 +38,7 @@ class Mixture:
         """Each is evaluated on `test_tasks`. If they are many, on `total` in all, of which held-out ones get half."""
         sizes = dict.fromkeys((part.scenario.name for part in parts), test_tasks)
         if len(parts) > MANY:
-            parts = [replace(part, offset=task_offset(part.scenario.name)) for part in parts]
+            parts = [part.staggered() for part in parts]
             held_out, trained = ([p.scenario.name for p in parts if p.is_held_out is side] for side in (True, False))
             sizes = dealt(total // 2, held_out, test_tasks)
             sizes |= dealt(total - sum(sizes.values()), trained, test_tasks)

@@ -15,6 +15,7 @@ from simrl.core.files import YAML_SUFFIXES
 from simrl.scenario.assembly import Assembly, find
 from simrl.scenario.consistency import inconsistencies
 from simrl.scenario.loading import load_with_notes
+from simrl.scenario.mixtures import task_offset
 from simrl.scenario.schema import Scenario, TaskSpec
 from simrl.scenario.splits import TaskSource
 from simrl.scenario.tasks import Task, state_of
@@ -40,6 +41,10 @@ class Part:
     """The test tasks that a resumed run began with, if they are not those that it would draw."""
     offset: int = 0
     """Where in its endless sequences of tasks it begins."""
+
+    def staggered(self) -> "Part":
+        """For one of many."""
+        return replace(self, offset=task_offset(self.scenario.name))
 
     @property
     def is_held_out(self) -> bool:
