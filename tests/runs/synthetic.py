@@ -141,7 +141,8 @@ def write_mixture(folder, arm="controlled", seed=0, solved=None):
     solved = {"tracker": 8, "notes": 4, "shop": 6} | (solved or {})
     run = SyntheticRun(arm, seed, steps=0, finished=False)
     path = folder / f"{arm}-{seed}"
-    identity = {"scenario": "f00d", "arm": arm, "seed": seed, "train.groups": 1, "train.group_size": 4}
+    identity = {"scenario": "f00d", "arm": arm, "seed": seed, "simulator": "grounded"}
+    identity |= {"train.groups": 1, "train.group_size": 4}
     store = RunStore.create(path, {"identity": identity, "start": f"weights-{seed}"})
     for phase, counts in (("before", dict.fromkeys(places, 2)), ("after", solved)):
         batches = {}
@@ -166,7 +167,8 @@ def write_mixture(folder, arm="controlled", seed=0, solved=None):
 def write_large_mixture(folder, size):
     """A run on so many scenarios, each with one test task and a fault of its own. It fails `place 7` alone."""
     names = [f"place {number}" for number in range(size)]
-    identity = {"scenario": "f00d", "arm": "controlled", "seed": 0, "train.groups": 1, "train.group_size": 4}
+    identity = {"scenario": "f00d", "arm": "controlled", "seed": 0, "simulator": "grounded"}
+    identity |= {"train.groups": 1, "train.group_size": 4}
     store = RunStore.create(folder / "large", {"identity": identity, "start": "weights"})
     for phase, condition in product(("before", "after"), ("clean", "perturbed")):
         episodes = []
