@@ -48,7 +48,7 @@ def _tool(document: Document, schemas: Schemas, operation: Operation, notes: lis
         argument = name = parameter["name"]
         while argument in properties or (argument == BODY and body):
             argument += f"_{parameter['in']}"
-        properties[argument] = _described(_schema_of(document, parameter), parameter)
+        properties[argument] = _described(_schema_of(parameter), parameter)
         required += [argument] if parameter.get("required") is True or parameter["in"] == "path" else []
         how = _style(document, parameter) | ({"name": name} if argument != name else {})
         if how or parameter["in"] in ("header", "cookie") or name == BODY:
@@ -102,7 +102,7 @@ def _for_a_policy(document: Document, parameters: list[dict[str, Any]]) -> Itera
             yield parameter
 
 
-def _schema_of(document: Document, parameter: dict[str, Any]) -> Any:
+def _schema_of(parameter: dict[str, Any]) -> Any:
     if content := mapping(parameter.get("content")):
         return mapping(next(iter(content.values()))).get("schema", {})
     if "schema" in parameter:
@@ -149,7 +149,7 @@ def _swagger_body(document: Document, operation: Operation, parameters: list[dic
     if not (fields := {parameter["name"]: parameter for parameter in parameters if parameter["in"] == "formData"}):
         return {}
     required = [name for name, field in fields.items() if field.get("required") is True]
-    schema = {"type": "object", "properties": {name: _schema_of(document, field) for name, field in fields.items()}}
+    schema = {"type": "object", "properties": {name: _schema_of(field) for name, field in fields.items()}}
     has_files = any(field.get("type") == "file" for field in fields.values())
     kind = _MULTIPART if has_files or (_MULTIPART in kinds and _FORM not in kinds) else _FORM
     encoding = {name: _style(document, field) for name, field in fields.items()}
