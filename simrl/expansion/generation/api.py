@@ -1,7 +1,7 @@
 """The tools of one generated scenario. Each method gives a call, and adds the tool that takes it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from simrl.core.snapshots import sql_name
 from simrl.expansion.generation.entities import Attribute
@@ -11,6 +11,17 @@ from simrl.expansion.generation.wordings import Wordings
 
 Step = dict[str, Any]
 Schema = dict[str, Any]
+
+
+class Subset(NamedTuple):
+    """The rows that have one value of a category."""
+
+    column: str
+    value: str
+
+    @property
+    def where(self) -> str:
+        return f"{sql_name(self.column)} = {literal(self.value)}"
 
 
 class Api:
@@ -27,7 +38,7 @@ class Api:
         self._entity = table.entity
 
     def get(self, table: Table, key: Any) -> Step:
-        argument = self.style.id_of(table.entity.noun)
+        argument = self.style.id_of(table)
         reply, shown = self._record(table, table.columns)
         sql = f"SELECT {shown} FROM {table.sql} WHERE id = :{argument}"
         name = self.style.tool("get", table.entity.noun)
@@ -43,14 +54,20 @@ class Api:
         self._add(tool, self._describe("find", table, table.name), {argument: self._schema(table.name)}, sql)
         return _call(tool, {argument: name})
 
-    def list_by(self, column: str, value: Any) -> Step:
+    def list_by(self, column: str, value: Any, among: Subset | None = None) -> Step:
+        """With `among`, the tool shows only those rows, as one for a customer's unpaid orders does."""
         attribute = next((a for a in self._entity.attributes if a.column == column), None)
-        words, argument = (attribute.words if attribute else str(self.table.link)), self.style.key(column)
+        words, argument = (attribute.words if attribute else str(self.table.link)), self._field(self.table, column)
         schema = self._schema(attribute) if attribute else self._id(self.table.parent or self.table)
         shown = self._selected(self.table, self.listed(self.table))
-        sql = f"SELECT {shown} FROM {self.table.sql} WHERE {sql_name(column)} = :{argument} ORDER BY id"
-        name = self.style.tool("list", f"{self._entity.plural} by {words}")
-        self._add(name, self._describe("list", self.table, field=words), {argument: schema}, sql)
+        where = f"{sql_name(column)} = :{argument}" + (f" AND {among.where}" if among else "")
+        sql = f"SELECT {shown} FROM {self.table.sql} WHERE {where} ORDER BY id"
+        kind = among.value if among else ""
+        name = self.style.tool("list", self._entity.plural, before=kind)
+        if self.style.names == "full" or self.tools.get(name, {"sql": sql})["sql"] != sql:
+            name = self.style.tool("list", self._entity.plural, before=kind, after=f"by {words}")
+        plural = f"{kind} {self._entity.plural}".lstrip()
+        self._add(name, self._describe("list", self.table, field=words, plural=plural), {argument: schema}, sql)
         self.lists.add(name)
         return _call(name, {argument: value})
 
@@ -59,7 +76,8 @@ class Api:
         if self.style.updates == "one field" or many:
             change = f"UPDATE {self.table.sql} SET {sql_name(attribute.column)} = :{argument}"
             about = self._describe("set many" if many else "set", self.table, attribute)
-            name, schemas = self.style.tool("set", f"{noun} {attribute.words}"), {argument: self._schema(attribute)}
+            name = self.style.tool("set", "" if self.style.names == "short" and many else noun, after=attribute.words)
+            schemas = {argument: self._schema(attribute)}
             return self._write(name, about, change, attribute.column, target, many, schemas, {argument: value})
         fields = {self.style.key(fact.column): fact for fact in self.table.facts}
         schemas, values = {key: self._schema(fact) for key, fact in fields.items()}, {argument: value}
@@ -82,7 +100,7 @@ class Api:
 
     def assign(self, target: Any, parent_id: Any, *, many: bool) -> Step:
         assert self.table.parent
-        column, argument = self.table.link_column, self.style.key(self.table.link_column)
+        column, argument = self.table.link_column, self._field(self.table, self.table.link_column)
         change = f"UPDATE {self.table.sql} SET {sql_name(column)} = :{argument}"
         about = self._describe("assign many" if many else "assign", self.table, field=str(self.table.link))
         name, schemas = self.style.tool("assign", self._noun(many)), {argument: self._id(self.table.parent)}
@@ -118,7 +136,7 @@ class Api:
         return reads
 
     def count(self) -> None:
-        name = self.style.tool("count", f"all {self._entity.plural}")
+        name = self.style.tool("count", self._entity.plural, before="all")
         self._add(name, self._describe("count", self.table), {}, f"SELECT count(*) AS total FROM {self.table.sql}")
 
     def renewal(self, name: str) -> str:
@@ -128,7 +146,8 @@ class Api:
     def listed(self, table: Table) -> list[str]:
         if self.style.listed == "all":
             return table.columns
-        return ["id", table.name.column] if table.name and self.style.listed != "id" else ["id"]
+        roles = self.style.listed.split(" and ")
+        return ["id", *(attribute.column for attribute in table.entity.attributes if attribute.role in roles)]
 
     def _write(
         self,
@@ -143,7 +162,10 @@ class Api:
         optional: Sequence[str] = (),
     ) -> Step:
         """`change` is a statement with no WHERE, which is done to the row or rows of `target`."""
-        argument, schema = self.style.id_of(self._entity.noun) + "s" * many, self._id(self.table)
+        argument, schema = self.style.id_of(self.table), self._id(self.table)
+        if many:
+            is_noun = argument == self.style.key(self._entity.noun)
+            argument = self.style.key(self._entity.plural) if is_noun else f"{argument}s"
         where = f"id IN (SELECT value FROM json_each(:{argument}))" if many else f"id = :{argument}"
         reply, sql = self._with_receipt(f"{change} WHERE {where}", column, many)
         self.writes.add(name)
@@ -178,14 +200,17 @@ class Api:
         return ", ".join(name if name.strip('"') == shown else f'{name} AS "{shown}"' for name, shown in named)
 
     def _field(self, table: Table, column: str) -> str:
-        return self.style.id_of(table.entity.noun) if column == "id" else self.style.key(column)
+        if table.parent and table.parent.is_keyed_by_name and column == table.link_column:
+            return self.style.key(str(table.link))
+        return self.style.id_of(table) if column == "id" else self.style.key(column)
 
     def _noun(self, many: bool) -> str:
         return self._entity.plural if many else self._entity.noun
 
     def _id(self, table: Table) -> Schema:
         schema = {"type": "integer" if table.has_numeric_ids else "string"}
-        return schema | {"description": f"The {table.entity.noun}'s id."} if self.style.describes_arguments else schema
+        about = {"description": f"The {table.entity.noun}'s {table.key}."}
+        return schema | about if self.style.describes_arguments else schema
 
     def _schema(self, attribute: Attribute) -> Schema:
         kinds = {type(value) for value in attribute.values}
@@ -196,7 +221,7 @@ class Api:
 
     def _describe(self, kind: str, table: Table, attribute: Attribute | None = None, **more: str) -> str:
         fields = {"noun": table.entity.noun, "plural": table.entity.plural, "field": attribute and attribute.words}
-        return self._words.tool(kind, **(fields | more))
+        return self._words.tool(kind, key=table.key, **(fields | more))
 
     def _add(
         self,

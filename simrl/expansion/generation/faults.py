@@ -11,7 +11,7 @@ FAULTS = {
     "passing": 6.0,
     "pagination": 4.0,
     "partial_batch": 4.0,
-    "incomplete": 1.5,
+    "incomplete": 2.5,
     "throttled": 1.5,
     "dead_end": 1.5,
     "lost_reply": 1.5,
@@ -21,7 +21,15 @@ FAULTS = {
 }
 """How likely each is to be chosen, where it fits."""
 
-_CURSORS = (("cursor", "next_cursor"), ("page_token", "next_page_token"), ("after", "next"), ("from", "continue_from"))
+_CURSORS = (
+    ("cursor", "next_cursor"),
+    ("page_token", "next_page_token"),
+    ("after", "next"),
+    ("from", "continue_from"),
+    ("nextToken", "nextToken"),
+    ("startAt", "nextStart"),
+    ("page", "more"),
+)
 _HELD_OUT_CURSORS = (("marker", "next_marker"), ("resume", "resume_with"))
 _RENEWALS = ("refresh token", "renew session", "refresh credentials")
 
@@ -70,7 +78,8 @@ def _fault(name: str, api: Api, words: Wordings, rng: Random) -> dict[str, Any]:
         case "pagination":
             argument, following = rng.choice(_HELD_OUT_CURSORS if words.is_held_out else _CURSORS)
             effect = {"kind": "paginate", "page_size": rng.choice((1, 2, 2)), "cursor_argument": argument}
-            paged = {"per": "episode", "effect": effect | {"next_cursor": following}}
+            items = rng.choice(("items", "results", "data", api.style.key(api.table.entity.plural)))
+            paged = {"per": "episode", "effect": effect | {"next_cursor": following, "items": items}}
             return {"tools": sorted(api.lists)} | rate(0.4, 0.7) | paged
     effect = {"kind": "partial_failure", "argument": next(iter(api.batches.values()))}
     return {"tools": sorted(api.batches)} | rate(0.3, 0.5) | {"max_in_a_row": 2, "effect": effect}

@@ -8,7 +8,7 @@ from typing import Any, Self
 from simrl.core.snapshots import sql_name
 from simrl.expansion.generation.entities import Attribute, Entity, Role, Source
 
-ID_STYLES = ("small number", "long number", "code", "hex", "prefixed")
+ID_STYLES = ("small number", "long number", "code", "hex", "prefixed", "name")
 
 _MOST_OF: dict[Role, int] = {"name": 1, "category": 2, "number": 1, "detail": 1}
 _ROWS = (6, 9)
@@ -25,6 +25,8 @@ class Table:
     link: str | None = None
     """The role of its parent, such as `customer`. The column is that with `_id`."""
     parent: "Table | None" = None
+    is_keyed_by_name: bool = False
+    """Its ids are its rows' names, so a request's own words are enough for a call."""
 
     @classmethod
     def draw(cls, source: Source, id_style: str, rng: Random) -> Self:
@@ -32,7 +34,7 @@ class Table:
         # Most of the time, one that has groups to act on and a parent to look up.
         weights = [(1 + 3 * bool(e.having("category"))) * (1 + 5 * bool(e.references)) for e in entities]
         (entity,) = rng.choices(entities, weights)
-        table = cls(_narrowed(entity, rng), _ids(entity, id_style, rng))
+        table = cls._keyed(_narrowed(entity, rng), id_style, rng)
         links = [
             (link, parent)
             for link, name in entity.references.items()
@@ -40,9 +42,17 @@ class Table:
         ]
         if not links or rng.random() < 0.3:
             return table
-        link, parent = rng.choice(links)
-        ids = [key for key in _ids(parent, id_style, rng) if key not in table.ids][:_PARENT_ROWS]
-        return replace(table, link=link, parent=Table(_narrowed(parent, rng), tuple(ids)))
+        link, entity = rng.choice(links)
+        parent = cls._keyed(_narrowed(entity, rng), rng.choice((id_style, "name", "name")), rng)
+        ids = [key for key in rng.sample(parent.ids, len(parent.ids)) if key not in table.ids][:_PARENT_ROWS]
+        return replace(table, link=link, parent=replace(parent, ids=tuple(ids)))
+
+    @classmethod
+    def _keyed(cls, entity: Entity, id_style: str, rng: Random) -> Self:
+        if id_style != "name" or not (names := entity.having("name")):
+            return cls(entity, _ids(entity, id_style, rng))
+        others = tuple(attribute for attribute in entity.attributes if attribute not in names)
+        return cls(replace(entity, attributes=others), names[0].values, is_keyed_by_name=True)
 
     @property
     def sql(self) -> str:
@@ -56,6 +66,15 @@ class Table:
     def facts(self) -> list[Attribute]:
         """All but its name."""
         return [attribute for attribute in self.entity.attributes if attribute.role != "name"]
+
+    @property
+    def key(self) -> str:
+        """What its ids are called."""
+        return "name" if self.is_keyed_by_name else "id"
+
+    @property
+    def link_words(self) -> str:
+        return str(self.link).replace("_", " ")
 
     @property
     def link_column(self) -> str:
@@ -78,7 +97,7 @@ class Table:
         if self.parent:
             tables[self.parent.entity.table] = self.parent.fixed_rows(rng)
             columns[self.link_column] = list(self.parent.ids)
-        most = min(_ROWS[1], len(self.name.values) if self.name else _POOL)
+        most = min(_ROWS[1], len(self.name.values) if self.name else len(self.ids))
         tables[self.entity.table] = {"rows": [min(_ROWS[0], most), most], "columns": columns}
         return {"tables": tables}
 

@@ -1,45 +1,18 @@
 """The tasks of a generated scenario. Each pairs a way to pick rows with something to do to them, or to ask."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
 from simrl.core.snapshots import sql_name
 from simrl.expansion.framing import framed
 from simrl.expansion.generation.api import Api, Step, literal
+from simrl.expansion.generation.selections import MANY, ONE, Selection, Selector
 from simrl.expansion.generation.wordings import Wordings
 
 Task = dict[str, Any]
 
-_ONE = "id = :id"
-_MANY = "id IN (SELECT value FROM json_each(:ids))"
 _ORDERS = ("set", "change", "assign", "move", "give", "increase", "raise", "delete", "remove", "erase", "create")
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The rows that a task is about."""
-
-    kind: str
-    phrase: str
-    vars: dict[str, Any]
-    reads: list[Step] = field(default_factory=list)
-    """The calls that find their ids."""
-
-    @property
-    def is_group(self) -> bool:
-        return "ids" in self.vars
-
-    @property
-    def where(self) -> str:
-        return _MANY if self.is_group else _ONE
-
-    def writes(self, write: Callable[[Any, bool], Step]) -> list[Step]:
-        """`write` takes an id or a list of them, and which of the two that is."""
-        if "first" in self.vars:
-            return [*self.reads, write("{first}", False), write("{second}", False)]
-        return [*self.reads, write("{ids}" if self.is_group else "{id}", self.is_group)]
 
 
 class TaskWriter:
@@ -48,58 +21,76 @@ class TaskWriter:
     def __init__(self, api: Api, words: Wordings, rng: Random) -> None:
         self._api, self._words, self._rng = api, words, rng
         self._table, self._entity = api.table, api.table.entity
-        self._has_batches = rng.random() < 0.65
+        self._select = Selector(api, words, rng)
 
     def tasks(self, count: int) -> list[Task]:
         table, entity = self._table, self._entity
+        has_groups = bool(entity.having("category") or table.parent)
+        lists_a_number = any(number.column in self._api.listed(table) for number in entity.having("number"))
         weights: dict[Callable[[], Task], float] = {
             self._set: 3,
             self._act: 4 * bool(entity.actions),
-            self._assign: 1.5 * bool(table.parent),
-            self._increase: 1.5 * bool(entity.having("number")),
+            self._assign: 2 * bool(table.parent),
+            self._increase: 1 * bool(entity.having("number")),
             self._delete: 1.5,
             self._create: 1 * bool(table.name),
-            self._ask: 2,
+            self._copy: 0.7,
+            self._ask: 1.2,
             self._ask_parent: 1.5 * bool(table.parent and table.parent.facts),
-            self._count: 0.7 * bool(entity.having("category") or table.parent),
+            self._count: 1 * has_groups,
+            self._extreme: 3 * (has_groups and lists_a_number),
         }
         kinds = (self._rng.choices(list(weights), list(weights.values()))[0] for _ in range(count))
         return list({task["id"]: task for task in (kind() for kind in kinds)}.values())
 
     def _set(self) -> Task:
         attribute = self._rng.choice(self._entity.having("category") or self._table.facts)
-        rows = self._select(unset := f"{sql_name(attribute.column)} IS NOT :value")
+        rows = self._select.any(unset := f"{sql_name(attribute.column)} IS NOT :value")
         solution = rows.writes(lambda target, many: self._api.set(attribute, target, "{value}", many=many))
-        request = self._words.request("set", field=attribute.words, target=rows.phrase)
+        kind = "set category" if attribute.role == "category" and self._rng.random() < 0.4 else "set"
+        request = self._words.request(kind, field=attribute.words, target=rows.phrase)
         checks = self._changed(rows, attribute.column, unset)
         return self._task(f"set_{attribute.column}", rows, request, {"value": list(attribute.values)}, checks, solution)
 
     def _act(self) -> Task:
         verb, action = self._rng.choice(list(self._entity.actions.items()))
-        rows = self._select(unset := f"{sql_name(action.column)} IS NOT {literal(action.value)}")
+        rows = self._select.any(unset := f"{sql_name(action.column)} IS NOT {literal(action.value)}")
         solution = rows.writes(lambda target, many: self._api.act(verb, target, many=many))
-        request = self._words.request("act", verb=verb, target=rows.phrase)
+        request = self._words.request("act", verb=verb, value=action.value, target=rows.phrase)
         return self._task(verb, rows, request, {}, self._changed(rows, action.column, unset), solution)
 
     def _assign(self) -> Task:
-        rows = self._select(unset := f"{self._table.link_column} IS NOT :new_id", by_parent=False)
-        phrase, variables, lookup = self._a_parent("new")
-        solution = [lookup, *rows.writes(lambda target, many: self._api.assign(target, "{new_id}", many=many))]
+        rows = self._select.any(unset := f"{self._table.link_column} IS NOT :new_id", by_parent=False)
+        phrase, variables, lookup = self._select.a_parent("new")
+        solution = [*lookup, *rows.writes(lambda target, many: self._api.assign(target, "{new_id}", many=many))]
         request = self._words.request("assign", target=rows.phrase, parent=phrase)
         checks = self._changed(rows, self._table.link_column, unset)
         return self._task("assign", rows, request, variables, checks, solution)
 
     def _increase(self) -> Task:
-        (attribute,), rows = self._entity.having("number"), self._one()
-        total = f"SELECT {sql_name(attribute.column)} + :amount FROM {self._table.sql} WHERE {_ONE}"
+        (attribute,), rows = self._entity.having("number"), self._select.one()
+        total = f"SELECT {sql_name(attribute.column)} + :amount FROM {self._table.sql} WHERE {ONE}"
         variables = {"amount": {"range": [2, 9]}, **rows.vars, "total": {"sql": total}}
         solution = [*rows.reads, self._api.increase(attribute, "{id}", "{amount}")]
         request = self._words.request("increase", field=attribute.words, target=rows.phrase)
         checks = self._changed(rows, attribute.column, f"{sql_name(attribute.column)} IS NOT :total")
         return self._task(f"increase_{attribute.column}", rows, request, variables, checks, solution)
 
+    def _copy(self) -> Task:
+        """The value to write stands only in a reply."""
+        attribute, table = self._rng.choice(self._table.facts), self._table.sql
+        rows = self._select.one(unset := f"{sql_name(attribute.column)} IS NOT :value")
+        value = f"SELECT {sql_name(attribute.column)} FROM {table} WHERE id = :other"
+        variables = {"other": {"sql": f"SELECT id FROM {table}"}, "value": {"sql": value}}
+        write = self._api.set(attribute, "{id}", "{value}", many=False)
+        solution = [self._api.get(self._table, "{other}"), *rows.reads, write]
+        other = self._select.known_as("{other}")
+        request = self._words.request("copy", field=attribute.words, target=rows.phrase, other=other)
+        checks = self._changed(rows, attribute.column, unset)
+        return self._task(f"copy_{attribute.column}", rows, request, variables, checks, solution)
+
     def _delete(self) -> Task:
-        rows, table = self._select(), self._table.sql
+        rows, table = self._select.any(), self._table.sql
         checks = [
             {"sql": f"SELECT count(*) FROM {table} WHERE {rows.where}", "equals": 0},
             {"unchanged": f"SELECT * FROM {table} WHERE NOT {rows.where}"},
@@ -122,80 +113,42 @@ class TaskWriter:
         return self._task("create", Selection("", "", {}), request, variables, checks, solution)
 
     def _ask(self) -> Task:
-        attribute, rows = self._rng.choice(self._table.facts), self._one()
+        attribute, rows = self._rng.choice(self._table.facts), self._select.one()
         request = self._words.request("ask", field=attribute.words, target=rows.phrase)
-        answer = f"SELECT {sql_name(attribute.column)} FROM {self._table.sql} WHERE {_ONE}"
+        answer = f"SELECT {sql_name(attribute.column)} FROM {self._table.sql} WHERE {ONE}"
         return self._question(f"ask_{attribute.column}", rows, request, answer, self._read(rows, attribute.column))
 
     def _ask_parent(self) -> Task:
         parent = self._table.parent
         assert parent
-        attribute, rows, link = self._rng.choice(parent.facts), self._one(), self._table.link_column
-        found = {"parent_id": {"sql": f"SELECT {link} FROM {self._table.sql} WHERE {_ONE}"}}
-        request = self._words.request("ask parent", field=attribute.words, link=self._link, target=rows.phrase)
+        attribute, rows, link = self._rng.choice(parent.facts), self._select.one(), self._table.link_column
+        found = {"parent_id": {"sql": f"SELECT {link} FROM {self._table.sql} WHERE {ONE}"}}
+        request = self._words.request(
+            "ask parent", field=attribute.words, link=self._table.link_words, target=rows.phrase
+        )
         answer = f"SELECT {sql_name(attribute.column)} FROM {parent.sql} WHERE id = :parent_id"
         reads = [*self._read(rows, link), self._api.get(parent, "{parent_id}")]
         return self._question(f"ask_{self._table.link}_{attribute.column}", rows, request, answer, reads, found)
 
     def _count(self) -> Task:
-        rows = self._group("", by_parent=True, in_pairs=False)
-        answer = f"SELECT count(*) FROM {self._table.sql} WHERE {_MANY}"
-        return self._question("count", rows, self._words.request("count", target=rows.phrase), answer, rows.reads)
+        rows = self._select.group()
+        answer = f"SELECT count(*) FROM {self._table.sql} WHERE {MANY}"
+        request = self._words.request("count", target=rows.phrase)
+        return self._question("count", rows, request, answer, rows.reads, what="number")
 
-    def _select(self, unset: str = "", *, by_parent: bool = True) -> Selection:
-        """`unset` holds for a row that the task would change."""
-        has_groups = self._entity.having("category") or (by_parent and self._table.parent)
-        if has_groups and self._rng.random() < 0.5:
-            return self._group(unset, by_parent=by_parent, in_pairs=not self._has_batches)
-        return self._one(unset)
-
-    def _one(self, unset: str = "") -> Selection:
-        table, noun = self._table, self._entity.noun
-        candidates = {"sql": f"SELECT id FROM {table.sql}" + (unset and f" WHERE {unset}"), "at_least": 2}
-        variables: dict[str, Any] = {"id": candidates}
-        if not table.name or self._rng.random() < 0.4:
-            return Selection("by_id", self._words.phrase("by id", noun=noun), variables)
-        variables["name"] = {"sql": f"SELECT {sql_name(table.name.column)} FROM {table.sql} WHERE {_ONE}"}
-        phrase = self._words.phrase("by name", noun=noun, field=table.name.words, name="{name}")
-        return Selection("by_name", phrase, variables, [self._api.find(table, "{name}")])
-
-    def _group(self, unset: str, *, by_parent: bool, in_pairs: bool) -> Selection:
-        """With no tool for a batch, a group has two rows, so that one list of calls solves every draw."""
-        table, categories = self._table, self._entity.having("category")
-        nouns = {"noun": self._entity.noun, "plural": self._entity.plural}
-        is_by_parent = by_parent and table.parent is not None and (not categories or self._rng.random() < 0.25)
-        column = table.link_column if is_by_parent else (category := self._rng.choice(categories)).column
-        having = "count(*) = 2" if in_pairs else "count(*) BETWEEN 2 AND 4"
-        if unset:  # Some other row must be unset too, or acting on every row would pass.
-            having += f" AND min({unset}) AND count(*) < (SELECT count(*) FROM {table.sql} WHERE {unset})"
-        members = f"FROM {table.sql} WHERE {sql_name(column)} = :group"
-        variables: dict[str, Any] = {
-            "group": {"sql": f"SELECT {sql_name(column)} FROM {table.sql} GROUP BY 1 HAVING {having}"},
-            "ids": {"sql": f"SELECT id {members} ORDER BY id", "pick": "all"},
-        }
-        if in_pairs:
-            variables |= {"first": {"sql": f"SELECT min(id) {members}"}, "second": {"sql": f"SELECT max(id) {members}"}}
-        reads = [self._api.list_by(column, "{group}")]
-        if not is_by_parent:
-            phrase = self._words.phrase("by category", field=category.words, **nouns)
-            return Selection(f"by_{column}", phrase, variables, reads)
-        parent, named, lookup = self._a_parent("owner", known_as="group")
-        phrase = self._words.phrase("by parent", parent=parent, **nouns)
-        return Selection(f"by_{table.link}", phrase, variables | named, [lookup, *reads])
-
-    def _a_parent(self, prefix: str, known_as: str | None = None) -> tuple[str, dict[str, Any], Step]:
-        """Its phrase, its variables and the call that finds it. `known_as` is a variable that has its id already."""
-        parent = self._table.parent
-        assert parent and parent.name
-        key, name = known_as or f"{prefix}_id", f"{prefix}_name"
-        variables: dict[str, Any] = {} if known_as else {key: list(parent.ids)}
-        variables[name] = {"sql": f"SELECT {sql_name(parent.name.column)} FROM {parent.sql} WHERE id = :{key}"}
-        phrase = self._words.phrase("by name", noun=self._link, field=parent.name.words, name=f"{{{name}}}")
-        return phrase, variables, self._api.find(parent, f"{{{name}}}")
-
-    @property
-    def _link(self) -> str:
-        return str(self._table.link).replace("_", " ")
+    def _extreme(self) -> Task:
+        (number,), rows = self._entity.having("number"), self._select.group()
+        column, members = sql_name(number.column), f"FROM {self._table.sql} WHERE {MANY}"
+        end = self._rng.choice(("max", "min"))
+        words = {"most": self._words.phrase(end), "field": number.words, "target": rows.phrase}
+        answer, kind = f"SELECT {end}({column}) {members}", f"{end}_{number.column}"
+        if self._rng.random() < 0.4:
+            return self._question(
+                kind, rows, self._words.request("extreme", **words), answer, rows.reads, what="number"
+            )
+        answer = f"SELECT id {members} AND {column} = ({answer}) GROUP BY {column} HAVING count(*) = 1"
+        request = self._words.request("which", **words)
+        return self._question(f"which_{kind}", rows, request, answer, rows.reads, what=self._table.key)
 
     def _read(self, rows: Selection, column: str) -> list[Step]:
         """The fewest calls that show one row's column."""
@@ -213,11 +166,18 @@ class TaskWriter:
         ]
 
     def _question(
-        self, kind: str, rows: Selection, request: str, answer: str, reads: Sequence[Step], more: Any = None
+        self,
+        kind: str,
+        rows: Selection,
+        request: str,
+        answer: str,
+        reads: Sequence[Step],
+        more: Any = None,
+        what: str = "value",
     ) -> Task:
         variables = {**rows.vars, **(more or {}), "answer": {"sql": answer}}
         checks = [{"answer": {"equals": "{answer}"}}, {"unchanged": f"SELECT * FROM {self._table.sql}"}]
-        request += " " + self._words.phrase("answer", what="number" if kind == "count" else "value")
+        request += " " + self._words.phrase("answer", what=what)
         return self._task(kind, rows, request, variables, checks, [*reads, {"answer": "{answer}"}])
 
     def _task(

@@ -3,13 +3,13 @@
 
 tools:
   get:
-    train: [Get one $noun by its id., Returns all fields of a $noun., Show the details of a $noun., Read a $noun record.]
+    train: [Get one $noun by its $key., Returns all fields of a $noun., Show the details of a $noun., Read a $noun record.]
     held_out: [Everything that is on file for one $noun., Retrieve a single $noun.]
   find:
     train: [Find a $noun by its $field., Search the $plural for an exact $field., Gives the id of the $noun with this $field.]
     held_out: [Resolve a $field to its $noun., Look a $noun up when only its $field is known.]
   list:
-    train: [List the $plural that have this $field., Returns the $plural with a given $field., Filter the $plural by $field.]
+    train: [List the $plural that have this $field., Returns the $plural with a given $field., Filter the $plural by $field., Get the $plural of a $field., Show a $field's $plural., Find the $plural in one $field.]
     held_out: [Enumerate the $plural under one $field., Which $plural belong to a $field.]
   set:
     train: [Set the $field of a $noun., Change a $noun's $field., Gives one $noun a new $field.]
@@ -21,25 +21,25 @@ tools:
     train: [Update a $noun. Fields that are left out stay as they are., Change some fields of a $noun., Edit a $noun.]
     held_out: [Patch a $noun with the values that are given., Save changes to one $noun.]
   act:
-    train: [$verb a $noun., "$verb one $noun, by id.", Marks a $noun as $value.]
+    train: [$verb a $noun., "$verb one $noun, by $key.", Marks a $noun as $value.]
     held_out: [Use this to $verb a single $noun., Puts a $noun in the state $value.]
   act many:
-    train: [$verb several $plural., $verb $plural by their ids., Marks $plural as $value.]
+    train: [$verb several $plural., $verb $plural., $verb the given $plural., "$verb $plural by their ${key}s.", Marks $plural as $value.]
     held_out: [Use this to $verb a batch of $plural., Puts the listed $plural in the state $value.]
   assign:
-    train: [Give a $noun another $field., Assign a $noun to a $field., Moves a $noun to the $field with this id.]
+    train: [Give a $noun another $field., Assign a $noun to a $field., Moves a $noun to the $field that is given.]
     held_out: [Attach a $noun to a different $field., Hand one $noun over to a $field.]
   assign many:
-    train: [Give several $plural another $field., Assign $plural to a $field., Moves $plural to the $field with this id.]
+    train: [Give several $plural another $field., Assign $plural to a $field., Moves $plural to another $field.]
     held_out: [Attach a batch of $plural to a different $field., Hand the listed $plural over to a $field.]
   increase:
     train: [Add to the $field of a $noun., Increase a $noun's $field by some amount., Raises the $field of one $noun.]
     held_out: [Top up the $field that a $noun has., Count a $noun's $field up.]
   delete:
-    train: [Delete a $noun., Removes one $noun for good., Erase a $noun by its id.]
+    train: [Delete a $noun., Removes one $noun for good., Erase a $noun by its $key.]
     held_out: [Take a $noun off the records., Purge a single $noun.]
   delete many:
-    train: [Delete several $plural., Removes $plural for good., Erase $plural by their ids.]
+    train: [Delete several $plural., Delete $plural., Removes $plural for good., "Erase $plural by their ${key}s."]
     held_out: [Take a batch of $plural off the records., Purge the listed $plural.]
   create:
     train: [Create a $noun., Adds a new $noun and returns its id., Register a new $noun.]
@@ -53,30 +53,52 @@ tools:
 
 phrases:
   by id:
-    train: ["$noun {id}", "the $noun with id {id}", "$noun {id}"]
-    held_out: ["the $noun filed under {id}", "the $noun whose id is {id}"]
+    train: [$noun $key, the $noun with id $key, $noun $key, "$noun #$key"]
+    held_out: [the $noun filed under $key, the $noun whose id is $key]
+  by key:
+    train: [$key, $key, $noun $key, the $key $noun, the $noun "$key"]
+    held_out: ["the $noun listed as '$key'", "$key, the $noun,"]
   by name:
     train: ['the $noun "$name"', the $noun named $name, the $noun called "$name", the $noun with the $field "$name"]
     held_out: [the $noun known as "$name", "the $noun listed as '$name'"]
   by category:
-    train: ["every $noun whose $field is {group}", "all $plural with the $field {group}", 'each $noun that has $field "{group}"']
+    train:
+      - every $noun whose $field is {group}
+      - all $plural with the $field {group}
+      - each $noun that has $field "{group}"
+      - all {group} $plural
+      - every {group} $noun
+      - the $plural that are {group}
+      - all our $plural in the {group} $field
     held_out: ["any $noun that shows {group} as its $field", "the $plural filed under the $field '{group}'"]
   by parent:
-    train: [every $noun of $parent, all $plural that belong to $parent]
+    train: [every $noun of $parent, all $plural that belong to $parent, all the $plural for $parent, each $noun from $parent, the $plural of $parent]
     held_out: [whichever $plural are attached to $parent]
+  max:
+    train: [highest, largest, most]
+    held_out: [greatest]
+  min:
+    train: [lowest, smallest, least]
+    held_out: [minimum]
   answer:
-    train: [Answer with the $what alone., Reply with just the $what., "Give only the $what, and no other words."]
+    train: [Answer with the $what alone., Reply with just the $what., The $what only., "Give only the $what, and no other words."]
     held_out: [Say nothing but the $what., The bare $what is all that I want back.]
 
 requests:
   set:
     train: ["Set the $field of $target to {value}.", "Change the $field of $target to {value}.", 'For $target, the $field should be "{value}".']
     held_out: ["Make {value} the $field of $target.", "We got the $field of $target wrong: it has to read {value}."]
+  set category:
+    train: ["Mark $target as {value}.", "Make $target {value}.", "Switch $target to {value}.", "Give $target the {value} $field."]
+    held_out: ["From now on, treat $target as {value}."]
+  copy:
+    train: [Give $target the same $field as $other., Copy the $field of $other to $target.]
+    held_out: ["Whatever $field is on file for $other, $target should have it too."]
   act:
-    train: [$verb $target., "Can you $verb $target?", $verb $target now., We have to $verb $target.]
+    train: [$verb $target., $verb $target., "Can you $verb $target?", $verb $target now., We have to $verb $target., Mark $target as $value.]
     held_out: [It is time to $verb $target., "Would you mind going in to $verb $target?"]
   assign:
-    train: [Assign $target to $parent., Move $target to $parent., Give $target to $parent.]
+    train: [Assign $target to $parent., Move $target to $parent., Give $target to $parent., Put $target under $parent.]
     held_out: ["From today, $parent is to have $target.", Hand $target over to $parent.]
   increase:
     train: ["Add {amount} to the $field of $target.", "Increase the $field of $target by {amount}.", "Raise the $field of $target by {amount}."]
@@ -96,6 +118,12 @@ requests:
   count:
     train: [Count $target., "If you count $target, how many are there?"]
     held_out: [Tally up $target.]
+  extreme:
+    train: ["What is the $most $field among $target?", Look at $target. Tell me the $most $field.]
+    held_out: ["Go over $target, and report the $most $field that you see."]
+  which:
+    train: ["Among $target, which has the $most $field?", "Look at $target. Which one has the $most $field?"]
+    held_out: ["Go over $target, and pick the one with the $most $field."]
 
 # status|code|text, which one of the formats puts together. No text has a double quote, since a format may be JSON.
 errors:
