@@ -48,7 +48,7 @@ def test_every_bundled_domain_gives_scenarios_that_pass_the_whole_check(generate
     result, paths = generate("--count", 25, "--json")
     distinct = result.json["distinct"]
     assert (len(paths), result.json["held_out"], result.json["dropped"]) == (25, 5, 0)
-    assert (distinct["domains"], distinct["tool sets"], distinct["id styles"]) == (25, 25, 5)
+    assert (distinct["domains"], distinct["tool sets"], distinct["id styles"]) == (25, 25, 6)
     faults = set()
     for scenario in map(load_scenario, paths):
         reviewed = review(scenario, seeds=2, most_draws=6)
