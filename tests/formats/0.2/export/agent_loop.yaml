@@ -1,0 +1,4 @@
+- name: simrl
+  _target_: simrl.learn.verl.agent_loop.ScenarioLoop
+  simrl:
+    scenario: support
