@@ -12,8 +12,7 @@ from simrl.core.console import warn
 from simrl.core.draws import digest, uniform
 from simrl.core.episode import Episode
 from simrl.core.errors import InputError, Problem
-from simrl.scenario.mixtures import dealt as dealt
-from simrl.scenario.mixtures import mixture_name
+from simrl.scenario.mixtures import dealt, mixture_name
 from simrl.scenario.schema import Scenario
 from simrl.scenario.tasks import Task, make_task
 from simrl.train.parts import MANY, Part

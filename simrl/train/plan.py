@@ -17,6 +17,7 @@ from simrl.envs.factory import EnvironmentSpec, Kind
 from simrl.learn.protocol import GroupRequest
 from simrl.models.chat import ModelSettings
 from simrl.rollout.guide import Guide
+from simrl.scenario.mixtures import dealt
 from simrl.scenario.perturbation import Perturbation
 from simrl.scenario.schema import Condition, Scenario
 from simrl.scenario.tasks import Task
@@ -25,7 +26,7 @@ from simrl.tiny.world_model import TinyWorldModel
 from simrl.train.config import RunConfig
 from simrl.train.evaluation import Setting, conditions
 from simrl.train.generated import generated_parts, kept_faults, mixed_in
-from simrl.train.mixture import Mixture, dealt
+from simrl.train.mixture import Mixture
 from simrl.train.parts import Part, has_a_solution, read_parts
 from simrl.train.variety import Variety
 
@@ -225,7 +226,7 @@ class Plan:
             self.config.policy,
             show_state=self.config.world_model.show_state,
             training_kind=self.training_kind,
-            evaluation_kind=next(iter(self.evaluated_on.values())),
+            evaluation_kind="llm" if "llm" in self.evaluated_on.values() else "real",
         )
 
     @cached_property

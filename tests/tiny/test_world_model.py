@@ -120,3 +120,10 @@ def test_one_world_model_learns_a_mixture_and_is_tested_on_a_scenario_that_it_ne
     assert fidelity["unseen_scenarios"]["turns"] >= 4
     vocabulary = (wanted.folder / "tokenizer.json").read_text()
     assert '"nails"' in vocabulary and '"screws"' in vocabulary and "bolts" not in vocabulary
+
+
+@pytest.mark.parametrize("name", ["anvils", "zips"])
+def test_it_learns_the_test_faults_if_it_scores_any_scenario_of_a_mixture(write, name):
+    simulated = write(f"{name}.yaml", ECHO)
+    assert Plan.of(tiny(f"[{simulated},mcp_perturb]", "eval.tasks=2")).tiny_world_model.learns_test_faults
+    assert not Plan.of(tiny("mcp_perturb", "eval.tasks=2")).tiny_world_model.learns_test_faults

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from simrl.core.snapshots import sql_name
+from simrl.core.state import sql_string
 from simrl.expansion.generation.entities import Attribute
 from simrl.expansion.generation.style import Style
 from simrl.expansion.generation.tables import Table
@@ -21,7 +22,7 @@ class Subset(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{sql_name(self.column)} = {literal(self.value)}"
+        return f"{sql_name(self.column)} = {sql_string(self.value)}"
 
 
 class Api:
@@ -94,7 +95,7 @@ class Api:
 
     def act(self, verb: str, target: Any, *, many: bool) -> Step:
         action = self._entity.actions[verb]
-        change = f"UPDATE {self.table.sql} SET {sql_name(action.column)} = {literal(action.value)}"
+        change = f"UPDATE {self.table.sql} SET {sql_name(action.column)} = {sql_string(action.value)}"
         about = self._describe("act many" if many else "act", self.table, verb=verb, value=action.value)
         return self._write(self.style.tool(verb, self._noun(many)), about, change, action.column, target, many)
 
@@ -236,10 +237,6 @@ class Api:
         parameters = {"type": "object", "properties": dict(schemas)} | ({"required": required} if required else {})
         tool = {"name": name, "description": description, "parameters": parameters, "sql": sql}
         self.tools.setdefault(name, tool if reply == "rows" else tool | {"reply": reply})
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 def _call(name: str, arguments: Mapping[str, Any]) -> Step:

@@ -5,8 +5,9 @@ from random import Random
 from typing import Any
 
 from simrl.core.snapshots import sql_name
+from simrl.core.state import sql_string
 from simrl.expansion.framing import framed
-from simrl.expansion.generation.api import Api, Step, literal
+from simrl.expansion.generation.api import Api, Step
 from simrl.expansion.generation.selections import MANY, ONE, Selection, Selector
 from simrl.expansion.generation.wordings import Wordings
 
@@ -54,7 +55,7 @@ class TaskWriter:
 
     def _act(self) -> Task:
         verb, action = self._rng.choice(list(self._entity.actions.items()))
-        rows = self._select.any(unset := f"{sql_name(action.column)} IS NOT {literal(action.value)}")
+        rows = self._select.any(unset := f"{sql_name(action.column)} IS NOT {sql_string(action.value)}")
         solution = rows.writes(lambda target, many: self._api.act(verb, target, many=many))
         request = self._words.request("act", verb=verb, value=action.value, target=rows.phrase)
         return self._task(verb, rows, request, {}, self._changed(rows, action.column, unset), solution)
