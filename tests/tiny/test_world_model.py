@@ -124,6 +124,8 @@ def test_one_world_model_learns_a_mixture_and_is_tested_on_a_scenario_that_it_ne
 
 @pytest.mark.parametrize("name", ["anvils", "zips"])
 def test_it_learns_the_test_faults_if_it_scores_any_scenario_of_a_mixture(write, name):
-    simulated = write(f"{name}.yaml", ECHO)
-    assert Plan.of(tiny(f"[{simulated},mcp_perturb]", "eval.tasks=2")).tiny_world_model.learns_test_faults
-    assert not Plan.of(tiny("mcp_perturb", "eval.tasks=2")).tiny_world_model.learns_test_faults
+    def learns_them(scenario):
+        settings = config(f"scenario={scenario}", "simulator=llm", "world_model=tiny", "eval.tasks=2")
+        return Plan.of(settings).tiny_world_model.learns_test_faults
+
+    assert learns_them(f"[{write(f'{name}.yaml', ECHO)},mcp_perturb]") and not learns_them("mcp_perturb")
