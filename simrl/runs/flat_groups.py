@@ -20,7 +20,7 @@ _CAUSES = {
     "ungraded": "the environment fails",
 }
 _ADVICE = {
-    "solved": "Little is left to learn: use harder tasks, or faults that fire more often.",
+    "solved": "Little is left to learn: use harder tasks or, in an arm with faults, ones that fire more often.",
     "failed": (
         "RL only strengthens what a policy sometimes does: `simrl check` says whether the tasks can be done, "
         "and train.guide=true, a higher policy.temperature or reward.partial_credit gives it something to go on."

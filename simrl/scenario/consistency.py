@@ -39,7 +39,9 @@ def inconsistencies(
     for names, place in _tool_references(scenario):
         for name in names:
             if known and name not in known:
-                yield Problem(f"there is no tool {name!r}{suggest(name, known)}", place)
+                brackets = f"; a perturbation on all {name} has `tools: {name}`, with no brackets"
+                hint = brackets if name in ("reads", "writes") else suggest(name, known)
+                yield Problem(f"there is no tool {name!r}{hint}", place)
     for tool in scenario.tools:
         if any(tool.name == built_in.name for built_in in builtin_tools(scenario)):
             cause = f"simrl offers its own tool {tool.name!r} in this scenario; rename this one, or leave it out"

@@ -129,3 +129,8 @@ async def test_a_scenario_of_release_0_1_meets_the_faults_and_gets_the_replies_t
             episode = await run_episode(environment, ScriptedAgent(Script(task.solution.calls * 6)), task)
             log.append([(turn.perturbations, turn.observation, turn.executed) for turn in episode.turns])
     assert digest(log) == released
+
+
+def test_writes_in_brackets_is_refused_with_the_way_to_write_it(tracker):
+    with pytest.raises(InputError, match="has `tools: writes`, with no brackets"):
+        load_scenario(tracker("perturbations: [{name: a, instruction: b, tools: [writes]}]"))

@@ -87,7 +87,7 @@ def _contest(comparison: Comparison, pair: Difference, condition: str, metric: s
     levels = [comparison.rows[label].results[metric][condition] for label in (pair.arm, pair.baseline)]
     if (change := pair.results[metric][condition]) is None or not all(levels):
         return
-    baseline = pair.baseline if pair.baseline in comparison.arms else "its untrained start"
+    baseline = pair.baseline if pair.baseline in comparison.arms else "its start"
     where = CONDITIONS[condition] if metric == SUCCESS else f"in {metric} {CONDITIONS[condition]}"
     claim, interval = contest(pair.arm, baseline, change, where)
     ours, theirs = (percent(level.mean) for level in levels if level)

@@ -42,7 +42,7 @@ def on_held_out_scenarios(comparison: Comparison) -> Iterator[Finding]:
     change, levels = part["after"].minus(part["before"], SUCCESS), [side.estimate(SUCCESS) for side in part.values()]
     if change:
         where = f"on {counted(len(names), 'held-out scenario')}, {CONDITIONS[condition]}"
-        claim, interval = contest(lead, "its untrained start", change, where)
+        claim, interval = contest(lead, "its start", change, where)
         after, before = (percent(level.mean) for level in levels if level)
         yield Finding(claim, f"{lead} {after}, {START} {before}; {interval}, over {counted(change.seeds, 'seed')}.")
 

@@ -95,7 +95,7 @@ function listItem(episode, isOpen) {
     element("span", {}, episode.prompt.slice(0, 200)),
     outcome(episode),
     element("small", {}, environmentTag(episode), " ", whoAndWhen(episode)),
-    element("small", { class: "faults" }, episode.faults.length > 0 && counted(episode.faults.length, "fault")),
+    element("small", { class: "faults" }, episode.faults.length > 0 && counted(episode.faults.length, "perturbation")),
   );
   return element("li", {}, link);
 }
