@@ -4,6 +4,7 @@ import pytest
 
 from simrl import Call, EnvironmentSpec, load_scenario, make_task, run_episode
 from simrl.core.draws import digest
+from simrl.core.errors import InputError
 from simrl.core.files import BUNDLED
 from simrl.rollout.scripted import ScriptedAgent
 from simrl.scenario.tasks import Script
