@@ -16,8 +16,8 @@ Slots = NDArray[np.int64]
 _LEAST_QUERIES_A_PIECE = 256
 _GATHER_COST = 4
 """Copying a key costs about as much as this many queries attending to it."""
-_BLOCK_COST = 2000
-"""In pairs of a query and a key."""
+_BLOCK_COST = {"cpu": 2000, "cuda": 500_000}
+"""In pairs of a query and a key. On a GPU those are nearly free, and each block launches kernels of its own."""
 
 
 class Branch(NamedTuple):
@@ -92,11 +92,12 @@ class Block(NamedTuple):
     """For each of the run's nodes and each key: whether one path holds both."""
 
 
-def blocks(branches: Sequence[Branch]) -> list[Block]:
+def blocks(branches: Sequence[Branch], device_type: str = "cpu") -> list[Block]:
     """Neighbours share a block where that is less work, as the rollouts of a group do. Others never meet."""
     runs: list[_Run] = []
+    block_cost = _BLOCK_COST.get(device_type, _BLOCK_COST["cuda"])
     for piece in (piece for branch in branches for piece in _pieces(branch)):
-        if not (runs and runs[-1].takes(piece)):
+        if not (runs and runs[-1].takes(piece, block_cost)):
             runs.append(_Run())
         runs[-1].add(piece)
     return [run.block() for run in runs]
@@ -118,10 +119,10 @@ class _Run:
     queries: int = 0
     keys: int = 0
 
-    def takes(self, piece: Branch) -> bool:
+    def takes(self, piece: Branch, block_cost: int) -> bool:
         added = len(piece.path) - shared_length(self.pieces[-1].path, piece.path)
         together = _cost(self.queries + len(piece.tokens), self.keys + added)
-        return together <= _cost(self.queries, self.keys) + _cost(len(piece.tokens), len(piece.path))
+        return together <= block_cost + _cost(self.queries, self.keys) + _cost(len(piece.tokens), len(piece.path))
 
     def add(self, piece: Branch) -> None:
         self.shared.append(shared_length(self.pieces[-1].path, piece.path) if self.pieces else 0)
@@ -146,4 +147,4 @@ class _Run:
 
 
 def _cost(queries: int, keys: int) -> int:
-    return _BLOCK_COST + keys * (queries + _GATHER_COST)
+    return keys * (queries + _GATHER_COST)
