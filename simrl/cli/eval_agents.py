@@ -21,6 +21,7 @@ from simrl.learn.settings import PolicySettings
 from simrl.models.chat import ModelSettings
 from simrl.models.opening import opened_model
 from simrl.rollout.chat_policy import run_chat_agents
+from simrl.rollout.recall import Recall
 from simrl.rollout.token_policy import local_policy
 from simrl.runs.evaluation_file import EvaluationFile
 from simrl.runs.store import FILE_NAME, RunStore
@@ -73,7 +74,7 @@ async def checkpoint_candidate(
     if settings.model:
         err.print(model.method, soft_wrap=True)
     temperature = settings.temperature if temperature is None else temperature
-    policy = local_policy(model, start.chat, start.limits, temperature)
+    policy = local_policy(model, start.chat, start.limits, temperature, Recall())
 
     async def run(
         environments: Sequence[Environment], tasks: Sequence[Task], seed: int, tell: OnEpisode, at: Sequence[int]

@@ -25,6 +25,7 @@ from simrl.learn.protocol import Group, GroupRequest, LearnerSpec, Played, Playe
 from simrl.models.local.local_model import LocalModel
 from simrl.models.local.policy import Pretrained, weights_sha256
 from simrl.rollout.pool import SimulatorPool
+from simrl.rollout.recall import Recall
 from simrl.scenario.tasks import Task
 
 CHECKPOINT_VERSION = 1
@@ -51,7 +52,7 @@ class LocalLearner(BaseLearner):
         module = start.load(self._device, policy.dtype)
         if policy.lora_rank:
             module = with_lora(module, policy.lora_rank, spec.seed, policy.lora_layers)
-        self._model = LocalModel(module)
+        self._model, self._recall = LocalModel(module), Recall()
         lr = spec.learner.lr or policy.default_lr
         self._optimizer = PolicyOptimizer(self._model, spec.learner, lr, policy.temperature)
 
@@ -60,7 +61,7 @@ class LocalLearner(BaseLearner):
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         seed = seed_for("evaluation", self.spec.seed)
-        played = self.player(pool).play_all(self._model, self.spec.policy.temperature, tasks, seed)
+        played = self.player(pool, self._recall).play_all(self._model, self.spec.policy.temperature, tasks, seed)
         return [episode for episode, _ in played]
 
     def submit_to(
@@ -76,6 +77,7 @@ class LocalLearner(BaseLearner):
 
     def step(self) -> tuple[list[Group], dict[str, float]]:
         started = time.perf_counter()
+        self._recall = Recall()
         requests, played, guides, rollout_seconds = self._submitted.popleft()
         step, groups, fixed = requests[0].step, [], []
         for request, own, guide in zip(requests, played, guides, strict=True):
@@ -99,6 +101,7 @@ class LocalLearner(BaseLearner):
             raise InputError.at(Place(str(checkpoint)), cause) from None
         refuse_newer("checkpoint format", state["version"], CHECKPOINT_VERSION, Place(str(checkpoint)))
         self._optimizer.restore(state)
+        self._recall = Recall()
 
     def export(self, folder: Path) -> str:
         export_model(self._pretrained, self._model.module, folder)

@@ -15,6 +15,7 @@ from simrl.rollout.concurrent import run_to_end
 from simrl.rollout.guide import Guide, GuideAgent
 from simrl.rollout.policy_format import PolicyFormat
 from simrl.rollout.pool import SimulatorPool
+from simrl.rollout.recall import Recall
 from simrl.rollout.token_policy import TokenAgent, TokenLimits, local_policy
 from simrl.scenario.tasks import Task
 
@@ -28,9 +29,10 @@ class PoolPlayer(Player[Task]):
     limits: TokenLimits
     concurrency: int = 1
     """Of `play_all`."""
+    recall: Recall | None = None
 
     def play_all(self, model: LocalModel, temperature: float, tasks: Sequence[Task], seed: Hashable) -> list[Played]:
-        policy = local_policy(model, self.chat, self.limits, temperature)
+        policy = local_policy(model, self.chat, self.limits, temperature, self.recall)
         environments = self.pool.environments(min(self.concurrency, len(tasks)))
         rollouts = asyncio.run(policy.run(environments, tasks, seed, lockstep=self.pool.answers_at_once))
         return [Played(episode, agent.trajectory) for episode, agent in rollouts]
@@ -65,5 +67,5 @@ class BaseLearner(Learner):
     def submit(self, pool: SimulatorPool, groups: Sequence[GroupRequest], spares: Sequence[GroupRequest] = ()) -> None:
         self.submit_to(self.player(pool), groups, spares)
 
-    def player(self, pool: SimulatorPool) -> PoolPlayer:
-        return PoolPlayer(pool, self._start.chat, self._start.limits, self.spec.concurrency)
+    def player(self, pool: SimulatorPool, recall: Recall | None = None) -> PoolPlayer:
+        return PoolPlayer(pool, self._start.chat, self._start.limits, self.spec.concurrency, recall)

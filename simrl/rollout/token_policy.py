@@ -16,6 +16,7 @@ from simrl.rollout.concurrent import Rollout, run_episodes
 from simrl.rollout.episode import Action
 from simrl.rollout.notation.syntax import WrittenCall
 from simrl.rollout.policy_format import PolicyFormat
+from simrl.rollout.recall import Recall, Sampling
 from simrl.scenario.tasks import Task
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class TokenLimits:
 class TokenAgent:
     def __init__(
         self,
-        sample: Callable[[SampleRequest], Awaitable[Sample]],
+        sample: Sampling,
         chat: PolicyFormat,
         limits: TokenLimits,
         task: Task,
@@ -76,6 +77,7 @@ class TokenPolicy:
     sampler: Sampler
     chat: PolicyFormat
     limits: TokenLimits
+    recall: Recall | None = None
 
     async def run(
         self,
@@ -104,9 +106,9 @@ class TokenPolicy:
             def sample(request: SampleRequest) -> Awaitable[Sample]:
                 return batcher.ask(Generation(request), rank=index)
 
-            return TokenAgent(
-                sample, self.chat, self.limits, task, stream(seed, positions[index] if positions else index)
-            )
+            sampling = partial(self.recall.sample, sample) if self.recall else sample
+            rng = stream(seed, positions[index] if positions else index)
+            return TokenAgent(sampling, self.chat, self.limits, task, rng)
 
         try:
             return await run_episodes(
@@ -116,10 +118,12 @@ class TokenPolicy:
             batcher.cancel()
 
 
-def local_policy(model: "LocalModel", chat: PolicyFormat, limits: TokenLimits, temperature: float) -> TokenPolicy:
+def local_policy(
+    model: "LocalModel", chat: PolicyFormat, limits: TokenLimits, temperature: float, recall: Recall | None = None
+) -> TokenPolicy:
     """A policy that samples in this process, from the model's weights as they are now."""
     from simrl.models.local.drawing import Drawing
     from simrl.models.local.policy import stop_ids
 
     stops = {*chat.stop_ids, *stop_ids(model.module, chat.tokenizer)}
-    return TokenPolicy(model.sampler(Drawing(stops, temperature)), chat, limits)
+    return TokenPolicy(model.sampler(Drawing(stops, temperature)), chat, limits, recall)

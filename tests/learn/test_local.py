@@ -82,3 +82,21 @@ def test_a_checkpoint_of_a_newer_format_is_refused_by_name(setting, tmp_path):
     torch.save({"version": 99}, tmp_path / "step-1.pt")
     with pytest.raises(InputError, match="checkpoint format 99"):
         setting[0]().restore(tmp_path / "step-1.pt")
+
+
+def test_an_evaluation_recalls_turns_only_until_the_weights_change(setting, tracker, tmp_path):
+    start, train = setting
+    learner, tasks, passes = start("policy.lora_rank=2"), [make_task(load_scenario(tracker()))] * 4, []
+    learner._model.module.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
+
+    def is_sampled():
+        passes.clear()
+        learner.evaluate(Pool(), tasks)
+        return bool(passes)
+
+    learner.save(tmp_path / "step-0.pt")
+    assert (is_sampled(), is_sampled()) == (True, False)
+    train(learner, 1)
+    assert is_sampled()
+    learner.restore(tmp_path / "step-0.pt")
+    assert is_sampled()
