@@ -18,6 +18,7 @@ from statistics import fmean
 from rich.console import Console
 from rich.table import Table
 
+from simrl.learn.settings import PolicySettings
 from simrl.runs.profile import paired, read_profile
 from simrl.runs.store import RunStore
 
@@ -58,12 +59,12 @@ def scoring(options):
         "bfcl": ["bfcl_turns", *(word for pack in BFCL_PACKS for word in ("--perturbations", pack))],
         "gitea": [out / "gitea.yaml", "--env", "real"],
     }
-    policy = RunStore(out / ARMS[0]).facts()["config"]["policy"]
-    sampling = ("--temperature", policy["temperature"], "--max-tokens", max(256, policy["turn_tokens"] or 1024))
+    policy = PolicySettings.model_validate(RunStore(out / ARMS[0]).facts()["config"]["policy"])
+    sampling = ("--temperature", policy.scoring_temperature, "--max-tokens", max(256, policy.turn_tokens or 1024))
     size = ("--tasks", options.tasks, "--tries", 1, "--per-perturbation", 0, "--concurrency", options.concurrency)
     for name in options.sets:
         for agent in AGENTS:
-            where = ("--checkpoint", policy["model"] if agent == "start" else out / agent, "--device", options.device)
+            where = ("--checkpoint", policy.model if agent == "start" else out / agent, "--device", options.device)
             yield "simrl", "eval", *scenarios[name], *where, *sampling, *size, "--out", out / name / f"{agent}.jsonl"
 
 

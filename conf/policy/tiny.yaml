@@ -2,7 +2,8 @@ model: null          # a hub name or a folder; null trains the tiny policy from 
 lora_rank: 0         # 0 trains every weight
 lora_layers: null    # adapt only so many layers at the top, which makes an update cheaper; null: all
 dtype: float32       # or bfloat16, for the local learner with LoRA
-temperature: 1.0     # in training and in evaluation
+temperature: 1.0
+eval_temperature: null  # in evaluation, where 0 takes the likeliest token; null: as in training
 context: 4096        # tokens in a whole episode
 turn_tokens: null    # tokens in one turn; null: 1024, or for the tiny policy twice the longest that it was shown
 template: {}         # options of the chat template, such as +policy.template.enable_thinking=false

@@ -60,7 +60,7 @@ async def endpoint_candidate(settings: ModelSettings) -> AsyncIterator[Candidate
 async def checkpoint_candidate(
     source: str, device: str, temperature: float | None, max_tokens: int | None, *, lockstep: bool
 ) -> AsyncIterator[Candidate]:
-    """A run's policy is sampled as the run sampled it, unless these say otherwise."""
+    """A run's policy is sampled as in the run's evaluations, unless these say otherwise."""
     from simrl.learn.start import Start
     from simrl.models.local.local_model import LocalModel
 
@@ -73,7 +73,7 @@ async def checkpoint_candidate(
     model = LocalModel(start.load(device, "float32" if device == "cpu" else "bfloat16"))
     if settings.model:
         err.print(model.method, soft_wrap=True)
-    temperature = settings.temperature if temperature is None else temperature
+    temperature = settings.scoring_temperature if temperature is None else temperature
     policy = local_policy(model, start.chat, start.limits, temperature, Recall())
 
     async def run(

@@ -61,7 +61,8 @@ class LocalLearner(BaseLearner):
 
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         seed = seed_for("evaluation", self.spec.seed)
-        played = self.player(pool, self._recall).play_all(self._model, self.spec.policy.temperature, tasks, seed)
+        player, temperature = self.player(pool, self._recall), self.spec.policy.scoring_temperature
+        played = player.play_all(self._model, temperature, tasks, seed)
         return [episode for episode, _ in played]
 
     def submit_to(

@@ -28,6 +28,7 @@ class PolicySettings(Model):
     lora_layers: PositiveInt | None = None
     dtype: Literal["float32", "bfloat16"]
     temperature: PositiveFloat
+    eval_temperature: NonNegativeFloat | None = None
     context: PositiveInt
     turn_tokens: PositiveInt | None
     template: dict[str, Any]
@@ -42,6 +43,10 @@ class PolicySettings(Model):
     @property
     def source(self) -> str | None:
         return str(self.folder) if self.folder else self.model
+
+    @property
+    def scoring_temperature(self) -> float:
+        return self.temperature if self.eval_temperature is None else self.eval_temperature
 
     @property
     def default_lr(self) -> float:

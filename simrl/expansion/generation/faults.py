@@ -9,7 +9,7 @@ from simrl.expansion.generation.wordings import Wordings
 
 FAULTS = {
     "passing": 6.0,
-    "pagination": 4.0,
+    "pagination": 7.0,
     "partial_batch": 4.0,
     "incomplete": 2.5,
     "throttled": 1.5,
@@ -22,14 +22,10 @@ FAULTS = {
 """How likely each is to be chosen, where it fits."""
 
 _CURSORS = (
-    ("cursor", "next_cursor"),
-    ("page_token", "next_page_token"),
-    ("after", "next"),
-    ("from", "continue_from"),
-    ("nextToken", "nextToken"),
-    ("startAt", "nextStart"),
-    ("page", "more"),
+    *("cursor", "page token", "after", "from", "page", "start key", "position", "bookmark", "scroll id", "token"),
+    *("continuation", "offset", "since", "starting at"),
 )
+_NEXT_CURSORS = ("next {}", "next {}", "{}", "{}", "next", "more", "last {}", "following page")
 _HELD_OUT_CURSORS = (("marker", "next_marker"), ("resume", "resume_with"))
 _RENEWALS = ("refresh token", "renew session", "refresh credentials")
 
@@ -76,10 +72,16 @@ def _fault(name: str, api: Api, words: Wordings, rng: Random) -> dict[str, Any]:
         case "incomplete":
             return {"tools": sorted(api.lists)} | rate(0.2, 0.4) | once | {"effect": {"kind": "incomplete"}}
         case "pagination":
-            argument, following = rng.choice(_HELD_OUT_CURSORS if words.is_held_out else _CURSORS)
+            argument, following = rng.choice(_HELD_OUT_CURSORS) if words.is_held_out else _cursor(api, rng)
             effect = {"kind": "paginate", "page_size": rng.choice((1, 2, 2)), "cursor_argument": argument}
-            items = rng.choice(("items", "results", "data", api.style.key(api.table.entity.plural)))
+            items = rng.choice(("items", "results", "data", "rows", "hits", api.style.key(api.table.entity.plural)))
             paged = {"per": "episode", "effect": effect | {"next_cursor": following, "items": items}}
-            return {"tools": sorted(api.lists)} | rate(0.4, 0.7) | paged
+            return {"tools": sorted(api.lists)} | rate(0.5, 0.8) | paged
     effect = {"kind": "partial_failure", "argument": next(iter(api.batches.values()))}
     return {"tools": sorted(api.batches)} | rate(0.3, 0.5) | {"max_in_a_row": 2, "effect": effect}
+
+
+def _cursor(api: Api, rng: Random) -> tuple[str, str]:
+    """Its name as an argument and in a reply. With few names, a policy learns those and overlooks any other."""
+    words = rng.choice(_CURSORS)
+    return api.style.key(words), api.style.key(rng.choice(_NEXT_CURSORS).format(words))

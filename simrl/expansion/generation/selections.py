@@ -12,7 +12,7 @@ from simrl.expansion.generation.wordings import Wordings
 ONE = "id = :id"
 MANY = "id IN (SELECT value FROM json_each(:ids))"
 
-_GROUPS = 0.7
+_GROUPS = 0.8
 """The share of tasks that are about a group, where there is one. Pages and partial batches need such tasks."""
 
 
@@ -113,7 +113,7 @@ class Selector:
     def _members(self, column: str, among: Subset | None, unset: str, *, in_pairs: bool) -> dict[str, Any]:
         """The variables that draw a group and name its rows."""
         table = self._table.sql
-        having = "count(*) = 2" if in_pairs else "count(*) BETWEEN 2 AND 4"
+        having = "count(*) = 2" if in_pairs else "count(*) BETWEEN 2 AND 5"
         if unset:  # Some other row must be unset too, or acting on every row would pass.
             having += f" AND min({unset}) AND count(*) < (SELECT count(*) FROM {table} WHERE {unset})"
         rows = f"FROM {table} WHERE {among.where}" if among else f"FROM {table}"

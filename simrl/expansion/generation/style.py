@@ -24,7 +24,7 @@ _CHOICES = {
     "names": ("short", "short", "full"),
     "updates": ("one field", "one field", "one field", "any fields", "nested"),
     "records": ("rows", "rows", "row", "wrapped"),
-    "listed": ("id", "id and name", "id and name", "id and number", "all"),
+    "listed": ("id", "id and name", "id and number", "id and number", "all"),
     "receipts": ("id", "changed", "record", "status", "count", "sentence"),
 }
 

@@ -39,7 +39,7 @@ class TaskWriter:
             self._ask: 1.2,
             self._ask_parent: 1.5 * bool(table.parent and table.parent.facts),
             self._count: 1 * has_groups,
-            self._extreme: 3 * (has_groups and lists_a_number),
+            self._extreme: 5 * (has_groups and lists_a_number),
         }
         kinds = (self._rng.choices(list(weights), list(weights.values()))[0] for _ in range(count))
         return list({task["id"]: task for task in (kind() for kind in kinds)}.values())

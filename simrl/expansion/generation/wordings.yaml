@@ -89,7 +89,7 @@ requests:
     train: ["Set the $field of $target to {value}.", "Change the $field of $target to {value}.", 'For $target, the $field should be "{value}".']
     held_out: ["Make {value} the $field of $target.", "We got the $field of $target wrong: it has to read {value}."]
   set category:
-    train: ["Mark $target as {value}.", "Make $target {value}.", "Switch $target to {value}.", "Give $target the {value} $field."]
+    train: ["Mark $target as {value}.", "Switch the $field of $target to {value}.", "Give $target the {value} $field."]
     held_out: ["From now on, treat $target as {value}."]
   copy:
     train: [Give $target the same $field as $other., Copy the $field of $other to $target.]

@@ -59,7 +59,8 @@ class VerlLearner(BaseLearner):
     def evaluate(self, pool: SimulatorPool, tasks: Sequence[Task]) -> list[Episode]:
         self._trainer.wake()
         player, seed = self.player(pool), seed_for("evaluation", self.spec.seed)
-        sampling = {name: self._rollout[name] for name in ("temperature", "top_p", "top_k")}
+        sampling = {name: self._rollout[name] for name in ("top_p", "top_k")}
+        sampling["temperature"] = self.spec.policy.scoring_temperature
         engine = EnginePolicy(self._trainer.get_llm_client(), self._rollout.name, sampling)
         environments = pool.environments(min(self.spec.concurrency, len(tasks)))
         rollouts = asyncio.run(
