@@ -100,3 +100,12 @@ def test_an_evaluation_recalls_turns_only_until_the_weights_change(setting, trac
     assert is_sampled()
     learner.restore(tmp_path / "step-0.pt")
     assert is_sampled()
+
+
+def test_evaluation_has_its_own_temperature_and_training_keeps_the_other(setting, tracker):
+    start, train = setting
+    tasks = [make_task(load_scenario(tracker()))] * 8
+    sampled, greedy = start(), start("policy.eval_temperature=0")
+    assert len({episode.answer for episode in sampled.evaluate(Pool(), tasks)}) > 1
+    assert len({episode.answer for episode in greedy.evaluate(Pool(), tasks)}) == 1
+    assert train(greedy, 1)[0] == train(sampled, 1)[0]
