@@ -16,8 +16,8 @@ Slots = NDArray[np.int64]
 _LEAST_QUERIES_A_PIECE = 256
 _GATHER_COST = 4
 """Copying a key costs about as much as this many queries attending to it."""
-_BLOCK_COST = {"cpu": 2000, "cuda": 500_000}
-"""In pairs of a query and a key. On a GPU those are nearly free, and each block launches kernels of its own."""
+_BLOCK_COST = 2000
+"""In pairs of a query and a key."""
 
 
 class Branch(NamedTuple):
@@ -92,12 +92,11 @@ class Block(NamedTuple):
     """For each of the run's nodes and each key: whether one path holds both."""
 
 
-def blocks(branches: Sequence[Branch], device_type: str = "cpu") -> list[Block]:
+def blocks(branches: Sequence[Branch]) -> list[Block]:
     """Neighbours share a block where that is less work, as the rollouts of a group do. Others never meet."""
     runs: list[_Run] = []
-    block_cost = _BLOCK_COST.get(device_type, _BLOCK_COST["cuda"])
     for piece in (piece for branch in branches for piece in _pieces(branch)):
-        if not (runs and runs[-1].takes(piece, block_cost)):
+        if not (runs and runs[-1].takes(piece)):
             runs.append(_Run())
         runs[-1].add(piece)
     return [run.block() for run in runs]
@@ -119,10 +118,10 @@ class _Run:
     queries: int = 0
     keys: int = 0
 
-    def takes(self, piece: Branch, block_cost: int) -> bool:
+    def takes(self, piece: Branch) -> bool:
         added = len(piece.path) - shared_length(self.pieces[-1].path, piece.path)
         together = _cost(self.queries + len(piece.tokens), self.keys + added)
-        return together <= block_cost + _cost(self.queries, self.keys) + _cost(len(piece.tokens), len(piece.path))
+        return together <= _cost(self.queries, self.keys) + _cost(len(piece.tokens), len(piece.path))
 
     def add(self, piece: Branch) -> None:
         self.shared.append(shared_length(self.pieces[-1].path, piece.path) if self.pieces else 0)
@@ -147,4 +146,4 @@ class _Run:
 
 
 def _cost(queries: int, keys: int) -> int:
-    return keys * (queries + _GATHER_COST)
+    return _BLOCK_COST + keys * (queries + _GATHER_COST)

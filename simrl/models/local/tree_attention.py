@@ -27,7 +27,7 @@ class TreePass:
     """One forward pass over the nodes that `branches` ask for. With no store, those are all that there are."""
 
     def __init__(self, branches: Sequence[Branch], store: TreeStore | None, device: torch.device) -> None:
-        self._blocks, self._store, self._device = blocks(branches, device.type), store, device
+        self._blocks, self._store, self._device = blocks(branches), store, device
         self.tokens = torch.tensor([token for branch in branches for token in branch.tokens], device=device)
         self.slots = self._tensor(np.concatenate([branch.path[branch.start :] for branch in branches]))
         self.positions = self._tensor(np.concatenate([block.positions for block in self._blocks]))
