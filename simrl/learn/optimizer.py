@@ -88,7 +88,7 @@ class PolicyOptimizer:
         for index, batch in enumerate(batches):
             trajectories = [trajectory for trajectory, _ in batch]
             reference = self._reference_logprobs(trajectories) if self._settings.kl else None
-            new = self._model.logprobs(trajectories, self._temperature)
+            new = self._model.logprobs(trajectories, self._temperature, self._settings.micro_batch_tokens)
             old = before.setdefault(index, new.detach())
             loss, metrics = objective(new, old, reference, [sum(t.mask) for t in trajectories], [a for _, a in batch])
             torch.autograd.backward(loss)

@@ -132,8 +132,19 @@ def test_logprobs_and_gradients_are_those_of_the_plain_computation(kind):
     trajectories = converse(local.sampler(Drawing({0}, 0.8)), PROMPTS, [0, 0, 1, 2, 3, 4])
     plain = torch.cat([sampled_logprobs(model, [trajectory], 0.8) for trajectory in trajectories])
     assert plain.tolist() == pytest.approx(reported(trajectories), abs=1e-3)
-    ours, expected = gradients(model, local.logprobs(trajectories, 0.8)), gradients(model, plain)
-    assert (ours - expected).abs().max() <= 1e-4 * expected.abs().max()
+    expected = gradients(model, plain)
+    for room in (None, 1):
+        ours = gradients(model, local.logprobs(trajectories, 0.8, room))
+        assert (ours - expected).abs().max() <= 1e-4 * expected.abs().max()
+
+
+@pytest.mark.parametrize(("room", "passes"), [(1000, (1, 1)), (8, (1, 2))])
+def test_trained_layers_are_run_again_only_for_a_tree_that_is_larger_than_its_room(room, passes):
+    local = LocalModel(model := with_lora(make_model("llama"), 2, 0, layers=1))
+    trajectories = converse(LocalModel(model).sampler(Drawing((), 1)), PROMPTS, range(6))
+    counts = [count_tokens(layer.input_layernorm) for layer in model.get_decoder().layers]
+    local.logprobs(trajectories, 1, room).sum().backward()
+    assert tuple(map(len, counts)) == passes
 
 
 def test_long_contexts_are_cut_into_passes_and_blocks_with_the_same_result():

@@ -65,8 +65,11 @@ class LocalModel:
             del waiting[: len(batches[-1])]
         return batches
 
-    def logprobs(self, trajectories: Sequence[Trajectory], temperature: float) -> Tensor:
-        """The log-probability of each sampled token, trajectory after trajectory, in one flat tensor."""
+    def logprobs(self, trajectories: Sequence[Trajectory], temperature: float, room: int | None = None) -> Tensor:
+        """The log-probability of each sampled token, trajectory after trajectory, in one flat tensor.
+
+        A tree of well over `room` tokens, as one long episode makes, takes more time so as not to take more memory.
+        """
         contexts = list(map(_context, trajectories))
         if self.tree is None or max(map(len, contexts)) > _LONGEST_IN_A_TREE:
             return sampled_logprobs(self.module, trajectories, temperature)
@@ -77,7 +80,9 @@ class LocalModel:
             torch.from_numpy(values).to(self.module.device)
             for values in (*np.unique(drawn_at, return_inverse=True), drawn)
         )
-        logits = self.tree.logits(tree.branches, nodes, frozen=self.tree.frozen_output(contexts, tree, self._sampled))
+        is_large = room is not None and sum(len(branch.tokens) for branch in tree.branches) > 5 * room // 4
+        frozen = self.tree.frozen_output(contexts, tree, self._sampled)
+        logits = self.tree.logits(tree.branches, nodes, frozen=frozen, recompute=is_large)
         return (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(-1)[rows, tokens]
 
 

@@ -2,13 +2,14 @@
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from simrl.models.local.tree import Branch, SequenceTree
 from simrl.models.local.tree_attention import TreePass
@@ -54,15 +55,22 @@ class TreeModel:
         return len(self._frozen)
 
     def logits(
-        self, branches: Sequence[Branch], wanted: Tensor, store: TreeStore | None = None, frozen: Tensor | None = None
+        self,
+        branches: Sequence[Branch],
+        wanted: Tensor,
+        store: TreeStore | None = None,
+        frozen: Tensor | None = None,
+        recompute: bool = False,
     ) -> Tensor:
         """For the nodes whose places among the branches' tokens are `wanted`.
 
         `store` holds the nodes' ancestors, and is given the nodes. `frozen` is what `frozen_output` gave for them.
+        With `recompute`, the backward pass runs each layer again, and little is kept for it.
         """
         model, tree = self.model, TreePass(branches, store, self.model.device)
+        attending = partial(tree.attending, model.config.get_text_config())
         with ExitStack() as stack:
-            stack.enter_context(tree.attending(model.config.get_text_config()))
+            stack.enter_context(attending())
             # Most nodes are prompts and observations, and their logits would be most of the memory.
             head = model.get_output_embeddings()
             stack.enter_context(head.register_forward_pre_hook(lambda _, inputs: inputs[0].index_select(1, wanted)))
@@ -72,6 +80,9 @@ class TreeModel:
                 stack.enter_context(self._frozen[-1].register_forward_hook(partial(_keep_output, store, tree.slots)))
             if not torch.is_grad_enabled():
                 stack.enter_context(_replaced(self._matrices, _product))
+            elif recompute:
+                layers = _layers(model)[len(self._frozen) :]
+                stack.enter_context(_replaced(layers, partial(_checkpointed, attending)))
             ids = tree.tokens[None]
             # With no mask, transformers would take positions that start over for sequences that are packed.
             output = model(ids, attention_mask=torch.ones_like(ids), position_ids=tree.positions[None], use_cache=False)
@@ -134,13 +145,23 @@ def _check_far_positions(config: Any) -> None:
         raise NoTree("its rotary frequencies change with the length of the whole input")
 
 
+def _layers(model: Any) -> list[nn.Module]:
+    return list(getattr(model.get_decoder(), "layers", ()))
+
+
 def _frozen_layers(model: Any) -> list[nn.Module]:
     """The lowest layers, up to the first with a weight that is trained."""
-    layers = list(getattr(model.get_decoder(), "layers", ()))
+    layers = _layers(model)
     trained = [any(weight.requires_grad for weight in layer.parameters()) for layer in layers]
     if not any(trained) or model.get_input_embeddings().weight.requires_grad:
         return []
     return layers[: trained.index(True)]
+
+
+def _checkpointed(attending: Callable[[], Any], layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """The second run comes after the pass has ended, so it must attend over the tree anew."""
+    forward = partial(type(layer).forward, layer, **kwargs)
+    return checkpoint(forward, *args, use_reentrant=False, context_fn=lambda: (nullcontext(), attending()))
 
 
 def _keep_output(store: TreeStore, slots: Tensor, layer: nn.Module, inputs: Any, output: Tensor) -> None:
