@@ -139,7 +139,8 @@ def furnish(folder):
     succeed("record", "mcp_perturb", "--env", "grounded", "--episodes", 3, "--out", folder / "traces.jsonl")
     for name in ("chats.jsonl", "real.jsonl"):
         shutil.copy(folder / "traces.jsonl", folder / name)
-    shutil.copytree(ROOT / "examples", folder / "examples")
+    for bundled in ("examples", "benchmarks/unseen_tools"):
+        shutil.copytree(ROOT / bundled, folder / bundled)
     for run in ("first", "granite"):
         shutil.copytree(ROOT / "tests/formats/0.1/run/policy", folder / "runs" / run / "policy")
     for model in ("small", "large"):

@@ -36,9 +36,9 @@ class Table:
         (entity,) = rng.choices(entities, weights)
         table = cls._keyed(_narrowed(entity, rng), id_style, rng)
         links = [
-            (link, parent)
+            (link, target)
             for link, name in entity.references.items()
-            if name != entity.table and (parent := source.entities.get(name)) and parent.having("name")
+            if name != entity.table and (target := source.entities.get(name)) and target.having("name")
         ]
         if not links or rng.random() < 0.3:
             return table
