@@ -131,6 +131,8 @@ def test_ctrl_c_leaves_one_line_and_no_process(interrupted):
     assert 2 <= last_step(folder) < STEPS - 1
 
 
+@pytest.mark.long
+@pytest.mark.fragile
 def test_a_run_that_loses_the_pools_node_ends_as_an_undisturbed_one(interrupted, tmp_path):
     calm, disturbed = tmp_path / "calm", tmp_path / "disturbed"
     for folder in (calm, disturbed):

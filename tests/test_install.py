@@ -36,7 +36,8 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("source", [pytest.param(wheel, marks=pytest.mark.fragile), git_url])
 def test_it_runs_the_main_job_and_finds_what_is_bundled(source, tmp_path):
     site = tmp_path / "site"
     install = (sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site)

@@ -175,6 +175,8 @@ class TestOnOneRay:
         with patch.dict(os.environ, WM_KEY="sk-very-secret"), ray_cluster(RaySettings()):
             yield
 
+    @pytest.mark.long
+    @pytest.mark.fragile
     def test_a_run_killed_and_extended_on_another_pool_ends_as_an_unbroken_one(self, simulated, tmp_path):
         settings = (f"scenario={simulated}", *BRIEF, "wandb.mode=disabled", "train.checkpoint_every=2")
         unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
@@ -258,6 +260,8 @@ class TestOnOneRay:
         assert summary_of(tmp_path / "run")["tasks"] == "evaluated on training tasks"
         assert json.loads((tmp_path / "run/policy/config.json").read_text())["architectures"] == ["LlamaForCausalLM"]
 
+    @pytest.mark.long
+    @pytest.mark.fragile
     def test_a_world_model_is_metered_budgeted_and_can_stop_the_run(self, tracker, serve, tmp_path):
         folder = tmp_path / "run"
         server = serve(lambda request: json.dumps([{"id": number} for number in range(1, 6)]))

@@ -30,6 +30,8 @@ def assert_guides_stand_apart(folder, steps):
     return metrics
 
 
+@pytest.mark.long
+@pytest.mark.fragile
 def test_guides_are_stored_apart_and_the_run_is_reported(tmp_path, cli):
     train("scenario=mcp_perturb", *BRIEF, *GUIDED, "train.steps=5", f"run_dir={tmp_path / 'run'}")
     assert_guides_stand_apart(tmp_path / "run", 5)

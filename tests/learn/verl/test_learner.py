@@ -37,6 +37,8 @@ def finished(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
+@pytest.mark.fragile
 def test_verl_trains_on_the_tasks_and_faults_of_a_local_run_and_leaves_the_same_files(finished, cli):
     store, summary, local = RunStore(finished), summary_of(finished), Plan.of(config(*SETTINGS))
 
