@@ -9,6 +9,7 @@ Further arguments are overrides for the runs.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,7 @@ ARMS = ("controlled", "uncontrolled")
 AGENTS = ("start", *ARMS)
 SETS = ("domains", "bfcl", "gitea")
 BFCL_PACKS = ("flaky_api", "retry_after", "malformed_replies")
+BFCL_SHORTENED = "extends: bfcl_turns\nlimits: {calls: 12}\n"  # Most of the time would go on episodes that loop.
 GITEA_AS_IT_IS = "extends: gitea\nperturbations: [{include: flaky_api, remove: true}]\nreal: {concurrency: 6}\n"
 # The twins answer, whatever the preset says. A run's own evaluation is not the one that is reported.
 FIXED = ("simulator=grounded", "train.generated.share=0", "eval.total=2", "eval.per_perturbation=0")
@@ -33,7 +35,8 @@ FIXED = ("simulator=grounded", "train.generated.share=0", "eval.total=2", "eval.
 
 def run_all(commands, jobs):
     def run(arguments):
-        subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True, stdout=sys.stderr)
+        command, share = [sys.executable, "-m", *map(str, arguments)], str(max(1, os.cpu_count() // jobs))
+        subprocess.run(command, check=True, stdout=sys.stderr, env={"OMP_NUM_THREADS": share, **os.environ})
 
     with ThreadPoolExecutor(jobs) as threads:
         list(threads.map(run, commands))
@@ -53,16 +56,19 @@ def training(options, overrides):
 def scoring(options):
     """The start is sampled as the runs' policies are."""
     out = options.out
+    (out / "bfcl.yaml").write_text(BFCL_SHORTENED)
     (out / "gitea.yaml").write_text(GITEA_AS_IT_IS)
     scenarios = {
         "domains": [out / "held_out"],
-        "bfcl": ["bfcl_turns", *(word for pack in BFCL_PACKS for word in ("--perturbations", pack))],
+        "bfcl": [out / "bfcl.yaml", *(word for pack in BFCL_PACKS for word in ("--perturbations", pack))],
         "gitea": [out / "gitea.yaml", "--env", "real"],
     }
     policy = PolicySettings.model_validate(RunStore(out / ARMS[0]).facts()["config"]["policy"])
     sampling = ("--temperature", policy.scoring_temperature, "--max-tokens", max(256, policy.turn_tokens or 1024))
-    size = ("--tasks", options.tasks, "--tries", 1, "--per-perturbation", 0, "--concurrency", options.concurrency)
+    cache = ("--cache-gb", 8) if options.device == "cpu" else ()  # It holds all of BFCL's tool lists.
+    speed, tasks = ("--concurrency", options.concurrency, *cache), dict(zip(SETS, options.tasks, strict=True))
     for name in options.sets:
+        size = ("--tasks", tasks[name], "--tries", 1, "--per-perturbation", 0, *speed)
         for agent in AGENTS:
             where = ("--checkpoint", policy.model if agent == "start" else out / agent, "--device", options.device)
             yield "simrl", "eval", *scenarios[name], *where, *sampling, *size, "--out", out / name / f"{agent}.jsonl"
@@ -101,7 +107,7 @@ def main():
     parser.add_argument("--preset", default="cpu")
     parser.add_argument("--device", default="cpu", help="where the policies are scored")
     parser.add_argument("--count", type=int, default=200, help="scenarios to train on, and as many to test on")
-    parser.add_argument("--tasks", type=int, default=200, help="from each test set")
+    parser.add_argument("--tasks", type=int, nargs=3, default=(200, 200, 90), metavar=SETS, help="from each test set")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--concurrency", type=int, default=32, help="episodes at once in an evaluation")
     parser.add_argument("--jobs", type=int, default=1, help="runs or evaluations at once")

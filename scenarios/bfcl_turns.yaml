@@ -6,6 +6,7 @@ description: Each turn of BFCL's multi_turn_base alone, after the gold calls of 
 
 tools: {from: "bfcl/tasks.py:tools"}
 tasks: [{from: "bfcl/tasks.py:turns"}]
+limits: {calls: 20}
 
 real: {python: "bfcl/backend.py:Backend", offline: true, concurrency: 64}
 twin: bfcl/backend.py:Twin

@@ -49,13 +49,18 @@ def turns() -> list[dict]:
         systems, history = Systems(entry), []
         for number, (request, calls) in enumerate(zip(_requests(entry), gold_calls(entry), strict=True), start=1):
             if calls:
-                task = _task(entry, f"{entry['id']}_turn_{number}", request, [calls], first_turn=number)
-                system = "\n".join(["The conversation so far, with the calls that you made:", *history])
-                tasks.append(task | {"system": system} if history else task)
+                prompt = _after(history, request)
+                tasks.append(_task(entry, f"{entry['id']}_turn_{number}", prompt, [calls], first_turn=number))
             history.append(f"\nUser: {request}")
             for name, arguments in calls:
                 history += [f"Call: {name} {json.dumps(arguments)}", f"Result: {systems.call(name, arguments)[0]}"]
     return _shuffled(tasks)
+
+
+def _after(history: list[str], request: str) -> str:
+    """Not as a system prompt, which most templates put before the tools: tasks could then share no cached prefix."""
+    lines = ["Our conversation so far, with the calls that you made:", *history, "\nThat is all done. My new request:"]
+    return "\n".join([*lines, request]) if history else request
 
 
 def _requests(entry: dict) -> list[str]:

@@ -1,6 +1,7 @@
 """The agent that `simrl eval` scores, an endpoint or a checkpoint, and its environments in this process."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -58,7 +59,13 @@ async def endpoint_candidate(settings: ModelSettings) -> AsyncIterator[Candidate
 
 @asynccontextmanager
 async def checkpoint_candidate(
-    source: str, device: str, temperature: float | None, max_tokens: int | None, *, lockstep: bool
+    source: str,
+    device: str,
+    temperature: float | None,
+    max_tokens: int | None,
+    *,
+    lockstep: bool,
+    cache_gb: float | None = None,
 ) -> AsyncIterator[Candidate]:
     """A run's policy is sampled as in the run's evaluations, unless these say otherwise."""
     from simrl.learn.start import Start
@@ -70,7 +77,7 @@ async def checkpoint_candidate(
     settings = settings or PolicySettings.model_construct(model=source, **plain)
     settings = settings.model_copy(update={"turn_tokens": max_tokens or settings.turn_tokens})
     start = Start.of(str(trained) if trained.is_dir() else source, settings)
-    model = LocalModel(start.load(device, "float32" if device == "cpu" else "bfloat16"))
+    model = LocalModel(start.load(device, "float32" if device == "cpu" else "bfloat16"), cache_gb)
     if settings.model:
         err.print(model.method, soft_wrap=True)
     temperature = settings.scoring_temperature if temperature is None else temperature
@@ -99,7 +106,7 @@ def playing(
 
     async def play(setting: Setting, tasks: Sequence[Task]) -> list[Episode]:
         done = saved.scored(setting.condition) if saved else {}
-        left = [position for position in range(len(tasks)) if position not in done]
+        left = [position for position in _by_tools(tasks) if position not in done]
         while len(environments) < min(most, len(left)):
             environments.append(AnyScenario(by_name))
             stack.push_async_callback(environments[-1].close)
@@ -119,6 +126,14 @@ def playing(
             yield candidate.name, lambda setting, tasks: runner.run(play(setting, tasks))
         finally:
             runner.run(stack.aclose())
+
+
+def _by_tools(tasks: Sequence[Task]) -> list[int]:
+    """Their positions. Tasks that offer the same tools are played together, so that their prompts' prefix is cached."""
+    together = defaultdict[tuple[str, ...], list[int]](list)
+    for position, task in enumerate(tasks):
+        together[task.scenario, *(tool.name for tool in task.tools)].append(position)
+    return [position for positions in together.values() for position in positions]
 
 
 def _settings_of_run(policy: Path) -> PolicySettings | None:

@@ -23,6 +23,7 @@ from rich.table import Column
 from rich.text import Text
 
 from simrl.core.errors import InputError, RunFailure
+from simrl.core.interrupts import noting_swallowed_interrupts
 from simrl.core.text import printable, printable_json
 
 _RECENT_S = 300
@@ -85,7 +86,8 @@ def exit_on_error() -> Iterator[None]:
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        yield
+        with noting_swallowed_interrupts():
+            yield
     except KeyboardInterrupt as interrupt:
         for note in dict.fromkeys(getattr(interrupt, "__notes__", ())):
             err.print(note, soft_wrap=True)

@@ -16,6 +16,7 @@ from typing import Any, Self
 import psutil
 
 from simrl.core.calls import to_json
+from simrl.core.interrupts import raise_swallowed_interrupt
 from simrl.core.renames import accepts_old_name
 from simrl.core.sql_functions import SeededFunctions
 
@@ -173,6 +174,7 @@ class State:
                 return _rows(cursor.executemany(sql, values), budget)
             return _rows(cursor.execute(sql, values), budget)
         except (sqlite3.Error, OverflowError, UnicodeEncodeError) as error:
+            raise_swallowed_interrupt()
             if budget.overrun:
                 raise SqlLimitError(f"the statement ran past the limit of {budget.overrun}") from None
             raise SqlError(_EXPLAINED.get(str(error), str(error))) from None

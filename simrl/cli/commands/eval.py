@@ -40,6 +40,10 @@ def command(
         typer.Option(metavar="PATH", help="In place of --agent: a run's folder, a model's folder or a hub name."),
     ] = None,
     device: Annotated[str, typer.Option(help="Where a checkpoint runs, as torch names it.")] = "cpu",
+    cache_gb: Annotated[
+        float | None,
+        typer.Option(min=0.01, help="For a checkpoint's keys and values. By default 1, or a third of a GPU's room."),
+    ] = None,
     tasks: Annotated[int, typer.Option(min=1, max=100_000, help="How many to draw, in all.")] = 20,
     tries: Annotated[int, typer.Option("--tries", "-k", min=1, max=1_000, help="At each task: the k of pass@k.")] = 4,
     per_perturbation: Annotated[
@@ -98,7 +102,9 @@ def command(
         opening = (
             endpoint_candidate(settings)
             if settings
-            else checkpoint_candidate(str(checkpoint), device, temperature, max_tokens, lockstep=lockstep)
+            else checkpoint_candidate(
+                str(checkpoint), device, temperature, max_tokens, lockstep=lockstep, cache_gb=cache_gb
+            )
         )
         name, play = stack.enter_context(playing(opening, suite.played, concurrency, seed, saved))
         setup = Setup(

@@ -70,6 +70,8 @@ phrases:
       - every {group} $noun
       - the $plural that are {group}
       - all our $plural in the {group} $field
+      - everything in the {group} $field
+      - the $plural of the {group} $field
     held_out: ["any $noun that shows {group} as its $field", "the $plural filed under the $field '{group}'"]
   by parent:
     train: [every $noun of $parent, all $plural that belong to $parent, all the $plural for $parent, each $noun from $parent, the $plural of $parent]

@@ -24,9 +24,10 @@ _LONGEST_IN_A_TREE = 16_384
 
 
 class LocalModel:
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, cache_gb: float | None = None) -> None:
         """`module` is a transformers or peft model, whose trained weights are those that require a gradient."""
         self.module = module
+        self._cache_bytes = round(cache_gb * 2**30) if cache_gb else None
         self._sampled = TreeStore()
         self.tree: TreeModel | None = None
         try:
@@ -45,7 +46,7 @@ class LocalModel:
         if self.tree is None:
             return RowSampler(PaddedDecoder(self.module), drawing)
         self._sampled = TreeStore()  # The last sampler's nodes must not count as memory in use.
-        capacity = _store_bytes(self.module.device) // self.tree.bytes_a_node
+        capacity = (self._cache_bytes or _store_bytes(self.module.device)) // self.tree.bytes_a_node
         # A tiny model's weights stay in the processor's cache, so that a pass costs little besides its nodes.
         drafts = None if is_tiny(self.module.config) else Drafts(drawing.stop_ids)
         sampler = TreeSampler(self.tree, drawing, capacity, drafts)
