@@ -65,7 +65,7 @@ async def checkpoint_candidate(
     max_tokens: int | None,
     *,
     lockstep: bool,
-    cache_gb: float | None = None,
+    cache_gb: int | None = None,
 ) -> AsyncIterator[Candidate]:
     """A run's policy is sampled as in the run's evaluations, unless these say otherwise."""
     from simrl.learn.start import Start
@@ -106,17 +106,17 @@ def playing(
 
     async def play(setting: Setting, tasks: Sequence[Task]) -> list[Episode]:
         done = saved.scored(setting.condition) if saved else {}
-        left = [position for position in _by_tools(tasks) if position not in done]
+        left = [position for position in range(len(tasks)) if position not in done]
         while len(environments) < min(most, len(left)):
             environments.append(AnyScenario(by_name))
             stack.push_async_callback(environments[-1].close)
         size = _ROUNDS_BETWEEN_SAVES * concurrency if saved else len(tasks)
         with _watching(setting.condition, len(left)) as on_episode:
-            for part in (left[start : start + size] for start in range(0, len(left), size)):
+            for part in (_by_tools(left[start : start + size], tasks) for start in range(0, len(left), size)):
                 episodes = await candidate.run(environments, [tasks[at] for at in part], seed, on_episode, part)
                 done |= (played := dict(zip(part, episodes, strict=True)))
                 if saved:
-                    saved.add(setting.condition, played)
+                    saved.add(setting.condition, dict(sorted(played.items())))
         return [done[position] for position in range(len(tasks))]
 
     with asyncio.Runner() as runner:
@@ -128,12 +128,12 @@ def playing(
             runner.run(stack.aclose())
 
 
-def _by_tools(tasks: Sequence[Task]) -> list[int]:
-    """Their positions. Tasks that offer the same tools are played together, so that their prompts' prefix is cached."""
+def _by_tools(positions: Sequence[int], tasks: Sequence[Task]) -> list[int]:
+    """Tasks that offer the same tools are played together, while the prefix of their prompts is cached."""
     together = defaultdict[tuple[str, ...], list[int]](list)
-    for position, task in enumerate(tasks):
-        together[task.scenario, *(tool.name for tool in task.tools)].append(position)
-    return [position for positions in together.values() for position in positions]
+    for position in positions:
+        together[tasks[position].scenario, *(tool.name for tool in tasks[position].tools)].append(position)
+    return [position for same in together.values() for position in same]
 
 
 def _settings_of_run(policy: Path) -> PolicySettings | None:

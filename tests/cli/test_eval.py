@@ -213,6 +213,7 @@ def test_a_runs_policy_is_sampled_as_the_run_did_and_may_be_greedy(cli, tmp_path
 
     greedy = evaluated("--temperature", 0)
     assert greedy["pass_at_k"]["3"] == greedy["pass_hat_k"]["3"] and greedy["calls"] > 0
+    assert evaluated("--temperature", 0, "--cache-gb", 2) == greedy
     store = RunStore(samples / "run")
     config = store.facts()["config"]
     store.put_facts(config=config | {"policy": config["policy"] | {"turn_tokens": 2}})

@@ -171,6 +171,22 @@ def test_a_folder_is_scored_as_one_with_two_tasks_in_a_row_from_each_scenario(se
     assert report["rates"][0]["success"] == 1 - order.count("a") / 8
 
 
+def test_tasks_with_the_same_tools_are_played_together_and_saved_in_their_order(serve, cli, tracker, write, tmp_path):
+    tracker()
+    for name in "ab":
+        write(f"many/{name}.yaml", f"extends: ../base.yaml\nname: {name}\ntools: [{{name: {name}, sql: SELECT 1}}]")
+    offered, file = [], tmp_path / "episodes.jsonl"
+
+    def idle(request):
+        offered.extend({tool["function"]["name"] for tool in request.body["tools"]} & {"a", "b"})
+        return Reply("Done.")
+
+    cli("eval", tmp_path / "many", "--agent", serve(idle).url, "-k", 1, "--tasks", 8, "--concurrency", 1)
+    assert "".join(offered) in ("aaaabbbb", "bbbbaaaa")
+    cli("eval", tmp_path / "many", "--agent", serve(idle).url, "-k", 1, "--tasks", 8, "--out", file)
+    assert [json.loads(line)["position"] for line in file.read_text().splitlines()[:8]] == list(range(8))
+
+
 def test_the_terminal_and_the_page_both_call_a_stand_in_a_simulation(serve, cli, tracker, tmp_path):
     flags = ("--tasks", 1, "-k", 1, "--env", "real", "--report", tmp_path / "page.html")
     result = cli("eval", tracker("real: {stand_in: true}"), "--agent", serve(careless).url, *flags)

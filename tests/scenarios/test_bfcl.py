@@ -134,8 +134,8 @@ async def test_a_single_turn_is_graded_as_bfcl_grades_it_after_the_gold_history(
             name, _, number = task.id.partition("_turn_base_")[2].partition("_turn_")
             entry = by_id[f"multi_turn_base_{name}"]
             *history, gold = entry["ground_truth"][: int(number)]
-            assert task.prompt == entry["question"][len(history)][0]["content"].strip()
-            assert task.system.count("\nResult: ") == sum(map(len, history))
+            assert task.prompt.endswith(entry["question"][len(history)][0]["content"].strip())
+            assert task.prompt.count("\nResult: ") == sum(map(len, history)) and not task.system
             for variant, expected in [
                 ("gold", True),
                 ("nothing", False),

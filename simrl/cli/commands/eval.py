@@ -41,8 +41,8 @@ def command(
     ] = None,
     device: Annotated[str, typer.Option(help="Where a checkpoint runs, as torch names it.")] = "cpu",
     cache_gb: Annotated[
-        float | None,
-        typer.Option(min=0.01, help="For a checkpoint's keys and values. By default 1, or a third of a GPU's room."),
+        int | None,
+        typer.Option(min=1, help="For a checkpoint's keys and values. By default 1, or a third of a GPU's room."),
     ] = None,
     tasks: Annotated[int, typer.Option(min=1, max=100_000, help="How many to draw, in all.")] = 20,
     tries: Annotated[int, typer.Option("--tries", "-k", min=1, max=1_000, help="At each task: the k of pass@k.")] = 4,

@@ -24,10 +24,10 @@ _LONGEST_IN_A_TREE = 16_384
 
 
 class LocalModel:
-    def __init__(self, module: Any, cache_gb: float | None = None) -> None:
+    def __init__(self, module: Any, cache_gb: int | None = None) -> None:
         """`module` is a transformers or peft model, whose trained weights are those that require a gradient."""
         self.module = module
-        self._cache_bytes = round(cache_gb * 2**30) if cache_gb else None
+        self._cache_bytes = cache_gb and cache_gb * 2**30
         self._sampled = TreeStore()
         self.tree: TreeModel | None = None
         try:
