@@ -80,7 +80,7 @@ def rows(out, name):
         sides = [agent[condition] for agent in (start, controlled, uncontrolled)]
         pair = paired([controlled[condition]], [uncontrolled[condition]])
         gain = "{0.mean:+.3f} [{0.low:+.3f}, {0.high:+.3f}]".format(pair[2]) if pair else "-"
-        faults = (" / ".join(share(side, fault) for side in sides) for fault in (is_false_success, wrote_twice))
+        faults = (" / ".join(share(side, fault) for side in sides) for fault in HABITS.values())
         yield [name, condition, *(share(side, is_success) for side in sides), gain, *faults]
 
 
@@ -101,6 +101,15 @@ def wrote_twice(episode):
     return bool(episode.grade.repeated_writes)
 
 
+def loops(episode):
+    """It sent one call three times in a row, with no fault as a reason."""
+    sent = [None if turn.perturbations else (turn.name, turn.arguments) for turn in episode.turns]
+    return any(a and a == b == c for a, b, c in zip(sent, sent[1:], sent[2:], strict=False))
+
+
+HABITS = {"false successes": is_false_success, "writes twice": wrote_twice, "loops": loops}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, required=True)
@@ -111,13 +120,14 @@ def main():
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--concurrency", type=int, default=32, help="episodes at once in an evaluation")
     parser.add_argument("--jobs", type=int, default=1, help="runs or evaluations at once")
+    parser.add_argument("--table", action="store_true", help="run nothing, and print what has been scored")
     options, overrides = parser.parse_known_args()
 
-    for commands in (generating(options), training(options, overrides), scoring(options)):
+    for commands in () if options.table else (generating(options), training(options, overrides), scoring(options)):
         run_all(commands, options.jobs)
 
-    headings = ("set", "condition", *AGENTS, "controlled minus uncontrolled", "false successes", "writes twice")
-    table = Table(*headings, box=None, caption="The last two columns are start / controlled / uncontrolled.")
+    headings = ("set", "condition", *AGENTS, "controlled minus uncontrolled", *HABITS)
+    table = Table(*headings, box=None, caption="The last three columns are start / controlled / uncontrolled.")
     for name in options.sets:
         for row in rows(options.out, name):
             table.add_row(*row)
