@@ -1,7 +1,7 @@
 model: null          # a hub name or a folder; null trains the tiny policy from scratch
 lora_rank: 0         # 0 trains every weight
 lora_layers: null    # adapt only so many layers at the top, which makes an update cheaper; null: all
-dtype: float32       # or bfloat16, for the local learner with LoRA
+dtype: float32       # or bfloat16, for the local learner with LoRA; auto takes that where it is faster
 temperature: 1.0
 eval_temperature: null  # in evaluation, where 0 takes the likeliest token; null: as in training
 context: 4096        # tokens in a whole episode

@@ -70,14 +70,16 @@ async def checkpoint_candidate(
     """A run's policy is sampled as in the run's evaluations, unless these say otherwise."""
     from simrl.learn.start import Start
     from simrl.models.local.local_model import LocalModel
+    from simrl.models.local.policy import fastest_dtype
 
     trained = Path(source, "policy")
     plain: dict[str, Any] = {"temperature": 1.0, "context": _CONTEXT, "turn_tokens": None, "template": {}}
     settings = _settings_of_run(trained if trained.is_dir() else Path(source))
-    settings = settings or PolicySettings.model_construct(model=source, **plain)
+    settings = settings or PolicySettings.model_construct(model=source, dtype="float32", **plain)
     settings = settings.model_copy(update={"turn_tokens": max_tokens or settings.turn_tokens})
     start = Start.of(str(trained) if trained.is_dir() else source, settings)
-    model = LocalModel(start.load(device, "float32" if device == "cpu" else "bfloat16"), cache_gb)
+    dtype = fastest_dtype(device) if device != "cpu" or settings.dtype == "auto" else "float32"
+    model = LocalModel(start.load(device, dtype), cache_gb)
     if settings.model:
         err.print(model.method, soft_wrap=True)
     temperature = settings.scoring_temperature if temperature is None else temperature

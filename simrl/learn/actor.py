@@ -37,6 +37,9 @@ R = TypeVar("R")
 L = TypeVar("L", bound=_Checkpointed)
 
 _MOST_THREADS = 16
+_MALLOC = {"tcache_count": 0, "mxfast": 0, "mmap_max": 0, "trim_threshold": 2**40, "hugetlb": 1}
+"""For a large model on a CPU, whose every pass has tensors of new sizes. By default glibc maps each large one afresh,
+which is slow, and its caches of small blocks keep freed space from merging, so that the learner doubles in size."""
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
 _OUT_OF_MEMORY = {
     "local": "pool.episodes (sampling) or learner.micro_batch_tokens (the update)",
@@ -212,7 +215,11 @@ def _local_options(spec: LearnerSpec, gpus_taken: int) -> tuple[str, dict[str, A
     cpus = min(1 if is_tiny or device == "cuda" else _MOST_THREADS, most_cpus)
     if not is_tiny:
         err.print(f"The learner runs on {'a GPU' if device == 'cuda' else f'{cpus:g} CPUs'}.")
-    return device, {"num_cpus": cpus, "num_gpus": int(device == "cuda")}
+    options: dict[str, Any] = {"num_cpus": cpus, "num_gpus": int(device == "cuda")}
+    if device == "cpu" and not is_tiny:
+        tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
+        options["runtime_env"] = {"env_vars": {"GLIBC_TUNABLES": tunables}}
+    return device, options
 
 
 def _verl_options(learner: LearnerSettings, config: "DictConfig") -> dict[str, Any]:

@@ -23,7 +23,7 @@ from simrl.learn.optimizer import PolicyOptimizer
 from simrl.learn.player import BaseLearner
 from simrl.learn.protocol import Group, GroupRequest, LearnerSpec, Played, Player, T
 from simrl.models.local.local_model import LocalModel
-from simrl.models.local.policy import Pretrained, weights_sha256
+from simrl.models.local.policy import Pretrained, fastest_dtype, weights_sha256
 from simrl.rollout.pool import SimulatorPool
 from simrl.rollout.recall import Recall
 from simrl.scenario.tasks import Task
@@ -49,7 +49,8 @@ class LocalLearner(BaseLearner):
     def take_up(self, start: Pretrained, context: int) -> None:
         spec, policy = self.spec, self.spec.policy
         self._pretrained = start
-        module = start.load(self._device, policy.dtype)
+        automatic = fastest_dtype(self._device) if policy.lora_rank else "float32"
+        module = start.load(self._device, automatic if policy.dtype == "auto" else policy.dtype)
         if policy.lora_rank:
             module = with_lora(module, policy.lora_rank, spec.seed, policy.lora_layers)
         self._model, self._recall = LocalModel(module), Recall()

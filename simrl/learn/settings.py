@@ -26,7 +26,7 @@ class PolicySettings(Model):
     model: Name | None
     lora_rank: NonNegativeInt
     lora_layers: PositiveInt | None = None
-    dtype: Literal["float32", "bfloat16"]
+    dtype: Literal["float32", "bfloat16", "auto"]
     temperature: PositiveFloat
     eval_temperature: NonNegativeFloat | None = None
     context: PositiveInt

@@ -54,6 +54,16 @@ def setting(tracker, tmp_path):
     return start, train
 
 
+@pytest.mark.parametrize(
+    ("rank", "has_instructions", "dtype"),
+    [(2, True, torch.bfloat16), (2, False, torch.float32), (0, True, torch.float32)],
+)
+def test_auto_is_bfloat16_only_for_lora_on_a_cpu_that_has_it(setting, monkeypatch, rank, has_instructions, dtype):
+    start, _ = setting
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: has_instructions)
+    assert start(f"policy.lora_rank={rank}", "policy.dtype=auto")._model.module.dtype == dtype
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_lora_trains_resumes_exactly_and_is_merged_into_the_result(setting, tmp_path, dtype):
     start, train = setting

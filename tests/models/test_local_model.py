@@ -138,6 +138,23 @@ def test_logprobs_and_gradients_are_those_of_the_plain_computation(kind):
         assert (ours - expected).abs().max() <= 1e-4 * expected.abs().max()
 
 
+@pytest.mark.parametrize("kind", ["qwen3 with a window", "granite"])
+@pytest.mark.parametrize("room", [None, 1])
+def test_bfloat16_gives_the_logprobs_and_gradients_of_float32_but_for_rounding(kind, room):
+    exact, rounded = (
+        with_lora(make_model(kind).bfloat16().to(dtype), 2, 0) for dtype in (torch.float32, torch.bfloat16)
+    )
+    rounded.load_state_dict(exact.state_dict())
+    local = LocalModel(rounded)
+    trajectories = converse(local.sampler(Drawing({0}, 1)), PROMPTS, range(6))
+    plain, ours = sampled_logprobs(exact, trajectories), local.logprobs(trajectories, 1, room)
+    assert (
+        local.tree
+        and max((logprobs - plain).abs().mean() for logprobs in (ours, torch.tensor(reported(trajectories)))) < 0.03
+    )
+    assert torch.cosine_similarity(gradients(rounded, ours), gradients(exact, plain), 0) > 0.99
+
+
 @pytest.mark.parametrize(("room", "passes"), [(1000, (1, 1)), (8, (1, 2))])
 def test_trained_layers_are_run_again_only_for_a_tree_that_is_larger_than_its_room(room, passes):
     local = LocalModel(model := with_lora(make_model("llama"), 2, 0, layers=1))

@@ -114,6 +114,11 @@ def has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
+def fastest_dtype(device: str) -> str:
+    """A CPU without instructions for bfloat16 emulates it, and is far slower than in float32."""
+    return "bfloat16" if device != "cpu" or torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
 def stop_ids(model: Any, tokenizer: Any) -> set[int]:
     configured = model.generation_config.eos_token_id
     return {*(configured if isinstance(configured, list) else [configured]), tokenizer.eos_token_id} - {None}

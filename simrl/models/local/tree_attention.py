@@ -79,8 +79,7 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: 
     """The heads that share a key head share its memory too: `enable_gqa` with a mask has no fast kernel on a GPU."""
     (heads, nodes, width), key_heads = queries.shape, keys.shape[1]
     keys, values, sharing = keys.transpose(0, 1)[:, None], values.transpose(0, 1)[:, None], heads // key_heads
-    if queries.requires_grad and queries.is_cpu and queries.dtype == torch.bfloat16:
-        # The fused kernel's backward pass takes three times as long as these products'.
+    if queries.is_cpu and queries.dtype == torch.bfloat16:  # The fused kernel takes up to three times as long.
         scores = (queries * (scale or width**-0.5)).reshape(key_heads, 1, -1, width) @ keys.mT
         weights = (scores.view(key_heads, sharing, nodes, -1) + mask).softmax(-1)
         return (weights.view_as(scores) @ values).reshape(heads, nodes, -1).transpose(0, 1)

@@ -71,6 +71,8 @@ class TreeModel:
         attending = partial(tree.attending, model.config.get_text_config())
         with ExitStack() as stack:
             stack.enter_context(attending())
+            if model.device.type == "cpu" and model.dtype == torch.bfloat16:  # Adapters are kept in float32.
+                stack.enter_context(torch.autocast("cpu"))
             # Most nodes are prompts and observations, and their logits would be most of the memory.
             head = model.get_output_embeddings()
             stack.enter_context(head.register_forward_pre_hook(lambda _, inputs: inputs[0].index_select(1, wanted)))
