@@ -41,6 +41,7 @@ train:
     share: 0.0           # of the groups
     count: 160
     without: []          # kinds of fault that they leave out
+    warm_up_only: false  # true gives every step after the warm-up to your own scenarios
 
 eval:
   tasks: 300             # of each scenario

@@ -44,6 +44,7 @@ class GeneratedSettings(Model):
     share: Share = 0
     count: Annotated[PositiveInt, Field(le=100_000)] = 160
     without: tuple[Name, ...] = ()
+    warm_up_only: bool = False
 
 
 class TrainSettings(Model):

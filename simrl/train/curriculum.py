@@ -80,10 +80,11 @@ class Curriculum:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._mixture = plan.mixture_at(plan.config.train.warm_up_steps + 1)
         self._variances = Variances()
         self._targets = [
             Target(name, fault)
-            for name in (plan.training_mixture.shares if plan.config.train.curriculum else ())
+            for name in (self._mixture.shares if plan.config.train.curriculum else ())
             for fault in (None, *plan.training_faults(name))
         ]
         self._aims: list[dict[int, Target]] = []
@@ -97,7 +98,7 @@ class Curriculum:
         plan, groups = self._plan, self._plan.groups(step)
         for index, (scenario, fault) in self._aims_at(step).items() if self._targets else ():
             key = seed_for("curriculum", plan.config.seed, step, index)
-            task = aimed_task(plan.training_mixture.drawable(scenario), fault, key, partial(plan.varied, step=step))
+            task = aimed_task(self._mixture.drawable(scenario), fault, key, partial(plan.varied, step=step))
             groups[index] = plan.request(step, index, task)
         return groups
 
@@ -129,7 +130,7 @@ class Curriculum:
                 self._variances.add([target], 0)  # Or a fault that cannot be reached would stay untried for ever.
 
     def _choose(self, step: int) -> dict[int, Target]:
-        config, shares = self._plan.config, self._plan.training_mixture.shares
+        config, shares = self._plan.config, self._mixture.shares
         rng, size, in_a_row = stream("curriculum", config.seed, step), config.train.groups, config.train.in_a_row
         rows = [range(first, min(first + in_a_row, size)) for first in range(0, size, in_a_row)]
         # At places drawn afresh: a mixture's turns come round in order, and the same scenario would always give way.
@@ -142,7 +143,7 @@ class Curriculum:
         metrics: dict[str, float] = {"groups": len(aims)}
         metrics |= Counter(f"faults/{target.fault}" for target in aims if target.fault)
         metrics |= {f"variance/{t.fault}": self._variances.pooled(t.fault) for t in aims if t.fault}
-        if not self._plan.training_mixture.is_large:  # Else each would be a chart of a few points.
+        if not self._mixture.is_large:  # Else each would be a chart of a few points.
             metrics |= Counter(f"scenarios/{target.scenario}" for target in aims)
         return {_PREFIX + name: value for name, value in metrics.items()}
 

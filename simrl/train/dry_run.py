@@ -27,7 +27,8 @@ def dry_run(plan: Plan) -> None:
         f"Training: {config.train.sampled_episodes:,} episodes of {plan.mixture.name} in {config.train.steps:,} steps."
     )
     if plan.generated:
-        out.print(f"Generated scenarios: {len(plan.generated):,}, in {config.train.generated.share:.0%} of the groups.")
+        groups = "the warm-up's groups" if config.train.generated.warm_up_only else "the groups"
+        out.print(f"Generated scenarios: {len(plan.generated):,}, in {config.train.generated.share:.0%} of {groups}.")
     if config.train.is_guided:
         out.print(f"Guides: up to {config.train.most_guides:,} more episodes, by the careful agent.")
     distinct = Counter[tuple[str, str, str]]()

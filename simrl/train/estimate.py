@@ -43,7 +43,9 @@ def simulator_tokens(plan: Plan) -> dict[str, Estimate]:
     shares = {name: mixture.shares[name] / total for name in mixture.sample}
     scored = (tasks for (kind, _), tasks in plan.evaluations().items() if kind == plan.training_kind)
     tested = Counter(task.scenario for tasks in scored for task in tasks)
-    shared = (train.sampled_episodes + train.most_guides) * (1 - train.generated.share)
+    played = train.sampled_episodes + train.most_guides
+    with_generated = train.groups * min(train.steps, train.warm_up_steps) if train.generated.warm_up_only else played
+    shared = played - with_generated * train.generated.share
     shared += 2 * sum(n for name, n in tested.items() if name not in shares)
     parts = {name: _of_scenario(plan, name, shared * share + 2 * tested[name]) for name, share in shares.items()}
     return {

@@ -92,6 +92,10 @@ class Plan:
         share = self.config.train.generated.share
         return Mixture(mixed_in(self.mixture.trained, self.generated, share)) if self.generated else self.mixture
 
+    def mixture_at(self, step: int) -> Mixture:
+        train = self.config.train
+        return self.mixture if train.generated.warm_up_only and step > train.warm_up_steps else self.training_mixture
+
     # Where episodes run
 
     @property
@@ -165,7 +169,7 @@ class Plan:
         return self._requests(step, "refill", start, number, size)
 
     def _requests(self, step: int, purpose: str, start: int, number: int, first: int) -> list[GroupRequest]:
-        tasks = self.training_mixture.training(purpose, self.config.seed, start, number, self.config.train.in_a_row)
+        tasks = self.mixture_at(step).training(purpose, self.config.seed, start, number, self.config.train.in_a_row)
         return [self.request(step, index, self.varied(task, step)) for index, task in enumerate(tasks, first)]
 
     def varied(self, task: Task, step: int) -> Task:

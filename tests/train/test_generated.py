@@ -34,6 +34,13 @@ def test_their_share_of_the_groups_is_generated_and_evaluation_stays(plan):
     assert mixed.identity().keys() - alone.identity().keys() == {setting.partition("=")[0] for setting in MIXED}
 
 
+@pytest.mark.parametrize("curriculum", [0, 1])
+def test_they_can_be_kept_to_the_warm_up(plan, curriculum):
+    kept = ("train.warm_up_steps=1", "train.generated.warm_up_only=true", f"train.curriculum={curriculum}")
+    assert sum(group.task.scenario.startswith(PREFIX) for group in plan(*MIXED, *kept).groups(1)) == 6
+    assert {group.task.scenario for group in Curriculum(plan(*MIXED, *kept)).groups(2)} == {"mcp_perturb"}
+
+
 def test_they_run_on_their_twin_in_a_real_arm_and_clean_in_a_clean_one(plan):
     real = plan(*MIXED, "arm=real")
     assert {(name.startswith(PREFIX), spec.kind) for name, spec in real.specs["real"].items()} == {
