@@ -9,13 +9,10 @@ Further arguments are overrides for the runs.
 """
 
 import argparse
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
+from jobs import run_all
 from rich.console import Console
 from rich.table import Table
 
@@ -31,15 +28,6 @@ BFCL_SHORTENED = "extends: bfcl_turns\nlimits: {calls: 12}\n"  # Most of the tim
 GITEA_AS_IT_IS = "extends: gitea\nperturbations: [{include: flaky_api, remove: true}]\nreal: {concurrency: 6}\n"
 # The twins answer, whatever the preset says. A run's own evaluation is not the one that is reported.
 FIXED = ("simulator=grounded", "train.generated.share=0", "eval.total=2", "eval.per_perturbation=0")
-
-
-def run_all(commands, jobs):
-    def run(arguments):
-        command, share = [sys.executable, "-m", *map(str, arguments)], str(max(1, os.cpu_count() // jobs))
-        subprocess.run(command, check=True, stdout=sys.stderr, env={"OMP_NUM_THREADS": share, **os.environ})
-
-    with ThreadPoolExecutor(jobs) as threads:
-        list(threads.map(run, commands))
 
 
 def generating(options):
