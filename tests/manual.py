@@ -139,10 +139,8 @@ def furnish(folder):
     succeed("record", "mcp_perturb", "--env", "grounded", "--episodes", 3, "--out", folder / "traces.jsonl")
     for name in ("chats.jsonl", "real.jsonl"):
         shutil.copy(folder / "traces.jsonl", folder / name)
-    for bundled in ("examples", "benchmarks/unseen_tools"):
-        shutil.copytree(ROOT / bundled, folder / bundled)
-    for run in ("first", "granite"):
-        shutil.copytree(ROOT / "tests/formats/0.1/run/policy", folder / "runs" / run / "policy")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copytree(ROOT / "tests/formats/0.1/run/policy", folder / "runs/first/policy")
     for model in ("small", "large"):
         shutil.copytree(folder / "runs/first/policy", folder / "models" / model)
     for experiment in ("tracker", "search", "parcels"):

@@ -58,7 +58,7 @@ def test_the_cpu_preset_takes_a_step_of_warm_up_and_one_of_rl(tmp_path):
     brief = ("train.steps=2", "train.warm_up_steps=1", "train.groups=2", "train.group_size=2", "eval.tasks=1")
     train("scenario=mcp_perturb", "+preset=cpu", *brief, f"run_dir={tmp_path}")
     first, second = RunStore(tmp_path).metrics().values()
-    most_gap = 1e-3 if fastest_dtype("cpu") == "float32" else 1
+    most_gap = 1e-3 if fastest_dtype("cpu") == "float32" else 0.5
     assert (first["guide/episodes"], first["guide/failed"]) == (2, 0) and first["learner/grad_norm"] > 0
     assert second["train/episodes"] == 4 and second.get("learner/logprob_gap", 0) < most_gap
     assert (tmp_path / "policy/adapter/adapter_model.safetensors").stat().st_size < 30e6
