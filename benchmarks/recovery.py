@@ -24,15 +24,13 @@ from simrl.scenario.tasks import make_task
 TASKS = 100
 OWN = "mcp_perturb"
 UNSEEN = {path.stem: path for path in sorted(Path(__file__).parent.glob("unseen_tools/test/*.yaml"))}
-RL_ALONE = ("train.warm_up_steps=0", "train.generated.share=0", "learner.lr=5e-5")
+# Their steps take the learner as long as the preset's do.
 ABLATIONS = {
-    # These take the learner as long as the preset does.
     "supervised": ("train.steps=136", "train.warm_up_steps=136"),
-    "no_guide": (*RL_ALONE, "train.guide=false", "train.steps=50"),
-    # These are too short to reach the ceiling, so that a difference can show.
-    "brief_guided": (*RL_ALONE, "train.steps=12"),
-    "brief_reply_loss": (*RL_ALONE, "train.steps=12", "train.reply_loss=0.05"),
-    "brief_warm_up": (*RL_ALONE, "train.steps=24", "train.warm_up_steps=15"),
+    "no_guide": (
+        *("train.steps=50", "train.guide=false", "train.warm_up_steps=0"),
+        *("train.generated.share=0", "learner.lr=5e-5"),
+    ),
 }
 RUNS = {
     f"{arm}-{seed}": (f"arm={arm}", f"seed={seed}") for arm in ("controlled", "uncontrolled") for seed in range(3)
