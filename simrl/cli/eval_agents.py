@@ -78,7 +78,9 @@ async def checkpoint_candidate(
     settings = settings or PolicySettings.model_construct(model=source, dtype="float32", **plain)
     settings = settings.model_copy(update={"turn_tokens": max_tokens or settings.turn_tokens})
     start = Start.of(str(trained) if trained.is_dir() else source, settings)
-    dtype = fastest_dtype(device) if device != "cpu" or settings.dtype == "auto" else "float32"
+    dtype = fastest_dtype(device)
+    if device == "cpu":  # A run that asked for bfloat16 by name was probably trained on a GPU.
+        dtype = settings.dtype_given(dtype) if settings.dtype == "auto" else "float32"
     model = LocalModel(start.load(device, dtype), cache_gb)
     if settings.model:
         err.print(model.method, soft_wrap=True)

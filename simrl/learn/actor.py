@@ -1,6 +1,7 @@
 """The learner as the driver sees it: a Ray actor, which can be started again if it dies."""
 
 import gc
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -217,9 +218,13 @@ def _local_options(spec: LearnerSpec, gpus_taken: int) -> tuple[str, dict[str, A
         err.print(f"The learner runs on {'a GPU' if device == 'cuda' else f'{cpus:g} CPUs'}.")
     options: dict[str, Any] = {"num_cpus": cpus, "num_gpus": int(device == "cuda")}
     if device == "cpu" and not is_tiny:
-        tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
-        options["runtime_env"] = {"env_vars": {"GLIBC_TUNABLES": tunables}}
+        options["runtime_env"] = {"env_vars": {"GLIBC_TUNABLES": glibc_tunables(os.getenv("GLIBC_TUNABLES", ""))}}
     return device, options
+
+
+def glibc_tunables(users_own: str) -> str:
+    """The user's come last, where they win."""
+    return ":".join([*(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()), users_own]).rstrip(":")
 
 
 def _verl_options(learner: LearnerSettings, config: "DictConfig") -> dict[str, Any]:

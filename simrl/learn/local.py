@@ -49,8 +49,7 @@ class LocalLearner(BaseLearner):
     def take_up(self, start: Pretrained, context: int) -> None:
         spec, policy = self.spec, self.spec.policy
         self._pretrained = start
-        automatic = fastest_dtype(self._device) if policy.lora_rank else "float32"
-        module = start.load(self._device, automatic if policy.dtype == "auto" else policy.dtype)
+        module = start.load(self._device, policy.dtype_given(fastest_dtype(self._device)))
         if policy.lora_rank:
             module = with_lora(module, policy.lora_rank, spec.seed, policy.lora_layers)
         self._model, self._recall = LocalModel(module), Recall()

@@ -52,6 +52,12 @@ class PolicySettings(Model):
     def default_lr(self) -> float:
         return default_rl_lr(is_tiny=self.model is None, lora_rank=self.lora_rank)
 
+    def dtype_given(self, fastest: str) -> str:
+        """`auto` takes the device's fastest for LoRA alone: full weights would lose their updates in its rounding."""
+        if self.dtype != "auto":
+            return self.dtype
+        return fastest if self.lora_rank else "float32"
+
 
 class LearnerSettings(Model):
     kind: Literal["local", "verl"]

@@ -131,6 +131,8 @@ class Curriculum:
 
     def _choose(self, step: int) -> dict[int, Target]:
         config, shares = self._plan.config, self._mixture.shares
+        if self._plan.mixture_at(step) is not self._mixture:  # A warm-up with scenarios of its own keeps their shares.
+            return {}
         rng, size, in_a_row = stream("curriculum", config.seed, step), config.train.groups, config.train.in_a_row
         rows = [range(first, min(first + in_a_row, size)) for first in range(0, size, in_a_row)]
         # At places drawn afresh: a mixture's turns come round in order, and the same scenario would always give way.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from simrl.models.local.tree_sampler import TreeSampler
 from simrl.runs.store import RunStore
 from tests.servers import LENGTH_STOP, NULL_CONTENT, OVERFLOW, Reply, error
 
@@ -168,6 +169,7 @@ def test_the_agents_key_goes_to_the_agent_alone_and_into_no_output(serve, evalua
         (["--agent", "http://127.0.0.1:1/v1", "--extra-body", "top_p=1"], "--extra-body: expected an object"),
         (["--agent", "http://127.0.0.1:1/v1", "--extra-body", '{"stream": true}'], "`stream` must stay off"),
         (["--checkpoint", ".", "--extra-body", "{}"], "it needs --agent URL"),
+        (["--agent", "http://127.0.0.1:1/v1", "--cache-gb", "2"], "it needs --checkpoint PATH"),
         (["--agent", "localhost:8000"], "--agent: expected a base URL"),
         (["--agent", "http://me:secret@127.0.0.1:1/v1"], "--agent: a URL may hold no user"),
         (["--checkpoint", ".", "--temperature", "-1"], "--temperature: should be greater"),
@@ -213,8 +215,33 @@ def test_a_runs_policy_is_sampled_as_the_run_did_and_may_be_greedy(cli, tmp_path
 
     greedy = evaluated("--temperature", 0)
     assert greedy["pass_at_k"]["3"] == greedy["pass_hat_k"]["3"] and greedy["calls"] > 0
-    assert evaluated("--temperature", 0, "--cache-gb", 2) == greedy
     store = RunStore(samples / "run")
     config = store.facts()["config"]
     store.put_facts(config=config | {"policy": config["policy"] | {"turn_tokens": 2}})
     assert evaluated()["truncated"] == 1 > evaluated("--max-tokens", 200, "--temperature", 0)["truncated"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "rank", "scored_in"), [("auto", 2, "bfloat16"), ("auto", 0, "float32"), ("bfloat16", 2, "float32")]
+)
+def test_a_checkpoint_gets_its_runs_automatic_dtype_and_the_cache_asked_for(
+    cli, tmp_path, monkeypatch, dtype, rank, scored_in
+):
+    samples = shutil.copytree(Path(__file__).parents[1] / "formats/0.1", tmp_path / "samples")
+    store, samplers = RunStore(samples / "run"), []
+    config = store.facts()["config"]
+    store.put_facts(config=config | {"policy": config["policy"] | {"dtype": dtype, "lora_rank": rank}})
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("simrl.models.local.local_model.TinyDecoder.suits", lambda module: False)
+
+    def sampler(tree, drawing, capacity, drafts):
+        samplers.append((tree, capacity))
+        return TreeSampler(tree, drawing, capacity, drafts)
+
+    monkeypatch.setattr("simrl.models.local.local_model.TreeSampler", sampler)
+    size = ("--tasks", 1, "-k", 1, "--per-perturbation", 0, "--max-tokens", 2)
+    assert cli("eval", samples / "scenario.yaml", "--checkpoint", samples / "run", "--cache-gb", 2, *size).code == 0
+    tree, capacity = samplers[0]
+    assert capacity == 2 * 2**30 // tree.bytes_a_node
+    assert str(tree.model.dtype) == f"torch.{scored_in}"

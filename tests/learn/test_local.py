@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 from simrl import Grade, InputError, load_scenario, make_task
 from simrl.core.draws import seed_for
+from simrl.learn.actor import glibc_tunables
 from simrl.learn.local import LocalLearner
 from simrl.learn.protocol import GroupRequest
 from simrl.models.local.policy import load_policy, save_policy
@@ -62,6 +63,12 @@ def test_auto_is_bfloat16_only_for_lora_on_a_cpu_that_has_it(setting, monkeypatc
     start, _ = setting
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: has_instructions)
     assert start(f"policy.lora_rank={rank}", "policy.dtype=auto")._model.module.dtype == dtype
+
+
+def test_a_users_own_tunables_are_kept_and_win():
+    ours = glibc_tunables("")
+    assert ours.endswith("glibc.malloc.hugetlb=1")
+    assert glibc_tunables("glibc.malloc.hugetlb=0") == f"{ours}:glibc.malloc.hugetlb=0"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

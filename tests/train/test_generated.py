@@ -37,7 +37,7 @@ def test_their_share_of_the_groups_is_generated_and_evaluation_stays(plan):
 @pytest.mark.parametrize("curriculum", [0, 1])
 def test_they_can_be_kept_to_the_warm_up(plan, curriculum):
     kept = ("train.warm_up_steps=1", "train.generated.warm_up_only=true", f"train.curriculum={curriculum}")
-    assert sum(group.task.scenario.startswith(PREFIX) for group in plan(*MIXED, *kept).groups(1)) == 6
+    assert sum(group.task.scenario.startswith(PREFIX) for group in Curriculum(plan(*MIXED, *kept)).groups(1)) == 6
     assert {group.task.scenario for group in Curriculum(plan(*MIXED, *kept)).groups(2)} == {"mcp_perturb"}
 
 

@@ -82,6 +82,8 @@ def command(
         raise InputError("name one thing to evaluate: --agent URL [--agent-name NAME], or --checkpoint PATH")
     if extra_body and not agent:
         raise InputError("--extra-body adds fields to an endpoint's requests, so it needs --agent URL")
+    if cache_gb and agent:
+        raise InputError("--cache-gb is for a model in this process, so it needs --checkpoint PATH")
     asking: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens, "concurrency": concurrency}
     asking |= {"extra_body": json_or_text(extra_body or "{}")}
     settings = model_settings("--agent", agent, agent_name, AGENT_KEY, token_budget=models.token_budget, **asking)

@@ -34,6 +34,7 @@ class LocalModel:
             self.tree = TreeModel(module)
         except NoTree as refusal:
             self.method = f"The model reads each conversation afresh, and not as a token tree, since {refusal}."
+            self.method += " The cache's size does not apply to it." if cache_gb else ""
         else:
             frozen = self.tree.frozen_layers
             reuse = f", and the update reuses its {frozen} frozen layers" if frozen else ""
