@@ -18,44 +18,26 @@ from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
-from hydra import compose, initialize_config_dir
-from omegaconf import OmegaConf
+from in_process import Pool, plan_with
 from peers import SCRATCH
 from rich.progress import Progress
 
 from simrl.core.draws import digest
-from simrl.core.files import BUNDLED, write_text
-from simrl.envs.remembering import Remembering
+from simrl.core.files import write_text
 from simrl.learn.local import LocalLearner
 from simrl.runs.flat_groups import flat_summary
 from simrl.runs.folder import claim
 from simrl.runs.outcomes import when_fired
-from simrl.train.config import RunConfig
 from simrl.train.loop import take_steps
 from simrl.train.monitor import Monitor
-from simrl.train.plan import Plan
 
 SCENARIOS = Path(__file__).parent / "rare_faults"
 KEPT = SCRATCH / "curriculum"
 ARMS = {"fixed": "train.curriculum=0", "curriculum": "train.curriculum=0.75"}
 
 
-class AnyScenario:
-    """An environment for the tasks of all the run's scenarios."""
-
-    def __init__(self, specs):
-        self._built = {name: Remembering(spec.build()) for name, spec in specs.items()}
-
-    async def reset(self, task):
-        current = self._built[task.scenario]
-        self.step, self.grade, self.close = current.step, current.grade, current.close
-        await current.reset(task)
-
-
 def plan_of(*settings):
-    common = f"+scenario='{SCENARIOS}'", "eval.tasks=1", "train.checkpoint_every=10"
-    with initialize_config_dir(str(BUNDLED / "conf"), version_base="1.3"):
-        return Plan.of(RunConfig.model_validate(OmegaConf.to_container(compose("config", [*common, *settings]))))
+    return plan_with(f"+scenario='{SCENARIOS}'", "eval.tasks=1", "train.checkpoint_every=10", *settings)
 
 
 def warm_start(plan):
@@ -73,8 +55,7 @@ def train_and_score(plan, steps, tasks):
     if not kept.exists():
         train = plan.config.train.model_copy(update={"steps": steps})
         plan = replace(plan, config=plan.config.model_copy(update={"train": train}))
-        environments = [AnyScenario(plan.specs["grounded"]) for _ in range(plan.config.pool.episodes)]
-        pool = SimpleNamespace(environments=lambda count: environments[:count], answers_at_once=True)
+        pool = Pool(plan)
         learner = LocalLearner(plan.config.learner_spec, "cpu")
         learner.load(str(warm_start(plan)), tasks[:1])
         with claim(run, plan.identity(), steps) as folder:

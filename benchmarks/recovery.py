@@ -27,6 +27,7 @@ UNSEEN = {path.stem: path for path in sorted(Path(__file__).parent.glob("unseen_
 # Their steps take the learner as long as the preset's do.
 ABLATIONS = {
     "supervised": ("train.steps=136", "train.warm_up_steps=136"),
+    "reply_loss": ("train.reply_loss=0.05",),
     "no_guide": (
         *("train.steps=50", "train.guide=false", "train.warm_up_steps=0"),
         *("train.generated.share=0", "learner.lr=5e-5"),
