@@ -24,7 +24,7 @@ WARM_UP_STEPS = 12
 TASKS = 100
 SETTINGS = (
     *("+scenario=mcp_perturb", "+preset=cpu", "train.generated.share=0", "learner.decay_steps=0", "learner.lr=1e-4"),
-    *("train.steps=1000", f"train.warm_up_steps={WARM_UP_STEPS}"),
+    *("train.steps=1000", f"train.warm_up_steps={WARM_UP_STEPS}", "learner.reset_momentum=true"),
 )
 
 
@@ -64,6 +64,7 @@ VARIANTS = {
     "guided from the wrong turn": (FromTheWrongTurn, ()),
     "guided and refilled": (Refilling, ()),
     "no guide": (LocalLearner, ("train.guide=false",)),
+    "guided with the warm-up's momentum": (LocalLearner, ("learner.reset_momentum=false",)),
     "more imitation": (LocalLearner, ("train.warm_up_steps=1000",)),
 }
 

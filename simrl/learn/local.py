@@ -86,6 +86,8 @@ class LocalLearner(BaseLearner):
             fixed += guide_examples(request, _episodes(own), guide) if guide else []
             fixed += [example for each in own for example in reply_examples(request, each)]
         rewarded = [[(trajectory, episode.reward) for episode, trajectory in own] for own in played if own]
+        if self.spec.learner.reset_momentum and step == self.spec.warm_up_steps + 1:
+            self._optimizer.reset_momentum()
         metrics = {f"learner/{name}": value for name, value in self._optimizer.update(rewarded, step, fixed).items()}
         return groups, metrics | {"seconds/rollout": rollout_seconds, "seconds/update": time.perf_counter() - started}
 

@@ -64,6 +64,11 @@ class PolicyOptimizer:
         scored = [pair for index, batch in enumerate(batches) for pair in _by_example(batch, before[index])]
         return metrics | _sampling_metrics(sampled, scored) | _imitation_metrics(fixed, scored)
 
+    def reset_momentum(self) -> None:
+        """The second moments stay. Without them, the next update would move every weight by the whole rate."""
+        for moments in self._adam.state.values():
+            moments["exp_avg"].zero_()
+
     def state(self) -> dict[str, Any]:
         return {"weights": {name: w.detach() for name, w in self._weights.items()}, "adam": self._adam.state_dict()}
 

@@ -47,6 +47,7 @@ class LearnerSpec:
     """A group may get a guide."""
     learns_replies: bool = False
     """A group may have a `reply_weight`."""
+    warm_up_steps: int = 0
 
 
 @dataclass(frozen=True)

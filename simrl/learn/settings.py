@@ -71,6 +71,7 @@ class LearnerSettings(Model):
     max_grad_norm: PositiveFloat
     micro_batch_tokens: Operational[PositiveInt]
     scale_advantages: bool = True
+    reset_momentum: bool = False
 
     nodes: PositiveInt = 1
     gpus_per_node: PositiveInt = 1
@@ -83,6 +84,8 @@ class LearnerSettings(Model):
             raise ValueError("nodes, gpus_per_node, engine and verl are settings of learner=verl")
         if self.kind == "verl" and self.decay_steps:
             raise ValueError("under verl, the rate's schedule is set in learner.verl.actor_rollout_ref.actor.optim")
+        if self.kind == "verl" and self.reset_momentum:
+            raise ValueError("reset_momentum is a setting of learner=local")
         return self
 
     @property

@@ -154,6 +154,7 @@ class RunConfig(Model):
             max_staleness=self.max_staleness,
             is_guided=self.train.is_guided,
             learns_replies=self.train.learns_replies,
+            warm_up_steps=self.train.warm_up_steps,
         )
 
     @property

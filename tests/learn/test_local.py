@@ -90,6 +90,30 @@ def test_lora_trains_resumes_exactly_and_is_merged_into_the_result(setting, tmp_
     assert torch.equal(base.model.embed_tokens.weight.float(), result.model.embed_tokens.weight)
 
 
+@pytest.mark.parametrize(("warm_up_steps", "share_kept"), [(1, 0), (0, 0.9), (2, 0.9)])
+def test_momentum_is_reset_only_as_the_warm_up_ends_even_on_resuming(setting, tmp_path, warm_up_steps, share_kept):
+    start, train = setting
+    plain, reset = start(), start("learner.reset_momentum=true", f"train.warm_up_steps={warm_up_steps}")
+
+    def moments(learner, name):
+        return torch.cat([own[name].flatten() for own in learner._optimizer.state()["adam"]["state"].values()])
+
+    train(plain, 1)
+    first = moments(plain, "exp_avg")
+    plain.save(tmp_path / "step-1.pt")
+    reset.restore(tmp_path / "step-1.pt")
+    train(plain, 2)
+    train(reset, 2)
+    assert first.abs().max() > 1e-3
+    torch.testing.assert_close(moments(reset, "exp_avg"), moments(plain, "exp_avg") - (0.9 - share_kept) * first)
+    assert torch.equal(moments(reset, "exp_avg_sq"), moments(plain, "exp_avg_sq"))
+
+
+def test_verl_refuses_to_reset_momentum():
+    with pytest.raises(ValueError, match="reset_momentum is a setting of learner=local"):
+        config("scenario=x", "learner=verl", "learner.reset_momentum=true")
+
+
 def test_a_prompt_that_fills_the_context_is_refused(setting):
     with pytest.raises(InputError, match=r"raise policy\.context"):
         setting[0]("policy.context=5")
